@@ -1,0 +1,27 @@
+//! `standin cache`.
+
+use super::{Exit, output::say};
+use crate::config::Sources;
+
+/// Manage the cache of answers
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Forget every stored answer; the daemon may keep running
+    Clear,
+}
+
+impl Args {
+    pub fn run(self, sources: &Sources) -> Result<(), Exit> {
+        let (Action::Clear, folder) = (self.action, sources.load()?.data_dir);
+        let count = crate::cache::clear(&folder)
+            .map_err(|error| Exit::at(&folder, format!("cannot clear the cache: {error}")))?;
+        say(format!("Removed {count} cached answers."));
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! `standin config`.
+
+use super::{Exit, output::say};
+use crate::config::{Config, Settings, Sources};
+
+const HIDDEN: &str = "(hidden)";
+
+/// Check the settings, or show them as they take effect
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Say whether the daemon would start
+    Check,
+    /// Print the settings after defaults, file, variables and flags, with secrets hidden
+    Show,
+}
+
+impl Args {
+    pub fn run(self, sources: &Sources) -> Result<(), Exit> {
+        let config = sources.load()?;
+        if let Action::Check = self.action {
+            let config = config.ready_to_serve()?;
+            say(format!(
+                "{}: fine, with {} models and {} routes",
+                sources.describe(),
+                config.models.len(),
+                config.routes.len()
+            ));
+            return Ok(());
+        }
+        let mut table = toml::Table::try_from(shown(&config)).map_err(Exit::failure)?;
+        prune(&mut table);
+        say(config.redact(&table.to_string()));
+        for key in config.providers.values().flat_map(|provider| &provider.keys).chain(&config.admin_key) {
+            say(format!("# {} is set {HIDDEN}", key.variable));
+        }
+        config.key_problems.iter().for_each(|problem| say(format!("# {} {}", problem.variable, problem.fault.words())));
+        Ok(())
+    }
+}
+
+/// Extra headers and the query of a URL often hold a key too.
+fn shown(config: &Config) -> Settings {
+    let mut settings = Settings { data_dir: Some(config.data_dir.clone()), ..config.settings.clone() };
+    for (own, provider) in settings.providers.values_mut().zip(config.providers.values()) {
+        own.base_url =
+            provider.public_url() + &provider.base_url.query().map(|_| format!("?{HIDDEN}")).unwrap_or_default();
+    }
+    let of_providers = settings.providers.values_mut().map(|provider| &mut provider.headers);
+    for headers in of_providers.chain(settings.models.values_mut().map(|model| &mut model.headers)) {
+        headers.values_mut().for_each(|value| *value = HIDDEN.into());
+    }
+    settings
+}
+
+fn prune(table: &mut toml::Table) {
+    table.retain(|key, value| match value {
+        toml::Value::Table(inner) => {
+            prune(inner);
+            !inner.is_empty()
+        }
+        // An empty list of routes permits nothing, where a missing one permits all.
+        toml::Value::Array(list) => !list.is_empty() || key == "routes",
+        _ => true,
+    });
+}

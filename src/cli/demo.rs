@@ -1,0 +1,164 @@
+//! `standin demo`.
+
+use std::{path::Path, time::Duration};
+
+use http::Method;
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
+
+use super::{Exit, output::say, serve::Signals};
+use crate::{
+    config::{Config, LogFormat, Sources},
+    ledger::{Log, Reports},
+    outcome::Record,
+    protocol::random_id,
+    server::{Client, Daemon, Status},
+    sim::{Act, Answer, Break, Provider, Reading, Wire},
+};
+
+const PRIMARY: &str = "sim-large";
+const FALLBACK: &str = "sim-small";
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(50);
+
+/// Watch requests survive a failing provider, with no key and no network
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep running afterwards, for curl, an agent or the dashboard
+    #[arg(long)]
+    serve: bool,
+}
+
+impl Args {
+    pub async fn run(self, sources: &Sources) -> Result<(), Exit> {
+        let folder = std::env::temp_dir().join(random_id("standin-demo-"));
+        let usual = if self.serve { "127.0.0.1:8000" } else { "127.0.0.1:0" };
+        let mut signals = Signals::listen()?;
+        let provider = Provider::start().await.map_err(Exit::failure)?;
+        let config = config(sources.overrides.listen.as_deref().unwrap_or(usual), &folder, &provider)?;
+        let daemon = Daemon::start(config)?;
+        let client = Client::new(daemon.address(), None).map_err(Exit::failure)?;
+        let demo = Demo { provider, daemon, client, folder };
+        let result = tokio::select! {
+            result = demo.play(self.serve) => result,
+            () = signals.stop() => if self.serve { Ok(()) } else { Err(Exit::REPORTED) },
+        };
+        demo.daemon.stop(async {}).await;
+        let _ = std::fs::remove_dir_all(&demo.folder);
+        result
+    }
+}
+
+fn config(listen: &str, folder: &Path, provider: &Provider) -> Result<Config, Exit> {
+    let (folder, base_url) = (folder.to_string_lossy().into_owned(), provider.base_url());
+    let text = toml::toml! {
+        listen = listen
+        data_dir = folder
+        budget = { daily_limit_usd = 50, monthly_limit_usd = 500 }
+        providers.simulated.base_url = base_url
+        models.sim-large = { provider = "simulated", price = { input = 9, output = 27 } }
+        models.sim-small = { provider = "simulated", price = { input = 1, output = 3 } }
+        routes.default.models = [PRIMARY, FALLBACK]
+    };
+    Ok(Config::from_text(&text.to_string())?.ready_to_serve()?)
+}
+
+struct Demo {
+    provider: Provider,
+    daemon: Daemon,
+    client: Client,
+    folder: std::path::PathBuf,
+}
+
+impl Demo {
+    async fn play(&self, then_serve: bool) -> Result<(), Exit> {
+        say(format!("standin is at {}, over a simulated provider with {PRIMARY}, then {FALLBACK}.\n", self.client.url));
+        let cut = |share, how| vec![Act::BreakAt(share, how), Act::down()];
+        let mut records = Vec::new();
+        for (scene, acts, with_tool) in [
+            ("All is well", vec![Act::Answer], false),
+            ("The primary blinks", vec![Act::down(), Act::Answer], false),
+            ("The stream is cut inside a code block", cut(0.6, Break::Reset), false),
+            ("The stream ends early inside a tool call", cut(0.8, Break::CleanEnd), true),
+            ("The primary is down", vec![Act::down()], false),
+            ("The primary is resting, so no time is lost on it", vec![Act::down()], false),
+        ] {
+            self.provider.script(PRIMARY, acts);
+            records.push(self.scene(scene, with_tool).await?);
+        }
+        self.provider.script(PRIMARY, [Act::Answer]);
+        say("The primary recovers. A probe will notice within a few seconds...\n");
+        until(async || self.client.health().await.ok().filter(|health| health.status == Status::Healthy)).await?;
+        records.push(self.scene("Traffic returns to the primary", true).await?);
+        say(format!("{0} of {0} answers arrived whole.", records.len()));
+        if then_serve {
+            self.serve(&records).await;
+        }
+        Ok(())
+    }
+
+    async fn scene(&self, title: &str, with_tool: bool) -> Result<Record, Exit> {
+        let body = Wire::OpenAi.request("default", "Count the words in a text.", true, with_tool).to_string();
+        let request =
+            self.client.request(Method::POST, Wire::OpenAi.path()).header("x-client-source", "demo").body(body);
+        let response = request.timeout(PATIENCE).send().await.map_err(Exit::failure)?;
+        let id = response.headers().get("x-request-id").cloned();
+        let reading = Reading::of(Wire::OpenAi, &response.text().await.map_err(Exit::failure)?);
+        let record = until(async || {
+            let recent = Reports::open(&self.folder, &TimeZone::UTC).ok()??.recent(5).ok()?;
+            recent.into_iter().find(|record| id.as_ref().is_some_and(|id| *id == record.id))
+        });
+        let record = record.await?;
+        say(title);
+        record.attempts.iter().for_each(|attempt| say(format!("    {attempt}")));
+        let mut expected = Answer::default();
+        expected.calls.retain(|_| with_tool);
+        if !reading.is_whole(&expected) {
+            return Err(Exit::failure(format!("the answer was not whole: {reading:?}")));
+        }
+        say(format!("  ✓ whole answer in {} ms\n", record.millis));
+        Ok(record)
+    }
+
+    async fn serve(&self, records: &[Record]) {
+        let _log = Log::start(LogFormat::Text);
+        self.invent_a_day(records);
+        let mut turn = 0;
+        self.provider.behave(PRIMARY, move |_| {
+            turn += 1;
+            if turn % 3 == 0 { Act::BreakAt(0.5, Break::Reset) } else { Act::Slow(Duration::from_millis(30)) }
+        });
+        let url = &self.client.url;
+        say(format!(
+            "\nStill serving, and every third answer of the primary is cut. Ctrl-C stops it.\n\
+             The dashboard, with a day of simulated traffic: {url}/dashboard\n\n  \
+             curl -N {url}/v1/chat/completions -d '{{\"stream\":true,\"messages\":[{{\"role\":\"user\",\"content\":\"Hi\"}}]}}'\n"
+        ));
+        std::future::pending().await
+    }
+
+    /// Copies of the scenes, spread over the last day, so that the dashboard has something to draw.
+    fn invent_a_day(&self, records: &[Record]) {
+        let (engine, now, mut dice) = (self.daemon.engine(), Timestamp::now(), fastrand::Rng::with_seed(1));
+        for minutes in (2..24 * 60).rev() {
+            let busy = 0.55 + 0.4 * (f64::from(minutes) / 150.0).cos();
+            let is_an_outage = (300..400).contains(&minutes);
+            let scene = if is_an_outage { dice.usize(2..6) } else { dice.usize(..80) };
+            let Some(record) = records.get(scene).or(records.first()).filter(|_| dice.f64() < busy) else { continue };
+            let at = now - SignedDuration::from_mins(minutes.into());
+            engine.spending.lock().add(None, record.usd().unwrap_or_default(), at);
+            engine.ledger.add(Record { at, id: random_id("req_"), ..record.clone() });
+        }
+    }
+}
+
+async fn until<T>(check: impl AsyncFn() -> Option<T>) -> Result<T, Exit> {
+    let poll = async {
+        loop {
+            match check().await {
+                Some(found) => return found,
+                None => tokio::time::sleep(POLL).await,
+            }
+        }
+    };
+    tokio::time::timeout(PATIENCE, poll).await.map_err(|_| Exit::failure("the demo's daemon did not get there in time"))
+}

@@ -1,0 +1,157 @@
+//! What a provider says of its keys, models and credit, without a paid call.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use reqwest::Url;
+use serde_json::Value;
+
+use super::Finding;
+use crate::{
+    config::{Config, Model, Protocol, Provider, nearest},
+    outcome::{Cause, Failure},
+    protocol::json::{self, each},
+    upstream::{Connection, Context, Pool, authorize, classify, root_cause},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+enum Reply {
+    Json(Value),
+    Page,
+    Failed(Failure),
+}
+
+pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<Finding> {
+    let models: Vec<_> = config.models.values().filter(|model| model.provider.name == provider.name).collect();
+    let lacks_keys = provider.keys.is_empty() && !provider.settings.api_key_env.is_empty();
+    let Some(first) = models.first().filter(|_| !lacks_keys) else { return Vec::new() };
+    let (subject, url) = (format!("provider {}", provider.name), provider.public_url());
+    let (mut findings, mut listed) = (Vec::new(), None);
+    let mut list_url = provider.url("/models");
+    if first.protocol == Protocol::Anthropic {
+        list_url.query_pairs_mut().append_pair("limit", "1000");
+    }
+    for key in 0..provider.key_fingerprints.len() {
+        let variable = provider.keys.get(key).map_or(subject.as_str(), |key| &key.variable);
+        let get = async |url| get(url, first, key, config, pool).await;
+        match get(list_url.clone()).await {
+            Reply::Json(list) => {
+                listed = Some(list);
+                findings.push(Finding::ok(variable, format!("{url} answers")));
+            }
+            Reply::Page => {
+                let advice = "That is a web site, and no API. Check `base_url`: it usually ends in /v1.";
+                return vec![Finding::failure(&subject, format!("{url} serves HTML"), advice)];
+            }
+            Reply::Failed(failure) => findings.push(match failure.cause {
+                Cause::Unreachable => {
+                    let advice =
+                        "Check `base_url`, the network and HTTPS_PROXY; start the server if it is a local one.";
+                    return vec![Finding::failure(&subject, format!("{url} is unreachable: {failure}"), advice)];
+                }
+                Cause::BadKey | Cause::Forbidden if provider.keys.is_empty() => Finding::failure(
+                    variable,
+                    format!("{url} wants a key: {failure}"),
+                    "Give the provider an `api_key_env`.",
+                ),
+                Cause::BadKey | Cause::Forbidden => Finding::failure(
+                    variable,
+                    format!("rejected by {url}: {failure}"),
+                    "Make a new key there, and put it in .env.",
+                ),
+                Cause::NoCredit => no_credit(variable),
+                Cause::UnknownModel | Cause::RateLimited => {
+                    let advice =
+                        "Check that `base_url` ends in /v1 if it should. `standin doctor --live` tries the models.";
+                    Finding::warning(&subject, format!("{url} gives no list of models: {failure}"), advice)
+                }
+                _ => Finding::failure(&subject, format!("{url}: {failure}"), "Check `base_url`, or try again later."),
+            }),
+        }
+        let (under_base, mut at_root) = (provider.url("/dashboard/billing/credit_grants"), provider.base_url.clone());
+        at_root.set_path("/dashboard/billing/credit_grants");
+        for url in [under_base, at_root] {
+            let Reply::Json(credit) = get(url).await else { continue };
+            let total = &credit["total_available"];
+            let Some(left) = total.as_f64().or_else(|| total.as_str()?.parse().ok()) else { continue };
+            findings.push(if left > 0.0 {
+                Finding::ok(variable, format!("{left:.2} of credit left"))
+            } else {
+                no_credit(variable)
+            });
+            break;
+        }
+    }
+    if let Some(list) = listed {
+        let ids: Vec<_> = each(list.get("data").unwrap_or(&list)).filter_map(|entry| entry["id"].as_str()).collect();
+        findings.extend(models.iter().map(|model| check_name(model, &ids, config)));
+    }
+    findings
+}
+
+fn no_credit(variable: &str) -> Finding {
+    Finding::failure(variable, "no credit is left", "Add credit at the provider, or use another key.")
+}
+
+fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
+    let (subject, id) = (format!("model {}", model.name), model.id.as_str());
+    // Providers list a snapshot, a tag or a path, and take the plain name for it.
+    let stands_for = |listed: &&str| {
+        let is_version =
+            |rest: &str| rest == ":latest" || rest.len() >= 9 && rest.bytes().all(|b| b == b'-' || b.is_ascii_digit());
+        listed.trim_start_matches("models/").strip_prefix(id).is_some_and(|rest| rest.is_empty() || is_version(rest))
+            || *listed == id
+    };
+    let missing = format!("{} does not list {id:?}", model.provider.name);
+    match nearest(id, ids.iter().copied()) {
+        _ if ids.iter().any(stands_for) => Finding::ok(&subject, format!("listed by {}", model.provider.name)),
+        Some(near) => Finding::failure(
+            &subject,
+            format!("{missing}; did you mean `{}`?", config.redact(near)),
+            "Correct its name or `id`.",
+        ),
+        None if ids.len() <= 1 && model.provider.keys.is_empty() || ids.is_empty() => Finding::warning(
+            &subject,
+            missing,
+            "A server with one model may take any name. `standin doctor --live` tries it.",
+        ),
+        None => Finding::failure(
+            &subject,
+            missing,
+            config.redact(&format!("Set its `id` to one such as {}.", ids[..ids.len().min(5)].join(", "))),
+        ),
+    }
+}
+
+async fn get(url: Url, model: &Model, key: usize, config: &Config, pool: &Pool) -> Reply {
+    let mut headers = HeaderMap::new();
+    authorize(&mut headers, model, key);
+    let fetch = async {
+        let client = pool.client(&url, model.timeouts.connect.0, Connection::New)?;
+        let mut response = client.get(url).headers(headers).timeout(TIMEOUT).send().await.map_err(root_cause)?;
+        let mut body = Vec::new();
+        while let Some(more) = response.chunk().await.map_err(root_cause)?.filter(|_| body.len() < MAX_BODY_BYTES) {
+            body.extend_from_slice(&more);
+        }
+        Ok::<_, String>((response, body))
+    };
+    let (response, body) = match fetch.await {
+        Ok(fetched) => fetched,
+        Err(why) => return Reply::Failed(Failure::with_detail(Cause::Unreachable, &why)),
+    };
+    let status = response.status();
+    match json::decode::<Value>(&body) {
+        Some(value) if status.is_success() && value["error"].is_null() => Reply::Json(value),
+        None if body.trim_ascii_start().starts_with(b"<") && status.as_u16() != 401 && !status.is_server_error() => {
+            Reply::Page
+        }
+        _ => {
+            let context =
+                Context { config, prompt: &json::Object::default(), protocol: model.protocol, now: Timestamp::now() };
+            Reply::Failed(classify(status.as_u16(), response.headers(), &body, context))
+        }
+    }
+}

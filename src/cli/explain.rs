@@ -1,0 +1,109 @@
+//! `standin explain`.
+
+use std::{io::Read, path::PathBuf};
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde_json::json;
+
+use super::{
+    Exit,
+    output::{self, say},
+};
+use crate::{
+    config::{Config, Endpoint, Protocol, Sources, decode_text},
+    protocol::{Request, json::Object},
+    routing::{Facts, Tiers, Wish, choose},
+    upstream::fit,
+};
+
+const MAX_INPUT_BYTES: u64 = 64 << 20;
+
+/// Show which models a request would go to, and why, without calling any
+#[derive(clap::Args)]
+pub struct Args {
+    /// A request body or plain text; - reads standard input
+    file: PathBuf,
+    /// The model or route to ask for [default: the body's; else `auto` if there is one]
+    #[arg(long)]
+    model: Option<String>,
+    /// A request header, as "Name: value"
+    #[arg(long, short = 'H', value_parser = header)]
+    header: Vec<(HeaderName, HeaderValue)>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
+    let parsed = text.split_once(':').and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
+    parsed.ok_or(r#"expected "Name: value""#)
+}
+
+impl Args {
+    pub fn run(self, sources: &Sources) -> Result<(), Exit> {
+        let config = sources.load()?;
+        let request = self.request(&config).map_err(|why| Exit::usage(format!("{}: {why}", self.file.display())))?;
+        let headers = HeaderMap::from_iter(self.header);
+        let client = headers.get("x-client-source").and_then(|label| label.to_str().ok()).unwrap_or_default();
+        let wish = Wish { request: &request, headers: &headers, client, permitted: None, imposed: None };
+        let choice = choose(&config, &wish, &mut Tiers::default()).map_err(|error| Exit::failure(error.message))?;
+        let facts = Facts::new(&config, &request, &headers, client);
+        let signals = json!({
+            "mode": facts.signals.mode,
+            "characters": facts.signals.words.chars().count(),
+            "hard_keywords": facts.hard_keywords,
+            "tool_depth": facts.signals.tool_depth,
+            "score": facts.score(),
+            "images": facts.signals.images,
+            "prompt_tokens": request.prompt_tokens(),
+        });
+        let skipped = |model| fit(&request, model, None, &[]).err().map(|failure| failure.to_string());
+        let models: Vec<_> = choice.models.iter().map(|model| (&model.name, skipped(model))).collect();
+        if self.json {
+            let models: Vec<_> =
+                models.iter().map(|(name, skipped)| json!({ "name": name, "skipped": skipped })).collect();
+            output::json(
+                &json!({ "signals": signals, "route": choice.route, "reason": choice.reason, "models": models }),
+            );
+            return Ok(());
+        }
+        let shown = |(name, value): (&String, &serde_json::Value)| {
+            [name.replace('_', " "), value.as_str().map_or(value.to_string(), String::from)]
+        };
+        output::table(["signal", "value"], signals.as_object().into_iter().flatten().map(shown));
+        say(format!("\nRoute {}: {}", choice.route, choice.reason));
+        for ((name, skipped), place) in models.iter().zip(1..) {
+            say(format!(
+                "  {place}. {name}{}",
+                skipped.as_ref().map(|why| format!(", skipped: {why}")).unwrap_or_default()
+            ));
+        }
+        Ok(())
+    }
+
+    fn request(&self, config: &Config) -> Result<Request, String> {
+        let input: Box<dyn Read> = match self.file.to_str() {
+            Some("-") => Box::new(std::io::stdin()),
+            _ => Box::new(std::fs::File::open(&self.file).map_err(|error| error.to_string())?),
+        };
+        let mut bytes = Vec::new();
+        input.take(MAX_INPUT_BYTES).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+        let text = decode_text(&bytes)?;
+        let mut body = if text.trim_start().starts_with('{') && text.contains("\"messages\"") {
+            Object::parse(&text.into()).map_err(|why| format!("this looks like a request body, but {why}"))?
+        } else if text.trim().is_empty() {
+            return Err("it is empty; give a request body or the text of a task".into());
+        } else {
+            Object::from_value(&json!({ "messages": [{ "role": "user", "content": text }] }))
+        };
+        let auto = (body.raw("model").is_none() && config.routes.contains_key("auto")).then_some("auto");
+        if let Some(model) = self.model.as_deref().or(auto) {
+            body.set("model", model);
+        }
+        let mentions = |clue: &[u8]| body.fields().any(|(_, raw)| memchr::memmem::find(raw, clue).is_some());
+        let is_anthropic = body.raw("system").is_some()
+            || [&b"\"input_schema\""[..], b"\"tool_use_id\"", b"\"media_type\""].into_iter().any(mentions);
+        Request::new(if is_anthropic { Protocol::Anthropic } else { Protocol::OpenAi }, Endpoint::Chat, body)
+            .map_err(|error| error.message)
+    }
+}

@@ -1,0 +1,40 @@
+//! Printing that survives a closed pipe, and keeps a stranger's text from steering the terminal.
+
+use std::{
+    fmt::Display,
+    io::{Write, stderr, stdout},
+};
+
+use comfy_table::{CellAlignment, Table, presets};
+use serde::Serialize;
+
+pub fn say(text: impl Display) {
+    let _ = writeln!(stdout(), "{}", harmless(text));
+}
+
+/// For what is not the command's result.
+pub fn note(text: impl Display) {
+    let _ = writeln!(stderr(), "{}", harmless(text));
+}
+
+fn harmless(text: impl Display) -> String {
+    text.to_string().replace(|c: char| c.is_control() && !"\n\t\r".contains(c), "\u{fffd}")
+}
+
+pub fn json(value: &impl Serialize) {
+    let _ = writeln!(stdout(), "{}", serde_json::to_string_pretty(value).unwrap_or_default());
+}
+
+/// A heading that begins with `>` is that of a column of figures.
+pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(headings.map(|heading| heading.trim_start_matches('>').to_uppercase()));
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))));
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if heading.starts_with('>') { CellAlignment::Right } else { CellAlignment::Left });
+    }
+    say(table.trim_fmt());
+}

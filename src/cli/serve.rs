@@ -1,0 +1,92 @@
+//! `standin serve`.
+
+use std::{future::pending, time::Duration};
+
+use super::Exit;
+use crate::{
+    config::Sources,
+    ledger::Log,
+    server::{Daemon, Reloader},
+};
+
+const FILE_POLL: Duration = Duration::from_millis(400);
+
+pub async fn run(sources: Sources) -> Result<(), Exit> {
+    let stamps = Reloader::stamps(&sources);
+    let config = sources.load()?.ready_to_serve()?;
+    let _log = Log::start(config.settings.log_format);
+    let models: Vec<_> =
+        config.reachable_models(&config.default_route).iter().map(|model| model.name.clone()).collect();
+    let mut signals = Signals::listen()?;
+    let daemon = Daemon::start(config)?;
+    let mut reloader = Reloader::new(&daemon, sources, stamps);
+    tracing::info!(models = models.join(" > "), "listening on http://{}", daemon.address());
+    tell_systemd(true);
+
+    let mut polls = tokio::time::interval(FILE_POLL);
+    polls.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            _ = polls.tick() => reloader.poll(),
+            signal = signals.next() => match signal {
+                Signal::Reload => reloader.reload(),
+                Signal::Stop => break,
+            },
+        }
+    }
+    tell_systemd(false);
+    let grace = daemon.engine().config().settings.timeouts.shutdown;
+    tracing::info!("stopping; open answers have {grace} to finish");
+    daemon.stop(async { drop(tokio::time::timeout(grace.0, signals.stop()).await) }).await;
+    Ok(())
+}
+
+fn tell_systemd(ready: bool) {
+    #[cfg(unix)]
+    let _ = sd_notify::notify(&[if ready { sd_notify::NotifyState::Ready } else { sd_notify::NotifyState::Stopping }]);
+}
+
+#[derive(PartialEq)]
+enum Signal {
+    Stop,
+    Reload,
+}
+
+pub struct Signals {
+    #[cfg(unix)]
+    streams: [tokio::signal::unix::Signal; 3],
+}
+
+impl Signals {
+    #[cfg(unix)]
+    pub fn listen() -> Result<Self, Exit> {
+        use tokio::signal::unix::{SignalKind as Kind, signal};
+        let listen = |kind| signal(kind).map_err(Exit::failure);
+        Ok(Self { streams: [listen(Kind::terminate())?, listen(Kind::interrupt())?, listen(Kind::hangup())?] })
+    }
+
+    #[cfg(unix)]
+    async fn next(&mut self) -> Signal {
+        let [terminate, interrupt, hangup] = &mut self.streams;
+        tokio::select! {
+            Some(()) = terminate.recv() => Signal::Stop,
+            Some(()) = interrupt.recv() => Signal::Stop,
+            Some(()) = hangup.recv() => Signal::Reload,
+            else => pending().await,
+        }
+    }
+
+    #[cfg(not(unix))]
+    pub fn listen() -> Result<Self, Exit> {
+        Ok(Self {})
+    }
+
+    #[cfg(not(unix))]
+    async fn next(&mut self) -> Signal {
+        if tokio::signal::ctrl_c().await.is_ok() { Signal::Stop } else { pending().await }
+    }
+
+    pub async fn stop(&mut self) {
+        while self.next().await != Signal::Stop {}
+    }
+}

@@ -1,0 +1,116 @@
+//! Configuration errors, and where they point.
+
+use std::path::PathBuf;
+
+use toml::de::{DeTable, DeValue};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}
+
+/// A complaint about one key, before it is known which layer set that key.
+pub struct Flaw {
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+impl Flaw {
+    pub fn at(path: &[&str], message: impl Into<String>) -> Self {
+        Self { path: path.iter().map(|&step| step.to_owned()).collect(), message: message.into() }
+    }
+
+    pub fn unknown<'a>(path: &[&str], what: &str, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Self {
+        let hint = match name {
+            "" => format!("name a {what}"),
+            _ => format!("there is no {what} called {name:?}"),
+        };
+        Self::at(path, format!("{hint}; {}", suggestion(name, known)))
+    }
+
+    fn key(&self) -> String {
+        let quoted = |step: &String| if step.contains(['.', ' ']) { format!("{step:?}") } else { step.clone() };
+        self.path.iter().map(quoted).collect::<Vec<_>>().join(".")
+    }
+
+    pub fn in_origin(&self, origin: &str) -> ConfigError {
+        ConfigError(format!("{origin}: {}: {}", self.key(), self.message))
+    }
+}
+
+/// The configuration file, kept so that a flaw can be given its line.
+#[derive(Default)]
+pub struct Document {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Document {
+    pub fn parse(&self) -> Result<toml::Table, ConfigError> {
+        toml::from_str(&self.text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = self.text.lines().nth(self.line_at(offset) - 1).unwrap_or_default();
+            let hint = if line.contains(['“', '”', '‘', '’']) {
+                " (use straight quotes)"
+            } else if line.contains('\u{a0}') {
+                " (the line holds a no-break space; retype it)"
+            } else if line.contains('\\') {
+                " (put a path with backslashes in 'single quotes')"
+            } else {
+                ""
+            };
+            let key = line.split_once('=').map(|(key, _)| format!("{}: ", key.trim())).unwrap_or_default();
+            ConfigError(format!("{}:{}: {key}{}{hint}", self.path.display(), self.line_at(offset), error.message()))
+        })
+    }
+
+    pub fn locate(&self, flaw: &Flaw) -> ConfigError {
+        match self.offset_of(&flaw.path) {
+            Some(offset) => flaw.in_origin(&format!("{}:{}", self.path.display(), self.line_at(offset))),
+            None if self.text.is_empty() => flaw.in_origin("built-in settings"),
+            None => flaw.in_origin(&format!("{} (in a table that it leaves at its default)", self.path.display())),
+        }
+    }
+
+    /// Where the deepest step of `path` that the file has begins.
+    fn offset_of(&self, path: &[String]) -> Option<usize> {
+        let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
+        let (mut value, mut offset) = (&root, None);
+        for step in path {
+            let found = match value {
+                DeValue::Table(table) => {
+                    table.iter().find(|(key, _)| key.get_ref() == step).map(|(key, value)| (key.span(), value))
+                }
+                DeValue::Array(items) => step.parse().ok().and_then(|n: usize| items.get(n)).map(|v| (v.span(), v)),
+                _ => None,
+            };
+            let Some((span, inner)) = found else { break };
+            (value, offset) = (inner.get_ref(), Some(span.start));
+        }
+        offset
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+    }
+}
+
+/// The known name that `name` is most likely a slip for.
+pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.trim().to_lowercase();
+    let scored = known.map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate));
+    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+}
+
+pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    match nearest(name, known.clone()) {
+        Some(near) => format!("did you mean `{near}`?"),
+        None if known.clone().next().is_none() => "none is defined".into(),
+        None => format!("expected one of {}", known.collect::<Vec<_>>().join(", ")),
+    }
+}

@@ -1,0 +1,112 @@
+//! Text in, a checked [`Config`] out.
+
+mod check;
+mod env;
+mod error;
+mod layers;
+mod model;
+mod route;
+mod schema;
+mod secret;
+mod source;
+#[cfg(test)]
+pub mod tests;
+mod text;
+mod values;
+
+use std::{path::PathBuf, sync::Arc};
+
+use indexmap::IndexMap;
+
+pub use self::{
+    env::Env,
+    error::{ConfigError, nearest},
+    layers::DEFAULT_KEY_ENV,
+    model::{Endpoint, Fingerprint, Model, Provider},
+    route::{Keywords, Route, Rule, Target},
+    schema::*,
+    secret::{Key, KeyFault, KeyProblem, new_key, sha256_hex},
+    source::{Overrides, Sources},
+    text::decode as decode_text,
+    values::Span,
+};
+
+/// The name of a provider, model, route or client.
+pub type Name = Arc<str>;
+
+/// The variable that holds the key which clients must present.
+pub const CLIENT_KEY_ENV: &str = "STANDIN_API_KEY";
+
+/// Settings in which every name resolves and no route leads back to itself.
+#[derive(Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub data_dir: PathBuf,
+    pub providers: IndexMap<Name, Arc<Provider>>,
+    pub models: IndexMap<Name, Arc<Model>>,
+    pub routes: IndexMap<Name, Arc<Route>>,
+    pub default_route: Arc<Route>,
+    /// The first model of the default route.
+    pub primary: Arc<Model>,
+    pub hard_keywords: Keywords,
+    pub admin_key: Option<Key>,
+    pub webhook_url: Option<Key>,
+    pub redis_url: Option<Key>,
+    /// Kept apart from other errors, because commands that call no provider work without keys.
+    pub key_problems: Vec<KeyProblem>,
+}
+
+impl Config {
+    /// Fails if the daemon could not serve with these settings.
+    pub fn ready_to_serve(self) -> Result<Self, ConfigError> {
+        let config = self.with_keys()?;
+        config.check_exposure(config.settings.listen)?;
+        Ok(config)
+    }
+
+    /// Fails if a key is missing or unusable.
+    pub fn with_keys(self) -> Result<Self, ConfigError> {
+        let Some(KeyProblem { variable, fault }) = self.key_problems.first() else { return Ok(self) };
+        Err(ConfigError::new(format!(
+            "{variable} {}. Export the real value, or put it in the .env beside the config file.\n\
+             `standin init` writes both files, and `standin demo` runs with no key.",
+            fault.words()
+        )))
+    }
+
+    /// Fails if listening on `address` would let strangers spend the user's credit.
+    pub fn check_exposure(&self, address: Listen) -> Result<(), ConfigError> {
+        if address.0.ip().is_loopback() || self.requires_key() {
+            return Ok(());
+        }
+        Err(ConfigError::new(format!(
+            "listening on {address} lets other machines spend your credit, so it needs a client key: \
+             set {CLIENT_KEY_ENV}, or add one with `standin key new NAME`"
+        )))
+    }
+
+    pub fn requires_key(&self) -> bool {
+        self.admin_key.is_some() || !self.settings.clients.is_empty()
+    }
+
+    /// The models that `route` can lead to, each once, with its usual choice first.
+    pub fn reachable_models(&self, route: &Route) -> Vec<Arc<Model>> {
+        let mut models = IndexMap::new();
+        let mut seen = std::collections::HashSet::new();
+        let mut pending = vec![route];
+        while let Some(route) = pending.pop() {
+            if let Target::Models(listed) = &route.target {
+                models.extend(listed.iter().map(|model| (model.name.clone(), model.clone())));
+            }
+            let next = route.target.next_routes().into_iter().rev().filter(|name| seen.insert(*name));
+            pending.extend(next.filter_map(|name| self.routes.get(name)).map(Arc::as_ref));
+        }
+        models.into_values().collect()
+    }
+
+    /// Removes every provider key from `text`.
+    pub fn redact(&self, text: &str) -> String {
+        let keys = self.providers.values().flat_map(|provider| &provider.keys);
+        keys.fold(text.to_owned(), |text, key| key.redact(&text))
+    }
+}

@@ -1,0 +1,195 @@
+//! Providers and models, checked and ready to be called.
+
+use std::{collections::BTreeMap, net::IpAddr, ops::BitXor, sync::Arc};
+
+use aws_lc_rs::digest::{Context, SHA256};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::Url;
+use serde::{Deserialize, Serialize};
+
+use super::{Key, ModelSettings, Name, Protocol, ProviderSettings, Timeouts, error::Flaw};
+
+/// What a request asks a model to do.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Endpoint {
+    #[default]
+    Chat,
+    Embeddings,
+    CountTokens,
+}
+
+/// Identifies a thing by what it is, so that what is known of it outlives a reload and means the same on every
+/// instance, but is forgotten when the thing is edited.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+pub struct Fingerprint(pub u64);
+
+impl Fingerprint {
+    pub fn of<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Self {
+        let mut context = Context::new(&SHA256);
+        for part in parts {
+            context.update(part.as_ref());
+            context.update(&[0]);
+        }
+        Self(context.finish().as_ref().first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes)))
+    }
+}
+
+/// The fingerprint of a pair, such as one key on one model.
+impl BitXor for Fingerprint {
+    type Output = Self;
+
+    fn bitxor(self, other: Self) -> Self {
+        Self(self.0 ^ other.0)
+    }
+}
+
+#[derive(Debug)]
+pub struct Provider {
+    pub name: Name,
+    pub fingerprint: Fingerprint,
+    pub base_url: Url,
+    pub keys: Vec<Key>,
+    /// One for each key, or a single one where no key is needed.
+    pub key_fingerprints: Vec<Fingerprint>,
+    pub key_header: Option<HeaderName>,
+    pub headers: HeaderMap,
+    pub settings: ProviderSettings,
+}
+
+impl Provider {
+    pub(super) fn new(name: &Name, settings: &ProviderSettings, keys: Vec<Key>) -> Result<Self, Flaw> {
+        let flaw = |key, message| Flaw::at(&["providers", name, key], message);
+        let base_url = base_url(&settings.base_url)
+            .ok_or_else(|| flaw("base_url", r#"expected a URL such as "https://api.example.com/v1""#))?;
+        let key_header = settings.api_key_header.as_deref().map(str::parse).transpose();
+        let identity = |key: &str| Fingerprint::of([name, base_url.as_str(), key]);
+        let mut key_fingerprints: Vec<_> = keys.iter().map(|key| identity(key.expose())).collect();
+        if keys.is_empty() {
+            key_fingerprints.push(identity(""));
+        }
+        Ok(Self {
+            name: name.clone(),
+            fingerprint: Fingerprint::of(["provider", name]),
+            key_header: key_header.map_err(|_| flaw("api_key_header", "expected the name of a header"))?,
+            headers: headers(&settings.headers, ["providers", name])?,
+            settings: settings.clone(),
+            base_url,
+            keys,
+            key_fingerprints,
+        })
+    }
+
+    /// The base URL with `path` appended, before any query that it has.
+    pub fn url(&self, path: &str) -> Url {
+        let mut url = self.base_url.clone();
+        url.set_path(&format!("{}{path}", self.base_url.path().trim_end_matches('/')));
+        url
+    }
+
+    /// The base URL without the parts that may hold a secret.
+    pub fn public_url(&self) -> String {
+        format!("{}{}", self.base_url.origin().ascii_serialization(), self.base_url.path().trim_end_matches('/'))
+    }
+
+    pub fn is_loopback(url: &Url) -> bool {
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let by_name = || host == "localhost" || host.ends_with(".localhost");
+        host.parse().map_or_else(|_| by_name(), |ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+    }
+}
+
+fn base_url(text: &str) -> Option<Url> {
+    let mut url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()))?;
+    let path = url.path().trim_end_matches('/');
+    let pasted = ["/chat/completions", "/messages", "/embeddings", "/models"];
+    let path = pasted.iter().find_map(|end| path.strip_suffix(end)).unwrap_or(path).to_owned();
+    url.set_path(&path);
+    Some(url)
+}
+
+fn headers(given: &BTreeMap<String, String>, [table, owner]: [&str; 2]) -> Result<HeaderMap, Flaw> {
+    let parse = |(name, value): (&String, &String)| {
+        let header = name.parse::<HeaderName>().ok().zip(value.trim().parse::<HeaderValue>().ok());
+        header.ok_or_else(|| Flaw::at(&[table, owner, "headers", name], "not a valid HTTP header"))
+    };
+    given.iter().map(parse).collect()
+}
+
+#[derive(Debug)]
+pub struct Model {
+    pub name: Name,
+    pub fingerprint: Fingerprint,
+    /// The provider's name for it.
+    pub id: String,
+    pub provider: Arc<Provider>,
+    pub protocol: Protocol,
+    pub timeouts: Timeouts,
+    pub headers: HeaderMap,
+    /// A client named it, and the configuration does not.
+    pub is_guest: bool,
+    pub settings: ModelSettings,
+}
+
+impl Model {
+    pub(super) fn new(
+        name: &Name,
+        settings: &ModelSettings,
+        provider: &Arc<Provider>,
+        usual: Timeouts,
+    ) -> Result<Self, Flaw> {
+        let own = settings.timeouts;
+        let timeouts = Timeouts {
+            connect: own.connect.unwrap_or(usual.connect),
+            first_token: own.first_token.unwrap_or(usual.first_token),
+            stall: own.stall.unwrap_or(usual.stall),
+            response: own.response.unwrap_or(usual.response),
+            ..usual
+        };
+        let id = settings.id.as_deref().unwrap_or(name).trim().to_owned();
+        if id.is_empty() {
+            return Err(Flaw::at(&["models", name, "id"], "give the provider's name for the model, or leave it out"));
+        }
+        let mut all_headers = provider.headers.clone();
+        all_headers.extend(headers(&settings.headers, ["models", name])?);
+        Ok(Self {
+            name: name.clone(),
+            fingerprint: Fingerprint::of([name, provider.base_url.as_str(), &id]),
+            id,
+            provider: provider.clone(),
+            protocol: settings.protocol.unwrap_or(provider.settings.protocol),
+            timeouts,
+            headers: all_headers,
+            is_guest: false,
+            settings: settings.clone(),
+        })
+    }
+
+    /// A model that is not configured, to be asked of this model's provider.
+    pub fn guest(&self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            fingerprint: Fingerprint::of([name, self.provider.base_url.as_str(), name]),
+            id: name.to_owned(),
+            provider: self.provider.clone(),
+            protocol: self.provider.settings.protocol,
+            timeouts: self.timeouts,
+            headers: self.provider.headers.clone(),
+            is_guest: true,
+            settings: ModelSettings::default(),
+        }
+    }
+
+    /// Stands for this model when it is called with that key of its provider.
+    pub fn with_key(&self, key: usize) -> Fingerprint {
+        self.fingerprint ^ self.provider.key_fingerprints.get(key).copied().unwrap_or_default()
+    }
+
+    /// Whether the two make vectors that can be compared. Gateways put the vendor's name before an id.
+    pub fn shares_embedding_space(&self, other: &Self) -> bool {
+        fn space(model: &Model) -> &str {
+            model.settings.embedding_space.as_deref().or(model.id.rsplit('/').next()).unwrap_or_default()
+        }
+        space(self).eq_ignore_ascii_case(space(other))
+    }
+}

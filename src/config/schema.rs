@@ -1,0 +1,367 @@
+//! The configuration file, key by key, with its defaults.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{Ipv4Addr, SocketAddr},
+    num::{NonZeroU32, NonZeroU64},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Name, Span,
+    values::{Amount, one_or_many},
+};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub listen: Listen,
+    pub data_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub allowed_hosts: Vec<String>,
+    #[serde(deserialize_with = "one_or_many")]
+    pub allowed_origins: Vec<String>,
+    pub unknown_models: UnknownModels,
+    pub log_format: LogFormat,
+    pub timeouts: Timeouts,
+    pub retry: Retry,
+    pub health: HealthRules,
+    pub routing: Routing,
+    pub ledger: LedgerSettings,
+    pub budget: Budget,
+    pub alerts: AlertSettings,
+    pub cache: CacheSettings,
+    pub cluster: ClusterSettings,
+    pub providers: IndexMap<Name, ProviderSettings>,
+    pub models: IndexMap<Name, ModelSettings>,
+    pub routes: IndexMap<Name, RouteSettings>,
+    pub clients: IndexMap<Name, ClientSettings>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(try_from = "String")]
+pub struct Listen(pub SocketAddr);
+
+impl Default for Listen {
+    fn default() -> Self {
+        Self((Ipv4Addr::LOCALHOST, 8000).into())
+    }
+}
+
+impl TryFrom<String> for Listen {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let address = text.trim().to_lowercase().replace("localhost", "127.0.0.1").parse();
+        address.map(Self).map_err(|_| r#"expected an address and a port, such as "127.0.0.1:8000""#)
+    }
+}
+
+impl fmt::Display for Listen {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UnknownModels {
+    /// Ask the default route's provider for the name first.
+    #[default]
+    Ask,
+    Default,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    pub connect: Span,
+    pub first_token: Span,
+    pub stall: Span,
+    pub response: Span,
+    pub shutdown: Span,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        let [connect, first_token, stall, response, shutdown] = [5, 55, 90, 300, 30].map(Span::seconds);
+        Self { connect, first_token, stall, response, shutdown }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct TimeoutOverrides {
+    pub connect: Option<Span>,
+    pub first_token: Option<Span>,
+    pub stall: Option<Span>,
+    pub response: Option<Span>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    pub max_attempts: u32,
+    pub max_wait: Span,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { max_attempts: 8, max_wait: Span::seconds(60) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct HealthRules {
+    pub window: Span,
+    pub failure_rate: Amount,
+    pub min_samples: u32,
+    pub consecutive: u32,
+}
+
+impl Default for HealthRules {
+    fn default() -> Self {
+        Self { window: Span::seconds(300), failure_rate: Amount(0.3), min_samples: 10, consecutive: 3 }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Routing {
+    pub hard_keywords: Vec<String>,
+}
+
+impl Default for Routing {
+    fn default() -> Self {
+        let words = "refactor,architect,design pattern,race condition,memory leak,deadlock,trade-off,migrate,\
+                     security audit,리팩토링,아키텍처,메모리 누수,성능 분석,최적화 전략,보안 검토";
+        Self { hard_keywords: words.split(',').map(String::from).collect() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LedgerSettings {
+    pub retention: Span,
+}
+
+impl Default for LedgerSettings {
+    fn default() -> Self {
+        Self { retention: Span::seconds(90 * 86_400) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    pub daily_alert_usd: Option<Amount>,
+    pub daily_limit_usd: Option<Amount>,
+    pub monthly_limit_usd: Option<Amount>,
+    /// Where requests go once a limit is reached. Without it they are refused.
+    pub over_limit_route: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct AlertSettings {
+    pub webhook_url_env: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CacheSettings {
+    pub ttl: Span,
+    pub max_mib: u32,
+    pub embeddings_model: Option<Name>,
+    pub judge_model: Option<Name>,
+    pub min_similarity: Amount,
+}
+
+impl Default for CacheSettings {
+    fn default() -> Self {
+        let ttl = Span::seconds(7 * 86_400);
+        Self { ttl, max_mib: 256, embeddings_model: None, judge_model: None, min_similarity: Amount(0.7) }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterSettings {
+    pub redis_url_env: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    #[default]
+    OpenAi,
+    Anthropic,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub requests_per_minute: Option<NonZeroU32>,
+    pub input_tokens_per_minute: Option<NonZeroU64>,
+    pub concurrency: Option<NonZeroU32>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct ProviderSettings {
+    pub base_url: String,
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub api_key_env: Vec<String>,
+    /// For providers that want the bare key in a header of their own, as Azure does.
+    pub api_key_header: Option<String>,
+    #[serde(default)]
+    pub protocol: Protocol,
+    /// Take a bare `[DONE]` as proof of a whole answer.
+    #[serde(default)]
+    pub trust_done: bool,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelSettings {
+    pub provider: Name,
+    pub id: Option<String>,
+    pub protocol: Option<Protocol>,
+    pub price: Option<Price>,
+    pub prefill: Prefill,
+    pub context_window: Option<NonZeroU64>,
+    pub max_output_tokens: Option<NonZeroU64>,
+    /// Models with the same value make vectors that mix.
+    pub embedding_space: Option<String>,
+    pub drop_fields: Vec<String>,
+    pub set_fields: serde_json::Map<String, serde_json::Value>,
+    pub headers: BTreeMap<String, String>,
+    pub timeouts: TimeoutOverrides,
+    pub limits: Limits,
+}
+
+/// US dollars for a million tokens.
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Amount,
+    pub output: Amount,
+    pub cached_input: Option<Amount>,
+    pub cache_write: Option<Amount>,
+}
+
+/// Whether a model continues a trailing assistant message, and how it wants to be asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(untagged, expecting = r#"expected true, false, "prefix" or "continue_final_message""#)]
+pub enum Prefill {
+    Plain(bool),
+    Flagged(PrefillFlag),
+}
+
+impl Default for Prefill {
+    fn default() -> Self {
+        Self::Plain(false)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PrefillFlag {
+    /// DeepSeek and Mistral.
+    Prefix,
+    /// vLLM.
+    ContinueFinalMessage,
+}
+
+/// Options that are left out are inherited from the route that chose this one.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RouteSettings {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub models: Vec<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<RuleSettings>,
+    pub otherwise: Option<Name>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub split: BTreeMap<Name, u32>,
+    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<String>,
+    pub buffer: Option<bool>,
+    pub continuation: Option<bool>,
+    pub unproven_seams: Option<bool>,
+    pub continuation_message: Option<Arc<str>>,
+    pub at_limit: Option<AtLimit>,
+    pub cache: Option<CacheMode>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RuleSettings {
+    pub route: Name,
+    pub keywords: Option<Vec<String>>,
+    pub hard_keyword: Option<bool>,
+    pub min_chars: Option<usize>,
+    pub mode: Option<Mode>,
+    pub min_tool_depth: Option<usize>,
+    pub min_score: Option<usize>,
+    pub images: Option<bool>,
+    pub min_prompt_tokens: Option<u64>,
+    pub header: Option<BTreeMap<String, String>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    Plan,
+    #[default]
+    Act,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AtLimit {
+    #[default]
+    Wait,
+    Spill,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CacheMode {
+    #[default]
+    Off,
+    Exact,
+    Semantic,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClientSettings {
+    pub key_sha256: String,
+    #[serde(default)]
+    pub admin: bool,
+    /// Left out, the client may use every route and model.
+    pub routes: Option<Vec<Name>>,
+    #[serde(default)]
+    pub limits: Limits,
+    #[serde(default)]
+    pub budget: Budget,
+}

@@ -1,0 +1,138 @@
+//! Keys: read from the environment, kept out of sight.
+
+use std::fmt::Write;
+
+use aws_lc_rs::{
+    digest::{SHA256, digest},
+    rand,
+};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{Env, env::trim};
+
+const REDACTED: &str = "[redacted]";
+/// Providers quote a key in part, so this much of its start marks the whole word as secret.
+const TELLING_PREFIX: usize = 8;
+
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub variable: String,
+    /// Whether spaces or quotes had to be taken off.
+    pub trimmed: bool,
+    value: SecretString,
+}
+
+impl Key {
+    pub fn from_env(env: &Env, variable: &str) -> Result<Self, KeyFault> {
+        let given = env.get(variable).ok_or(KeyFault::Missing)?;
+        let value = trim(trim(given).trim_matches(['"', '\'', '`', '“', '”', '‘', '’']));
+        let value = value.strip_prefix("Bearer ").unwrap_or(value);
+        if value.is_empty() {
+            Err(KeyFault::Missing)
+        } else if is_placeholder(value, variable) {
+            Err(KeyFault::Placeholder)
+        } else if !value.bytes().all(|byte| byte.is_ascii_graphic()) {
+            Err(KeyFault::Malformed)
+        } else {
+            Ok(Self { variable: variable.to_owned(), trimmed: value != given, value: value.into() })
+        }
+    }
+
+    pub fn expose(&self) -> &str {
+        self.value.expose_secret()
+    }
+
+    pub fn redact(&self, text: &str) -> String {
+        let key = self.expose();
+        // A word such as "none" protects nothing, and removing it would garble the message.
+        if key.len() < 6 {
+            return text.to_owned();
+        }
+        let text = text.replace(key, REDACTED).replace(&key.replace('/', "\\/"), REDACTED);
+        let Some(prefix) = key.get(..TELLING_PREFIX) else { return text };
+        let mut pieces = text.split(prefix);
+        let first = pieces.next().unwrap_or_default().to_owned();
+        let in_key = |c: char| c.is_ascii_alphanumeric() || "-_*.+/=%".contains(c);
+        pieces.fold(first, |text, piece| text + REDACTED + piece.trim_start_matches(in_key))
+    }
+}
+
+fn is_placeholder(value: &str, variable: &str) -> bool {
+    let lower = value.to_lowercase().replace(['-', ' '], "_");
+    let body = lower.strip_prefix("sk_").or(lower.strip_prefix("cr_")).unwrap_or(&lower);
+    value == variable
+        || value.starts_with(['<', '$'])
+        || value.ends_with("...")
+        || body.chars().all(|c| "x*._".contains(c))
+        || ["your_", "yourapi", "yourkey", "paste_", "insert_", "replace_"].iter().any(|start| body.starts_with(start))
+        || ["changeme", "change_me", "todo", "placeholder", "api_key"].contains(&body)
+        || body.ends_with("_here")
+}
+
+/// A client key with 256 random bits, which is why a plain hash is enough to store it.
+pub fn new_key() -> Option<String> {
+    let random: [u8; 32] = rand::generate(&rand::SystemRandom::new()).ok()?.expose();
+    Some(format!("sk-standin-{}", sha256_hex(&random)))
+}
+
+pub fn sha256_hex(bytes: &[u8]) -> String {
+    digest(&SHA256, bytes).as_ref().iter().fold(String::with_capacity(64), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyFault {
+    Missing,
+    Placeholder,
+    Malformed,
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyProblem {
+    pub variable: String,
+    pub fault: KeyFault,
+}
+
+impl KeyFault {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Missing => "is not set",
+            Self::Placeholder => "holds a placeholder",
+            Self::Malformed => "has whitespace or a non-ASCII character inside it",
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(value: &str) -> Result<Key, KeyFault> {
+        Key::from_env(&Env::from_iter([("K", value)]), "K")
+    }
+
+    #[test]
+    fn stray_characters_are_trimmed() {
+        for given in [" sk-1 ", "sk-1\r\n", "\"sk-1\"", "' sk-1 '\n", "“sk-1”", "\u{200b}sk-1", "Bearer sk-1"] {
+            assert_eq!(key(given).unwrap().expose(), "sk-1", "{given:?}");
+        }
+    }
+
+    #[test]
+    fn placeholders_are_not_keys() {
+        for given in ["YOUR_HOLYSHEEP_API_KEY", "<key>", "sk-...", "sk-xxxx", "your-key-here", "${K}", "changeme"] {
+            assert_eq!(key(given).unwrap_err(), KeyFault::Placeholder, "{given}");
+        }
+        assert_eq!(key("sk-1 2").unwrap_err(), KeyFault::Malformed);
+        assert_eq!(key("\"\"").unwrap_err(), KeyFault::Missing);
+    }
+
+    #[test]
+    fn whole_and_partial_echoes_are_removed() {
+        let key = key("sk-live-0123456789").unwrap();
+        assert_eq!(key.redact("bad: sk-live-0123456789, or sk-live-01***89!"), "bad: [redacted], or [redacted]!");
+        assert!(!format!("{key:?}").contains("0123"));
+    }
+}

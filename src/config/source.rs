@@ -1,0 +1,116 @@
+//! Where the settings come from. Nothing is read from the working directory unasked.
+
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+
+use super::{Config, ConfigError, Env, LogFormat, error::Document, text};
+
+/// Settings that flags can give.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Overrides {
+    /// The address to listen on [default: 127.0.0.1:8000]
+    #[arg(long, global = true, value_name = "ADDR")]
+    pub listen: Option<String>,
+    /// The base URL of the built-in provider
+    #[arg(long, global = true, value_name = "URL")]
+    pub upstream: Option<String>,
+    /// The variable that holds the built-in provider's key, or "none" [default: HOLYSHEEP_API_KEY]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub api_key_env: Option<String>,
+    /// The first model of the built-in routes [default: gpt-5.5]
+    #[arg(long, global = true, value_name = "MODEL")]
+    pub primary: Option<String>,
+    /// The models behind it; repeat the flag or use commas [default: deepseek-v4]
+    #[arg(long, global = true, value_name = "MODEL", value_delimiter = ',')]
+    pub fallback: Vec<String>,
+    /// How to write the log [default: text]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
+}
+
+#[derive(Clone)]
+pub struct Sources {
+    pub config_file: PathBuf,
+    /// A file that the user named must exist; the usual one need not.
+    pub config_named: bool,
+    pub env_file: Option<PathBuf>,
+    pub process_env: Env,
+    pub overrides: Overrides,
+}
+
+impl Sources {
+    pub fn new(config: Option<PathBuf>, env_file: Option<PathBuf>, overrides: Overrides, process_env: Env) -> Self {
+        let named = config.or_else(|| process_env.get("STANDIN_CONFIG").map(PathBuf::from));
+        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+        Self {
+            config_named: named.is_some(),
+            config_file: named.map_or_else(|| platform_dir(|home| home.config_dir()).join("config.toml"), absolute),
+            env_file: env_file.map(absolute),
+            process_env,
+            overrides,
+        }
+    }
+
+    /// The `.env` beside the config file.
+    pub fn dot_env(&self) -> PathBuf {
+        self.config_file.with_file_name(".env")
+    }
+
+    /// Weakest first.
+    pub fn env_files(&self) -> impl Iterator<Item = PathBuf> {
+        [self.dot_env(), self.config_file.with_file_name(".env.local")].into_iter().chain(self.env_file.clone())
+    }
+
+    pub fn file_env(&self) -> Result<Env, ConfigError> {
+        self.env_files().try_fold(Env::default(), |weaker, path| match text::read(&path)? {
+            Some(text) => Ok(Env::parse(&path, &text)?.over(weaker)),
+            None if self.env_file.as_ref() == Some(&path) => Err(no_such_file(&path, "check --env-file")),
+            None => Ok(weaker),
+        })
+    }
+
+    /// Names the config file for people.
+    pub fn describe(&self) -> String {
+        let path = self.config_file.display();
+        if self.config_file.exists() { path.to_string() } else { format!("built-in settings (there is no {path})") }
+    }
+
+    /// For finding a daemon, which goes on with its old settings while the file is broken.
+    pub fn load_leniently(&self) -> Result<Config, ConfigError> {
+        self.load().or_else(|error| {
+            let text = text::read(&self.config_file)?.ok_or_else(|| error.clone())?;
+            let listen = text.lines().find(|line| line.starts_with("listen")).unwrap_or_default().to_owned();
+            let env = self.process_env.clone().over(self.file_env().unwrap_or_default());
+            Config::from_document(&Document { path: self.config_file.clone(), text: listen }, &env, &self.overrides)
+                .map_err(|_| error)
+        })
+    }
+
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        let text = match text::read(&self.config_file)? {
+            None if self.config_named => return Err(no_such_file(&self.config_file, "`standin init` writes one")),
+            text => text.unwrap_or_default(),
+        };
+        let env = self.process_env.clone().over(self.file_env()?);
+        Config::from_document(&Document { path: self.config_file.clone(), text }, &env, &self.overrides)
+    }
+}
+
+fn no_such_file(path: &Path, advice: &str) -> ConfigError {
+    ConfigError::new(format!("{}: no such file; {advice}", path.display()))
+}
+
+/// A relative folder is taken from the config file, since a service has no working directory to speak of.
+pub fn data_dir(given: Option<&Path>, config_file: &Path) -> PathBuf {
+    let Some(given) = given else { return platform_dir(|home| home.data_dir()) };
+    match (given.strip_prefix("~"), etcetera::home_dir()) {
+        (Ok(rest), Ok(home)) => home.join(rest),
+        _ => config_file.parent().unwrap_or(config_file).join(given),
+    }
+}
+
+fn platform_dir(pick: fn(&etcetera::base_strategy::Xdg) -> PathBuf) -> PathBuf {
+    let base = etcetera::base_strategy::Xdg::new().map_or_else(|_| PathBuf::from("/var/lib"), |home| pick(&home));
+    base.join("standin")
+}

@@ -1,0 +1,100 @@
+//! The per-request work as plain functions, for the benchmarks and the fuzzers. Not an interface to build on.
+
+use std::{path::Path, sync::LazyLock};
+
+use bytes::Bytes;
+use jiff::{SignedDuration, Timestamp, tz::TimeZone};
+
+use crate::{
+    config::{Config, Endpoint, Model, Protocol},
+    ledger::Ledger,
+    outcome::{Attempt, Bill, Outcome, Purpose, Record},
+    protocol::{Request, Usage},
+    relay::{Gate, Method, Seam},
+    routing::{RouteOptions, Tiers, Wish, choose},
+    sim::Wire,
+    upstream::{Batch, Context, Decoder, classify, diagnose, fit},
+};
+
+static CONFIG: LazyLock<Option<Config>> = LazyLock::new(|| {
+    let text = "providers.p.base_url = 'http://127.0.0.1'
+        models.openai = { provider = 'p' }
+        models.anthropic = { provider = 'p', protocol = 'anthropic' }
+        routes.any.models = ['openai']
+        routes.default.otherwise = 'any'
+        routes.default.rules = [{ min_score = 99, route = 'any' }, { min_prompt_tokens = 9999999, route = 'any' }]";
+    Config::from_text(text).ok()
+});
+
+fn model(wire: Wire) -> Option<&'static Model> {
+    Some(&CONFIG.as_ref()?.models[wire as usize])
+}
+
+fn request(client: Wire, body: &Bytes) -> Option<Request> {
+    Request::parse(model(client)?.protocol, Endpoint::Chat, body).ok()
+}
+
+/// From a client's body to the provider's: a splice if the two speak the same protocol, else a translation.
+pub fn forward(body: &Bytes, client: Wire, provider: Wire) -> Option<Vec<Bytes>> {
+    Some(fit(&request(client, body)?, model(provider)?, None, &[]).ok()?.body.to_pieces())
+}
+
+/// What the client gets from these replies in turn, each read in pieces of `read_size`. `None` if none completes.
+pub fn relay(replies: &[Bytes], read_size: usize, client: Wire, provider: Wire, streams: bool) -> Option<Vec<u8>> {
+    let request = request(client, &client.request("m", "Go.", streams, false).to_string().into())?;
+    let (options, model) = (RouteOptions::default(), model(provider)?);
+    let (mut gate, mut batch, mut out) = (Gate::new(&request, &options, false), Batch::default(), Vec::new());
+    let rest = replies.iter().find_map(|reply| {
+        gate.begin(model, gate.methods(model, true).first().copied());
+        let mut decoder = Decoder::new(model.protocol, &request, false);
+        for read in reply.chunks(read_size).map(|read| Some(reply.slice_ref(read))).chain([None]) {
+            decoder.push(read).ok()?;
+            while !gate.is_done() && decoder.next(&mut batch).ok()? {
+                gate.accept(&mut batch).ok()?;
+            }
+            out.extend_from_slice(&gate.take_output().unwrap_or_default());
+        }
+        Some(gate.conclude(decoder.whole_body()).ok()?.rest)
+    });
+    out.extend_from_slice(&rest?);
+    Some(out)
+}
+
+/// Whether the seam comes to a verdict on these pieces.
+pub fn join<'a>(sent: &str, mut heard: impl Iterator<Item = &'a str>) -> bool {
+    let mut seam = Seam::new(sent, Method::Echo);
+    heard.any(|piece| seam.hear(sent, piece).is_some())
+}
+
+/// Reads the request, and takes it through rules that need every signal.
+pub fn route(body: &Bytes) -> Option<String> {
+    let wish = Wish { request: &request(Wire::OpenAi, body)?, headers: &Default::default(), client: "", permitted: None, imposed: None };
+    Some(choose(CONFIG.as_ref()?, &wish, &mut Tiers::default()).ok()?.reason)
+}
+
+/// Classifies a provider's error and looks for its fix. Its first line also serves as a Retry-After.
+pub fn judge_error(status: u16, error: &[u8], body: &Bytes) -> Option<String> {
+    let prompt = &request(Wire::OpenAi, body)?.body;
+    let hint = error.split(|&byte| byte == b'\n').next().and_then(|line| http::HeaderValue::from_bytes(line).ok());
+    let headers = hint.map(|hint| (http::header::RETRY_AFTER, hint)).into_iter().collect();
+    let context = Context { config: CONFIG.as_ref()?, prompt, protocol: Protocol::OpenAi, now: Timestamp::UNIX_EPOCH };
+    let failure = classify(status, &headers, error, context);
+    Some(format!("{failure} {:?}", diagnose(&failure, prompt, &[])))
+}
+
+/// Writes a ledger of 50 clients on three models, over the last 30 days.
+pub fn fill_ledger(folder: &Path, records: u32) {
+    let (now, mut dice, month) = (Timestamp::now(), fastrand::Rng::with_seed(1), SignedDuration::from_hours(30 * 24));
+    for batch in Vec::from_iter(0..records).chunks(40_000) {
+        let ledger = Ledger::start(folder, month.unsigned_abs() * 2, TimeZone::system());
+        for &n in batch {
+            let model: std::sync::Arc<str> = format!("model-{}", dice.u8(..3)).into();
+            let bill = Some(Bill { usage: Usage { input: 2000, output: 800, ..Usage::default() }, estimated: false, usd: Some(0.04) });
+            let attempt = Attempt { model: model.clone(), start_millis: 0, millis: 900, failure: None, join: None, changes: Vec::new(), bill };
+            let at = now - month.mul_f64(1.0 - f64::from(n) / f64::from(records));
+            let begun = Record::begin(Purpose::Client, format!("client-{}", dice.u8(..50)).into());
+            ledger.add(Record { at, route: "default".into(), model, outcome: Outcome::Answered, attempts: vec![attempt], ..begun });
+        }
+        ledger.close();
+    }
+}

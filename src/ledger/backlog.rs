@@ -1,0 +1,63 @@
+//! Hands items to a thread in batches, so that the request path never waits for a disk or a pipe.
+
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+pub struct Backlog<T> {
+    state: Mutex<State<T>>,
+    changed: Condvar,
+    capacity: usize,
+}
+
+struct State<T> {
+    items: Vec<T>,
+    dropped: u64,
+    closed: bool,
+}
+
+impl<T> Backlog<T> {
+    pub fn new(capacity: usize) -> Self {
+        Self {
+            state: Mutex::new(State { items: Vec::new(), dropped: 0, closed: false }),
+            changed: Condvar::new(),
+            capacity,
+        }
+    }
+
+    pub fn push(&self, item: T) {
+        let mut state = self.state.lock();
+        if state.items.len() >= self.capacity {
+            state.dropped += 1;
+            return;
+        }
+        state.items.push(item);
+        if state.items.len() == 1 {
+            self.changed.notify_one();
+        }
+    }
+
+    /// Sleeps until there is an item, then for `linger` to gather more. `None` once closed and empty.
+    pub fn next_batch(&self, linger: Duration) -> Option<Vec<T>> {
+        self.changed.wait_while(&mut self.state.lock(), |state| state.items.is_empty() && !state.closed);
+        self.pause(linger);
+        Some(std::mem::take(&mut self.state.lock().items)).filter(|batch| !batch.is_empty())
+    }
+
+    /// Says whether the backlog is still open.
+    pub fn pause(&self, time: Duration) -> bool {
+        let mut state = self.state.lock();
+        self.changed.wait_while_for(&mut state, |state| !state.closed, time);
+        !state.closed
+    }
+
+    /// How many items found it full.
+    pub fn dropped(&self) -> u64 {
+        self.state.lock().dropped
+    }
+
+    pub fn close(&self) {
+        self.state.lock().closed = true;
+        self.changed.notify_all();
+    }
+}

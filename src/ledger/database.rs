@@ -1,0 +1,72 @@
+//! Opens a SQLite file of ours: private, versioned, and never overwritten.
+
+use std::{fs, io, path::Path, time::Duration};
+
+use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+
+const BUSY_WAIT: Duration = Duration::from_millis(500);
+
+pub struct Schema {
+    pub file: &'static str,
+    /// Step `n` takes a file from version `n` to the next. A step that has been released is never edited.
+    pub migrations: &'static [&'static str],
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DatabaseError {
+    #[error("it was written by a newer standin (format {found}; this one knows {known}), so upgrade standin")]
+    Newer { found: usize, known: usize },
+    #[error("it is not one of standin's files; move it away")]
+    Foreign,
+    #[error(transparent)]
+    Sqlite(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Creates the file if need be, and brings it to the current version.
+pub fn open(folder: &Path, schema: &Schema) -> Result<Connection, DatabaseError> {
+    let path = folder.join(schema.file);
+    // Never opened again once it exists: closing any handle would drop this process's locks on it.
+    if !path.exists() {
+        create_private(folder, &path)?;
+    }
+    let mut connection =
+        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    connection.busy_timeout(BUSY_WAIT)?;
+    if version(&connection, schema)? < schema.migrations.len() {
+        connection.execute_batch("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")?;
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for step in &schema.migrations[version(&transaction, schema)?..] {
+            transaction.execute_batch(step)?;
+        }
+        transaction.pragma_update(None, "user_version", schema.migrations.len() as i64)?;
+        transaction.commit()?;
+    }
+    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1024")?;
+    Ok(connection)
+}
+
+fn version(connection: &Connection, schema: &Schema) -> Result<usize, DatabaseError> {
+    let sql = "SELECT user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version";
+    let (found, tables): (u32, u32) = connection.query_row(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    match (found as usize, schema.migrations.len()) {
+        (0, _) if tables > 0 => Err(DatabaseError::Foreign),
+        (found, known) if found > known => Err(DatabaseError::Newer { found, known }),
+        (found, _) => Ok(found),
+    }
+}
+
+fn create_private(folder: &Path, path: &Path) -> io::Result<()> {
+    let (mut folders, mut file) = (fs::DirBuilder::new(), fs::OpenOptions::new());
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    }
+    folders.recursive(true).create(folder)?;
+    match file.write(true).create_new(true).open(path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,105 @@
+//! The log: one line for each request, written to standard error from a thread of its own.
+
+use std::{
+    fmt,
+    io::{self, Write},
+    sync::{Arc, mpsc},
+    time::Duration,
+};
+
+use super::backlog::Backlog;
+use crate::{
+    config::LogFormat,
+    outcome::{Outcome, Purpose, Record},
+};
+
+const LINGER: Duration = Duration::from_millis(10);
+const MAX_WAITING_LINES: usize = 20_000;
+
+pub fn log(record: &Record) {
+    let usage = record.usage();
+    let eventful = record.attempts.iter().any(|a| a.failure.is_some() || a.join.is_some() || !a.changes.is_empty());
+    let story = eventful.then(|| record.story());
+    tracing::info!(
+        model = &*record.model,
+        attempts = record.attempts.len(),
+        cause = story.as_deref(),
+        ms = record.millis,
+        tokens_in = usage.input,
+        tokens_out = usage.output,
+        usd = record.usd().filter(|usd| *usd > 0.0).map(|usd| (usd * 1e6).round() / 1e6),
+        route = &*record.route,
+        why = &*record.reason,
+        client = Some(&*record.client).filter(|client| !client.is_empty()),
+        id = %record.id,
+        "{}",
+        Headline(record.purpose, record.outcome),
+    );
+}
+
+struct Headline(Purpose, Outcome);
+
+impl fmt::Display for Headline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self(Purpose::Client, outcome) => f.write_str(outcome.name()),
+            Self(purpose, outcome) => write!(f, "{} {}", purpose.name(), outcome.name()),
+        }
+    }
+}
+
+/// Writes what is left when dropped.
+pub struct Log {
+    lines: Arc<Backlog<Vec<u8>>>,
+    written: mpsc::Receiver<()>,
+}
+
+#[derive(Clone)]
+struct Lines(Arc<Backlog<Vec<u8>>>);
+
+impl Write for Lines {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        self.0.push(line.to_vec());
+        Ok(line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Log {
+    pub fn start(format: LogFormat) -> Self {
+        let lines = Arc::new(Backlog::<Vec<u8>>::new(MAX_WAITING_LINES));
+        let (writer, source, (finished, written)) = (Lines(lines.clone()), lines.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            while let Some(batch) = source.next_batch(LINGER) {
+                let _ = io::stderr().write_all(&batch.concat());
+            }
+            drop(finished);
+        });
+        let builder =
+            tracing_subscriber::fmt().with_writer(move || writer.clone()).with_target(false).with_timer(Clock);
+        let _ = match format {
+            LogFormat::Text => tracing::subscriber::set_global_default(builder.finish()),
+            LogFormat::Json => tracing::subscriber::set_global_default(builder.json().flatten_event(true).finish()),
+        };
+        Self { lines, written }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.lines.close();
+        // Nobody may be reading the other end.
+        let _ = self.written.recv_timeout(Duration::from_secs(1));
+    }
+}
+
+struct Clock;
+
+impl tracing_subscriber::fmt::time::FormatTime for Clock {
+    fn format_time(&self, out: &mut tracing_subscriber::fmt::format::Writer<'_>) -> fmt::Result {
+        write!(out, "{:.3}", jiff::Timestamp::now())
+    }
+}

@@ -1,0 +1,21 @@
+//! One record for each request. The log line, the metrics and every report are derived from it.
+
+mod backlog;
+mod database;
+mod log;
+mod metrics;
+mod query;
+mod rows;
+#[cfg(test)]
+mod tests;
+mod totals;
+mod writer;
+
+pub use self::{
+    database::{DatabaseError, Schema, open},
+    log::{Log, log},
+    metrics::Metrics,
+    query::{Dimension, Grain, Reports, spend_this_month},
+    totals::Totals,
+    writer::Ledger,
+};

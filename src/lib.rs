@@ -1,0 +1,25 @@
+//! A local proxy that keeps coding agents working when their model provider fails.
+//!
+//! The product is the `standin` binary. This library is there for that binary, its tests and its benchmarks;
+//! `docs/architecture.md` is the map.
+
+mod cache;
+mod cli;
+mod config;
+#[doc(hidden)]
+pub mod hot_paths;
+mod ledger;
+mod limits;
+mod mcp;
+mod outcome;
+mod protocol;
+mod relay;
+mod routing;
+mod server;
+#[doc(hidden)]
+pub mod sim;
+#[cfg(test)]
+mod testing;
+mod upstream;
+
+pub use cli::main;

@@ -1,0 +1,179 @@
+//! What instances share through Redis. Only counts, names and fingerprints go there, and only Redis's clock is used.
+//!
+//! A request never waits for a connection: one failure drops it, and [`Cluster::exchange`] makes the next.
+
+use std::{collections::HashMap, fs, sync::LazyLock, time::Duration};
+
+use parking_lot::Mutex;
+use redis::{FromRedisValue, Script, ScriptInvocation, aio::MultiplexedConnection};
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use super::{
+    budget::Sums,
+    counters::{Counters, Room, Ticket, WINDOW},
+};
+use crate::{
+    config::{Config, ConfigError, Fingerprint, Key},
+    protocol::random_id,
+};
+
+const COMMAND_TIMEOUT: Duration = Duration::from_millis(250);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A slot that is not renewed for this long belonged to an instance that has died.
+const LEASE: Duration = Duration::from_secs(5);
+const MAX_UNTOLD_RESTS: usize = 4096;
+
+static TAKE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("take.lua")));
+static RELEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("release.lua")));
+static EXCHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
+static SWAP: LazyLock<Script> =
+    LazyLock::new(|| Script::new("return redis.call('SET', KEYS[1], ARGV[1], 'EX', 3456000, 'GET')"));
+
+pub struct Cluster {
+    client: redis::Client,
+    instance: String,
+    link: Mutex<Link>,
+    /// When each rest ends; `None` ends it now.
+    untold_rests: Mutex<HashMap<Fingerprint, Option<Instant>>>,
+}
+
+enum Link {
+    Starting,
+    Up(MultiplexedConnection),
+    Down(String),
+}
+
+/// What the other instances know.
+pub struct Report {
+    pub rests: Vec<(Fingerprint, Duration)>,
+    pub spend: Sums,
+}
+
+impl Cluster {
+    pub fn new(url: &Key, config: &Config) -> Result<Self, ConfigError> {
+        let malformed =
+            |_| ConfigError::new(format!("{} must be a URL such as redis://host:6379 or rediss://…", url.variable));
+        let client = redis::Client::open(url.expose()).map_err(malformed)?;
+        Ok(Self {
+            client,
+            instance: instance_id(config),
+            link: Mutex::new(Link::Starting),
+            untold_rests: Mutex::default(),
+        })
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        match &*self.link.lock() {
+            Link::Up(_) => None,
+            Link::Starting => Some("not connected yet".into()),
+            Link::Down(why) => Some(why.clone()),
+        }
+    }
+
+    async fn run<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> Option<T> {
+        let mut connection = match &*self.link.lock() {
+            Link::Up(connection) => connection.clone(),
+            _ => return None,
+        };
+        self.within(COMMAND_TIMEOUT, script.invoke_async(&mut connection)).await
+    }
+
+    async fn within<T>(&self, time: Duration, work: impl Future<Output = redis::RedisResult<T>>) -> Option<T> {
+        let why = match timeout(time, work).await {
+            Ok(Ok(value)) => return Some(value),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => format!("no answer in {time:?}"),
+        };
+        if !matches!(std::mem::replace(&mut *self.link.lock(), Link::Down(why.clone())), Link::Down(_)) {
+            tracing::warn!("Redis is away, so limits are this instance's own for now: {why}");
+        }
+        None
+    }
+
+    pub fn share_rest(&self, subject: Fingerprint, until: Option<Instant>) {
+        let mut untold = self.untold_rests.lock();
+        if untold.len() < MAX_UNTOLD_RESTS {
+            untold.insert(subject, until);
+        }
+    }
+
+    /// Renews this instance's slots, tells its rests and spend, and hears the others'.
+    pub async fn exchange(&self, leases: impl Fn() -> Vec<(Fingerprint, u64)>, spend: Sums) -> Option<Report> {
+        if self.problem().is_some() {
+            let connection = self.within(CONNECT_TIMEOUT, self.client.get_multiplexed_async_connection()).await?;
+            *self.link.lock() = Link::Up(connection);
+            tracing::info!("connected to Redis");
+        }
+        let (rests, now) = (std::mem::take(&mut *self.untold_rests.lock()), Instant::now());
+        let left = |until: &Option<Instant>| until.map_or(0, |until| (until - now).as_millis() as u64);
+        let news = json!({
+            "instance": self.instance,
+            "lease": LEASE.as_millis() as u64,
+            "leases": leases().iter().map(|(scope, id)| (key(*scope, "slots"), id.to_string())).collect::<Vec<_>>(),
+            "rests": rests.iter().map(|(subject, until)| (subject.0.to_string(), left(until))).collect::<Vec<_>>(),
+            "spend": spend,
+        });
+        type Pairs = (Vec<(u64, u64)>, Vec<(String, f64)>);
+        let Some((shared, sums)) = self.run::<Pairs>(EXCHANGE.key("standin:rests").arg(news.to_string())).await else {
+            let mut untold = self.untold_rests.lock();
+            *untold = rests.into_iter().chain(untold.drain()).take(MAX_UNTOLD_RESTS).collect();
+            return None;
+        };
+        let mut spend = Sums::new();
+        for (name, usd) in sums {
+            *spend.entry(name).or_default() += usd;
+        }
+        let rests = shared.into_iter().map(|(subject, left)| (Fingerprint(subject), Duration::from_millis(left)));
+        Some(Report { rests: rests.collect(), spend })
+    }
+
+    /// False if another instance has already announced this. Without Redis, twice is better than never.
+    pub async fn is_first_to_say(&self, subject: &str, state: &str) -> bool {
+        let before = self.run::<Option<String>>(SWAP.key(format!("standin:alert:{subject}")).arg(state)).await;
+        before.flatten().is_none_or(|before| before != state)
+    }
+}
+
+impl Counters for Cluster {
+    async fn take(&self, ticket: &Ticket) -> Option<Room> {
+        let mut script = invocation(&TAKE, ticket);
+        script.arg(WINDOW.as_millis() as u64).arg(LEASE.as_millis() as u64);
+        for limits in ticket.claims.iter().map(|claim| claim.limits) {
+            script.arg(limits.requests_per_minute.map_or(0, u32::from));
+            script.arg(limits.input_tokens_per_minute.map_or(0, u64::from));
+            script.arg(limits.concurrency.map_or(0, u32::from));
+        }
+        let (number, wait) = self.run::<(usize, i64)>(&script).await?;
+        let wait = u64::try_from(wait).ok().map(Duration::from_millis);
+        Some(number.checked_sub(1).map_or(Room::Taken, |claim| Room::Full { claim, wait }))
+    }
+
+    async fn release(&self, ticket: &Ticket) {
+        self.run::<()>(&invocation(&RELEASE, ticket)).await;
+    }
+}
+
+fn invocation<'a>(script: &'a Script, ticket: &Ticket) -> ScriptInvocation<'a> {
+    let mut invocation = script.prepare_invoke();
+    for claim in &ticket.claims {
+        invocation.key(&["log", "tokens", "slots"].map(|part| key(claim.scope, part))[..]);
+    }
+    invocation.arg(ticket.id).arg(ticket.tokens);
+    invocation
+}
+
+fn key(scope: Fingerprint, part: &str) -> String {
+    format!("standin:{:016x}:{part}", scope.0)
+}
+
+/// Kept beside the ledger, because a restart reads its spend from there and must report it under the same name.
+fn instance_id(config: &Config) -> String {
+    let path = config.data_dir.join("instance");
+    let stored = fs::read_to_string(&path).unwrap_or_else(|_| {
+        let fresh = random_id("");
+        let _ = fs::create_dir_all(&config.data_dir).and_then(|()| fs::write(&path, &fresh));
+        fresh
+    });
+    format!("{:016x}", Fingerprint::of([stored, config.settings.listen.to_string()]).0)
+}

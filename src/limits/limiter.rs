@@ -1,0 +1,197 @@
+//! Makes requests wait their turn, first come first served.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Mutex as Queue, Notify},
+    time::{Instant, sleep, timeout_at},
+};
+
+use super::{
+    Cluster,
+    counters::{Claim, Counters, Room, Ticket, WINDOW},
+    local::Local,
+};
+use crate::{
+    config::{Fingerprint, Limits, Model},
+    outcome::{Cause, Failure},
+    upstream::Quota,
+};
+
+const MAX_WAITING: usize = 10_000;
+/// Nothing tells us when another instance frees a slot.
+const SHARED_POLL: Duration = Duration::from_millis(25);
+/// The Retry-After when only a slot is missing.
+const SLOT_GUESS: Duration = Duration::from_secs(1);
+
+pub struct Limiter(Arc<Shared>);
+
+struct Shared {
+    local: Local,
+    cluster: Option<Arc<Cluster>>,
+    /// Tokio's mutex is fair, so holding one is being at the head of the queue.
+    queues: Mutex<HashMap<Fingerprint, Arc<Queue<()>>>>,
+    quotas: Mutex<LruCache<Fingerprint, (Quota, Instant)>>,
+    freed: Notify,
+}
+
+/// Frees its slots when dropped.
+pub struct Permit {
+    shared: Arc<Shared>,
+    ticket: Ticket,
+}
+
+impl Permit {
+    /// Replaces the estimate with what the call used.
+    pub fn settle(mut self, tokens: u64) {
+        self.ticket.tokens = tokens;
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.shared.local.leave(&self.ticket);
+        self.shared.freed.notify_waiters();
+        if let (Some(cluster), Ok(runtime)) = (self.shared.cluster.clone(), tokio::runtime::Handle::try_current()) {
+            let ticket = self.ticket.clone();
+            runtime.spawn(async move { cluster.release(&ticket).await });
+        }
+    }
+}
+
+impl Limiter {
+    pub fn new(cluster: Option<Arc<Cluster>>) -> Self {
+        let (local, queues, freed) = Default::default();
+        Self(Arc::new(Shared { local, cluster, queues, quotas: Mutex::new(LruCache::new(1024)), freed }))
+    }
+
+    /// `tokens` is called only if a limit needs it.
+    pub async fn admit_call(
+        &self,
+        model: &Model,
+        key: usize,
+        tokens: impl Fn() -> u64,
+        patience: Duration,
+    ) -> Result<Option<Permit>, Failure> {
+        let deadline = Instant::now() + patience;
+        if let Some(wait) = self.spend_quota(model, key, &tokens) {
+            if wait > patience {
+                return Err(at_limit(wait));
+            }
+            sleep(wait).await;
+        }
+        let own = Claim { scope: model.fingerprint, limits: model.settings.limits };
+        let providers = Claim { scope: model.provider.fingerprint, limits: model.provider.settings.limits };
+        self.admit(&[own, providers], tokens, deadline).await
+    }
+
+    pub async fn admit_client(
+        &self,
+        name: &str,
+        limits: Limits,
+        tokens: impl Fn() -> u64,
+        patience: Duration,
+    ) -> Result<Option<Permit>, Failure> {
+        self.admit(&[Claim { scope: Fingerprint::of(["client", name]), limits }], tokens, Instant::now() + patience)
+            .await
+    }
+
+    /// Notes what a provider's headers say is left.
+    pub fn heed(&self, model: &Model, key: usize, quota: Option<Quota>) {
+        if let Some(quota) = quota {
+            self.0.quotas.lock().insert(model.with_key(key), (quota, Instant::now()));
+        }
+    }
+
+    fn spend_quota(&self, model: &Model, key: usize, tokens: impl Fn() -> u64) -> Option<Duration> {
+        let mut quotas = self.0.quotas.lock();
+        let (quota, heard) = quotas.get_mut(&model.with_key(key))?;
+        let wait = quota.wait_for(tokens(), heard.elapsed());
+        if wait.is_none() {
+            quota.spend(tokens());
+        }
+        wait
+    }
+
+    pub fn leases(&self) -> Vec<(Fingerprint, u64)> {
+        self.0.local.slots()
+    }
+
+    async fn admit(
+        &self,
+        claims: &[Claim],
+        tokens: impl Fn() -> u64,
+        deadline: Instant,
+    ) -> Result<Option<Permit>, Failure> {
+        let claims: Vec<_> = claims.iter().copied().filter(|claim| claim.limits != Limits::default()).collect();
+        if claims.is_empty() {
+            return Ok(None);
+        }
+        let queue = |claim: &Claim| self.0.queues.lock().entry(claim.scope).or_default().clone();
+        let queues: Vec<_> = claims.iter().map(queue).collect();
+        let waiting = || queues.iter().map(Arc::strong_count).max().unwrap_or_default();
+        // Made before any room is taken, so that a request which is dropped on the way gives it back.
+        let permit =
+            Permit { shared: self.0.clone(), ticket: Ticket { id: fastrand::u64(..), tokens: tokens(), claims } };
+        let ticket = &permit.ticket;
+        if waiting() > MAX_WAITING {
+            return Err(at_limit(self.wait_behind(waiting(), ticket)));
+        }
+        // Even a request that will not wait for room has to wait for the one before it to ask Redis.
+        let poll = self.0.cluster.as_ref().map(|_| SHARED_POLL);
+        let turn_deadline = deadline.max(Instant::now() + poll.unwrap_or_default() * 4);
+        let mut turns = Vec::new();
+        loop {
+            for queue in &queues[turns.len()..] {
+                let turn = timeout_at(turn_deadline, queue.lock()).await;
+                turns.push(turn.map_err(|_| at_limit(self.wait_behind(waiting(), ticket)))?);
+            }
+            let freed = self.0.freed.notified();
+            let Room::Full { claim, wait } = self.take(ticket).await else { return Ok(Some(permit)) };
+            // A model that is full must not hold up the other models of its provider.
+            turns.truncate(claim + 1);
+            let now = Instant::now();
+            if now >= deadline || wait.is_some_and(|wait| now + wait > deadline) {
+                return Err(at_limit(wait.unwrap_or(SLOT_GUESS)));
+            }
+            let recheck =
+                [wait, poll.map(|poll| if wait.is_some() { poll * 20 } else { poll })].into_iter().flatten().min();
+            let _ = timeout_at(recheck.map_or(deadline, |time| deadline.min(now + time)), freed).await;
+        }
+    }
+
+    /// The local counters also follow the shared ones, so that they are right when Redis goes away.
+    async fn take(&self, ticket: &Ticket) -> Room {
+        let shared = match &self.0.cluster {
+            Some(cluster) => cluster.take(ticket).await,
+            None => None,
+        };
+        match shared {
+            Some(Room::Taken) => self.0.local.enter(ticket, Instant::now()),
+            Some(full) => return full,
+            None => return self.0.local.take(ticket).await.unwrap_or(Room::Taken),
+        }
+        Room::Taken
+    }
+
+    /// When a request would be served if it joined the queue now.
+    fn wait_behind(&self, waiting: usize, ticket: &Ticket) -> Duration {
+        let per_minute = |limits: Limits| {
+            let by_tokens = limits.input_tokens_per_minute.map(|most| (most.get() / ticket.tokens.max(1)).max(1));
+            limits.requests_per_minute.map(|most| u64::from(most.get())).into_iter().chain(by_tokens).min()
+        };
+        let slowest = ticket.claims.iter().filter_map(|claim| per_minute(claim.limits)).min();
+        let whole_minutes = slowest.map_or(0, |most| waiting.saturating_sub(2) as u64 / most);
+        let first = match self.0.local.room(ticket, Instant::now()) {
+            Room::Full { wait: Some(wait), .. } => wait,
+            _ => SLOT_GUESS,
+        };
+        first + WINDOW * whole_minutes as u32
+    }
+}
+
+fn at_limit(wait: Duration) -> Failure {
+    Failure { retry_after: Some(wait), ..Cause::AtLimit.into() }
+}

@@ -1,0 +1,15 @@
+//! Rate limits, concurrency and budgets, for one instance or shared through Redis.
+
+mod budget;
+mod cluster;
+mod counters;
+mod limiter;
+mod local;
+#[cfg(test)]
+mod tests;
+
+pub use self::{
+    budget::{Spending, Spent, Threshold},
+    cluster::{Cluster, Report},
+    limiter::{Limiter, Permit},
+};

@@ -1,0 +1,174 @@
+//! Why a call failed, and the one table that says what kind of failure that is.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::config::Protocol;
+
+/// Stored in the ledger by name, so a variant is never renamed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Unreachable,
+    Reset,
+    ServerError,
+    Redirect,
+    Unreadable,
+    EndedEarly,
+    FailedFinish,
+    DamagedCall,
+    Endless,
+    ConnectTimeout,
+    NoOutput,
+    Stalled,
+    TimedOut,
+    RateLimited,
+    BadKey,
+    NoCredit,
+    Forbidden,
+    UnknownModel,
+    Overflow,
+    OverMinuteLimit,
+    Unsupported,
+    Untranslatable,
+    Rejected,
+    Fixable,
+    StaleConnection,
+    Empty,
+    MethodFailed,
+    Unjoined,
+    LeftOpen,
+    CallMissing,
+    AtLimit,
+    ContentPolicy,
+    BadRequest,
+}
+
+/// What a failure means for the request, and for the model's standing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    /// It may well work next time.
+    Transient,
+    /// Nothing came for a long time, and asking again would cost as long.
+    Silent,
+    RateLimited,
+    /// This key or model will not serve anyone for a while.
+    Refused,
+    /// This model cannot serve this request.
+    Unfit,
+    /// We know what to change, so the same model is asked again at once.
+    Fixable,
+    /// The model is well, but what it said does not continue the answer.
+    Astray,
+    /// One of our own limits; no call was made.
+    AtLimit,
+    /// No model should be expected to serve this request.
+    Clients,
+}
+
+impl Cause {
+    fn entry(self) -> (Class, &'static str) {
+        use Class::*;
+        match self {
+            Self::Unreachable => (Transient, "could not connect"),
+            Self::Reset => (Transient, "connection lost"),
+            Self::ServerError => (Transient, "provider error"),
+            Self::Redirect => (Transient, "redirected elsewhere"),
+            Self::Unreadable => (Transient, "unreadable reply"),
+            Self::EndedEarly => (Transient, "ended with no finish reason"),
+            Self::FailedFinish => (Transient, "finished with a failure"),
+            Self::DamagedCall => (Transient, "damaged tool call"),
+            Self::Endless => (Transient, "reply over the size limit"),
+            Self::ConnectTimeout => (Silent, "no connection in time"),
+            Self::NoOutput => (Silent, "no output in time"),
+            Self::Stalled => (Silent, "stalled"),
+            Self::TimedOut => (Silent, "no answer in time"),
+            Self::RateLimited => (RateLimited, "rate limited"),
+            Self::BadKey => (Refused, "key rejected"),
+            Self::NoCredit => (Refused, "out of credit"),
+            Self::Forbidden => (Refused, "access denied"),
+            Self::UnknownModel => (Refused, "unknown model or path"),
+            Self::Overflow => (Unfit, "prompt too long"),
+            Self::OverMinuteLimit => (Unfit, "request larger than the per-minute limit"),
+            Self::Unsupported => (Unfit, "lacks a feature that the request needs"),
+            Self::Untranslatable => (Unfit, "request cannot be translated"),
+            Self::Rejected => (Unfit, "request rejected"),
+            Self::Fixable => (Fixable, "parameter refused"),
+            Self::StaleConnection => (Fixable, "idle connection had closed"),
+            Self::Empty => (Fixable, "empty answer"),
+            Self::MethodFailed => (Fixable, "did not continue that way"),
+            Self::Unjoined => (Astray, "continuation did not fit"),
+            Self::LeftOpen => (Astray, "continuation stopped short"),
+            Self::CallMissing => (Astray, "continuation brought no tool call"),
+            Self::AtLimit => (AtLimit, "at its configured limit"),
+            Self::ContentPolicy => (Clients, "refused by content policy"),
+            Self::BadRequest => (Clients, "invalid request"),
+        }
+    }
+
+    pub fn class(self) -> Class {
+        self.entry().0
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.entry().1)
+    }
+}
+
+/// Safe to log and to store: a provider's own wording can quote the prompt, so it lives only in `refusal`.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Failure {
+    pub cause: Cause,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub status: Option<u16>,
+    /// The provider's error code, or a few words of our own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+    #[serde(skip)]
+    pub retry_after: Option<Duration>,
+    #[serde(skip)]
+    pub refusal: Option<Box<Refusal>>,
+}
+
+/// A provider's error, with keys removed.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub protocol: Protocol,
+    /// `None` unless it is a JSON error that the protocol's clients can read.
+    pub body: Option<Bytes>,
+    pub message: String,
+    pub param: Option<String>,
+}
+
+impl Failure {
+    pub fn with_detail(cause: Cause, detail: &str) -> Self {
+        Self { detail: Some(detail.to_owned()), ..cause.into() }
+    }
+
+    /// A provider's word, if it is shaped like a code and not like a sentence.
+    pub fn code(word: &str) -> Option<String> {
+        let codelike = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+        (codelike && (1..=48).contains(&word.len())).then(|| word.to_owned())
+    }
+}
+
+impl From<Cause> for Failure {
+    fn from(cause: Cause) -> Self {
+        Self { cause, status: None, detail: None, retry_after: None, refusal: None }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.status, &self.detail) {
+            (Some(status), Some(detail)) => write!(f, "{} (HTTP {status}, {detail})", self.cause),
+            (Some(status), None) => write!(f, "{} (HTTP {status})", self.cause),
+            (None, Some(detail)) => write!(f, "{} ({detail})", self.cause),
+            (None, None) => self.cause.fmt(f),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The words that every layer shares: how a call failed, and what became of a request.
+
+mod failure;
+mod record;
+
+pub use self::{
+    failure::{Cause, Class, Failure, Refusal},
+    record::{Attempt, Bill, Join, Outcome, Purpose, Record},
+};

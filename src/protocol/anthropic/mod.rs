@@ -1,0 +1,64 @@
+//! Anthropic's Messages API.
+
+mod conversation;
+mod reader;
+mod writer;
+
+use serde_json::{Map, Value, json};
+
+use super::{ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id};
+use crate::config::Endpoint;
+
+/// Stands where a signature would, on thinking that was cut or came from another protocol. No provider accepts it,
+/// so such blocks are taken out when the client sends them back.
+pub const UNSIGNED: &str = "standin-unsigned";
+
+pub struct Anthropic;
+
+impl Dialect for Anthropic {
+    fn path(&self, endpoint: Endpoint) -> &'static str {
+        if endpoint == Endpoint::CountTokens { "/messages/count_tokens" } else { "/messages" }
+    }
+
+    fn reader(&self, _choices: usize) -> Box<dyn Reader> {
+        Box::<reader::BlockReader>::default()
+    }
+
+    fn writer(&self, _with_usage: bool) -> Box<dyn Writer> {
+        Box::<writer::BlockWriter>::default()
+    }
+
+    fn whole(&self, events: &[Event], ending: &Ending) -> Value {
+        writer::whole(events, ending)
+    }
+
+    fn new_answer_id(&self) -> String {
+        random_id("msg_")
+    }
+
+    fn error_body(&self, error: &ApiError) -> Value {
+        let kind = match error.status.as_u16() {
+            401 => "authentication_error",
+            402 => "billing_error",
+            403 => "permission_error",
+            404 => "not_found_error",
+            413 => "request_too_large",
+            429 => "rate_limit_error",
+            400..500 => "invalid_request_error",
+            _ => "api_error",
+        };
+        json!({ "type": "error", "error": { "type": kind, "message": error.message, "code": error.code } })
+    }
+
+    fn error_event_name(&self) -> Option<&'static str> {
+        Some("error")
+    }
+
+    fn read_conversation(&self, request: &mut Map<String, Value>) -> Result<Conversation, Untranslatable> {
+        conversation::read(request)
+    }
+
+    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable> {
+        conversation::write(conversation)
+    }
+}

@@ -1,0 +1,233 @@
+//! Stream events and whole messages in, events out.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::{Map, Value, json, value::RawValue};
+
+use crate::protocol::{
+    BlockKind, CallPiece, Event, Finish, Head, Kind, ReadError, Reader, ToolCall, Usage, json, sse::Frame,
+    stencil::Stencil,
+};
+
+#[derive(Deserialize)]
+struct StreamEvent<'a> {
+    #[serde(borrow, default, rename = "type")]
+    kind: Cow<'a, str>,
+    #[serde(default)]
+    index: usize,
+    message: Option<&'a RawValue>,
+    content_block: Option<&'a RawValue>,
+    delta: Option<Delta<'a>>,
+    usage: Option<Counts>,
+    error: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+struct Delta<'a> {
+    #[serde(borrow)]
+    text: Option<&'a RawValue>,
+    thinking: Option<String>,
+    signature: Option<String>,
+    partial_json: Option<String>,
+    stop_reason: Option<String>,
+    stop_sequence: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    id: Option<String>,
+    model: Option<String>,
+    #[serde(borrow)]
+    content: Option<Vec<&'a RawValue>>,
+    stop_reason: Option<String>,
+    stop_sequence: Option<String>,
+    usage: Option<Counts>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+struct Counts {
+    input_tokens: Option<u32>,
+    cache_read_input_tokens: Option<u32>,
+    cache_creation_input_tokens: Option<u32>,
+    output_tokens: Option<u32>,
+}
+
+#[derive(Default)]
+pub struct BlockReader {
+    started: bool,
+    /// The index of the block that is open, and whether it is a tool call.
+    open: Option<(usize, bool)>,
+    /// A tool's input as its opening event gave it, which holds only if no pieces follow.
+    opening_input: String,
+    counts: Counts,
+    stencil: Stencil,
+}
+
+impl Reader for BlockReader {
+    fn frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Result<(), ReadError> {
+        let data = &frame.data;
+        let raw = |kind| Event { kind, raw: Some(data.clone()) };
+        if frame.is_error {
+            return Err(ReadError::Reported(data.clone()));
+        } else if let Some(text) = self.stencil.text_of(data) {
+            events.push(raw(Kind::Text(text)));
+            return Ok(());
+        } else if data.trim_ascii() == b"[DONE]" {
+            events.push(Kind::Done.into());
+            return Ok(());
+        }
+        let event: StreamEvent = serde_json::from_slice(data)?;
+        if event.error.is_some() || event.kind == "error" {
+            return Err(ReadError::Reported(data.clone()));
+        }
+        let (index, delta) = (event.index, event.delta.unwrap_or_default());
+        match (&*event.kind, event.message, event.content_block) {
+            ("ping" | "", ..) => {}
+            ("message_start", Some(message), _) if !self.started => {
+                self.start(&serde_json::from_str(message.get())?, Some(data), events);
+            }
+            // A second answer has begun inside the first, or the first lost its beginning.
+            ("message_start", ..) => return Err(ReadError::Unreadable),
+            _ if !self.started => return Err(ReadError::Unreadable),
+            ("content_block_start", _, Some(block)) => self.open(index, block, Some(data), events)?,
+            ("content_block_delta", ..) => self.delta(index, delta, data, events)?,
+            ("content_block_stop", ..) => self.close(Some(data), events),
+            ("message_delta", ..) => {
+                self.close(None, events);
+                events.extend(finish(delta.stop_reason, delta.stop_sequence)?.map(raw));
+                events.extend(self.usage(event.usage).map(raw));
+            }
+            ("message_stop", ..) => events.push(Kind::Done.into()),
+            _ => events.push(raw(Kind::Extra)),
+        }
+        Ok(())
+    }
+
+    fn whole(&mut self, body: &Bytes, events: &mut Vec<Event>) -> Result<(), ReadError> {
+        let mut message: Message = serde_json::from_slice(body)?;
+        let blocks = message.content.take().ok_or_else(|| ReadError::Reported(body.clone()))?;
+        self.start(&message, None, events);
+        for (index, block) in blocks.into_iter().enumerate() {
+            self.open(index, block, None, events)?;
+            self.close(None, events);
+        }
+        events.extend(finish(message.stop_reason, message.stop_sequence)?.map(Event::from));
+        events.push(Kind::Done.into());
+        Ok(())
+    }
+}
+
+impl BlockReader {
+    fn start(&mut self, message: &Message, raw: Option<&Bytes>, events: &mut Vec<Event>) {
+        self.started = true;
+        let (id, model) = (message.id.clone().unwrap_or_default(), message.model.clone().unwrap_or_default());
+        events.push(Event { kind: Kind::Start(Box::new(Head { id, model, ..Head::default() })), raw: raw.cloned() });
+        events.extend(self.usage(message.usage).map(Event::from));
+    }
+
+    fn open(
+        &mut self,
+        index: usize,
+        block: &RawValue,
+        raw: Option<&Bytes>,
+        events: &mut Vec<Event>,
+    ) -> Result<(), ReadError> {
+        self.close(None, events);
+        self.stencil = Stencil::default();
+        let mut fields: Map<String, Value> = serde_json::from_str(block.get())?;
+        let kind = fields.get("type").and_then(Value::as_str).unwrap_or_default().to_owned();
+        let mut take = |key| match fields.get_mut(key) {
+            Some(Value::String(text)) => Some(std::mem::take(text)).filter(|text| !text.is_empty()),
+            _ => None,
+        };
+        self.open = Some((index, kind == "tool_use"));
+        // An opening event may already hold content, and that of a whole message holds all of it.
+        let (block_kind, content) = match kind.as_str() {
+            "text" => (BlockKind::Text, [take("text").map(Kind::Text), None]),
+            "thinking" => {
+                (BlockKind::Reasoning, [take("thinking").map(Kind::Reasoning), take("signature").map(Kind::Signature)])
+            }
+            "tool_use" => {
+                let (id, name) = (take("id").unwrap_or_default(), take("name").unwrap_or_default());
+                let [input] = json::pick(block.get().as_bytes(), ["input"]);
+                self.opening_input = String::from_utf8_lossy(input.unwrap_or_default()).into_owned();
+                fields.retain(|key, _| !["type", "id", "name", "input"].contains(&key.as_str()));
+                events.push(call(index, ToolCall { id, name, extra: fields, ..ToolCall::default() }));
+                return Ok(());
+            }
+            _ => (BlockKind::Other, [None, None]),
+        };
+        let emptied =
+            || json::encode(&json!({ "type": "content_block_start", "index": index, "content_block": fields }));
+        let raw = raw.filter(|_| content == [None, None]).cloned().unwrap_or_else(emptied);
+        events.push(Event { kind: Kind::Open(block_kind, index), raw: Some(raw) });
+        events.extend(content.into_iter().flatten().map(Event::from));
+        Ok(())
+    }
+
+    fn delta(&mut self, index: usize, delta: Delta, data: &Bytes, events: &mut Vec<Event>) -> Result<(), ReadError> {
+        let in_call = self.open.filter(|(open, _)| *open == index).map(|(_, is_call)| is_call);
+        let kind = match (delta, in_call) {
+            (Delta { partial_json: Some(arguments), .. }, Some(true) | None) => {
+                if !arguments.is_empty() {
+                    self.opening_input.clear();
+                    events.push(call(index, ToolCall { arguments, ..ToolCall::default() }));
+                }
+                return Ok(());
+            }
+            (Delta { partial_json: Some(_), .. }, _) => Kind::Opaque,
+            (Delta { text: Some(text), .. }, _) => {
+                self.stencil.cut(data, text.get());
+                Kind::Text(serde_json::from_str(text.get())?)
+            }
+            (Delta { thinking: Some(thought), .. }, _) => Kind::Reasoning(thought),
+            (Delta { signature: Some(signature), .. }, _) => Kind::Signature(signature),
+            _ => Kind::Extra,
+        };
+        if !matches!(&kind, Kind::Text(text) | Kind::Reasoning(text) if text.is_empty()) {
+            events.push(Event { kind, raw: Some(data.clone()) });
+        }
+        Ok(())
+    }
+
+    fn close(&mut self, raw: Option<&Bytes>, events: &mut Vec<Event>) {
+        match self.open.take() {
+            // In a stream, `{}` only holds the place of the input.
+            Some((index, true)) if !["", "{}"].contains(&self.opening_input.as_str()) => {
+                let arguments = std::mem::take(&mut self.opening_input);
+                events.push(call(index, ToolCall { arguments, ..ToolCall::default() }));
+            }
+            Some((_, false)) => events.push(Event { kind: Kind::Close, raw: raw.cloned() }),
+            _ => {}
+        }
+    }
+
+    /// Counts are cumulative, and a later event may restate some and leave out others.
+    fn usage(&mut self, newer: Option<Counts>) -> Option<Kind> {
+        let (newer, older) = (newer?, self.counts);
+        self.counts = Counts {
+            input_tokens: newer.input_tokens.filter(|&n| n > 0).or(older.input_tokens),
+            cache_read_input_tokens: newer.cache_read_input_tokens.max(older.cache_read_input_tokens),
+            cache_creation_input_tokens: newer.cache_creation_input_tokens.max(older.cache_creation_input_tokens),
+            output_tokens: newer.output_tokens.or(older.output_tokens),
+        };
+        let Counts { input_tokens, cache_read_input_tokens, cache_creation_input_tokens, output_tokens } = self.counts;
+        let [fresh, cached, cache_write, output] =
+            [input_tokens, cache_read_input_tokens, cache_creation_input_tokens, output_tokens]
+                .map(|n| n.map_or(0, u64::from));
+        Some(Kind::Usage(Usage { input: fresh + cached + cache_write, cached, cache_write, output, reasoning: 0 }))
+    }
+}
+
+fn call(index: usize, part: ToolCall) -> Event {
+    Kind::Call(Box::new(CallPiece { index: Some(index), part })).into()
+}
+
+fn finish(reason: Option<String>, sequence: Option<String>) -> Result<Option<Kind>, ReadError> {
+    Ok(match (Finish::read(&reason.unwrap_or_default())?, sequence) {
+        (Some(Finish::Stop), Some(sequence)) => Some(Kind::Finish(Finish::StopSequence(sequence))),
+        (finish, _) => finish.map(Kind::Finish),
+    })
+}

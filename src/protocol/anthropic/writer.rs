@@ -1,0 +1,240 @@
+//! Events in, one stream of numbered blocks (or one message) out.
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::UNSIGNED;
+use crate::protocol::{
+    BlockKind, Ending, Event, Finish, Head, Kind, ToolCall, Usage, Writer,
+    json::{self, Object},
+    sse,
+};
+
+const START: &str = "content_block_start";
+const DELTA: &str = "content_block_delta";
+
+#[derive(Default)]
+pub struct BlockWriter {
+    started: bool,
+    /// The index of the open block, or of the next one.
+    index: usize,
+    open: Option<BlockKind>,
+    signed: bool,
+    /// The provider's index for the open block is not the client's.
+    renumbered: bool,
+    rejoined: bool,
+}
+
+impl BlockWriter {
+    /// Writes an event of the open block: the provider's own if there is one, else `own`.
+    fn send(&self, name: &str, raw: Option<&Bytes>, own: impl FnOnce() -> Value, out: &mut Vec<u8>) {
+        match raw {
+            Some(raw) if !self.renumbered => sse::write(out, Some(name), raw),
+            raw => {
+                let theirs = raw.and_then(|raw| Object::parse(raw).ok());
+                let mut event = theirs.unwrap_or_else(|| Object::from_value(&own()));
+                event.set("type", name);
+                event.set("index", &self.index);
+                sse::write(out, Some(name), &event.to_bytes());
+            }
+        }
+    }
+
+    fn open(&mut self, kind: BlockKind, raw: Option<&Bytes>, own: Value, out: &mut Vec<u8>) {
+        (self.open, self.signed) = (Some(kind), false);
+        self.send(START, raw, || json!({ "content_block": own }), out);
+    }
+
+    fn ensure_open(&mut self, kind: BlockKind, out: &mut Vec<u8>) {
+        if self.open != Some(kind) {
+            self.abandon(out);
+            self.renumbered = true;
+            self.open(kind, None, empty_block(kind), out);
+        }
+    }
+
+    /// Closes a block that its provider did not.
+    fn abandon(&mut self, out: &mut Vec<u8>) {
+        if self.open == Some(BlockKind::Reasoning) && !self.signed {
+            self.send(DELTA, None, || json!({ "delta": { "type": "signature_delta", "signature": UNSIGNED } }), out);
+        }
+        self.close(None, out);
+    }
+
+    fn close(&mut self, raw: Option<&Bytes>, out: &mut Vec<u8>) {
+        if self.open.take().is_some() {
+            self.send("content_block_stop", raw, || json!({}), out);
+            self.index += 1;
+        }
+    }
+}
+
+impl Writer for BlockWriter {
+    fn event(&mut self, event: &Event, out: &mut Vec<u8>) {
+        let raw = event.raw.as_ref();
+        match &event.kind {
+            Kind::Start(head) if !self.started => {
+                self.started = true;
+                let so_far = Usage { input: head.input_tokens, ..Usage::default() };
+                let own = || json!({ "type": "message_start", "message": message(head, Vec::new(), &so_far) });
+                sse::write(out, Some("message_start"), &raw.cloned().unwrap_or_else(|| json::encode(&own())));
+            }
+            Kind::Open(BlockKind::Text, _) if self.rejoined && self.open == Some(BlockKind::Text) => {}
+            Kind::Open(kind, index) if raw.is_some() => {
+                self.abandon(out);
+                self.renumbered = *index != self.index;
+                self.open(*kind, raw, empty_block(*kind), out);
+            }
+            Kind::Close => self.close(raw, out),
+            Kind::Text(text) => {
+                self.ensure_open(BlockKind::Text, out);
+                self.send(DELTA, raw, || json!({ "delta": { "type": "text_delta", "text": text } }), out);
+            }
+            Kind::Reasoning(text) => {
+                if self.rejoined {
+                    self.abandon(out);
+                }
+                self.ensure_open(BlockKind::Reasoning, out);
+                self.send(DELTA, raw, || json!({ "delta": { "type": "thinking_delta", "thinking": text } }), out);
+            }
+            Kind::Signature(signature) if self.open == Some(BlockKind::Reasoning) => {
+                self.signed = true;
+                self.send(
+                    DELTA,
+                    raw,
+                    || json!({ "delta": { "type": "signature_delta", "signature": signature } }),
+                    out,
+                );
+            }
+            Kind::Opaque | Kind::Extra => {
+                let name = raw.and_then(|raw| json::text(json::pick(raw, ["type"])[0]?));
+                match (name.as_deref(), raw) {
+                    (Some(DELTA), _) if self.open.is_some() => self.send(DELTA, raw, Value::default, out),
+                    (Some(name), Some(raw)) if name != DELTA && !name.contains(['\r', '\n']) => {
+                        sse::write(out, Some(name), raw);
+                    }
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+        self.rejoined &= matches!(event.kind, Kind::Start(_));
+    }
+
+    fn rejoin(&mut self) {
+        (self.rejoined, self.renumbered) = (self.started, self.started);
+    }
+
+    fn finish(&mut self, ending: &Ending, out: &mut Vec<u8>) {
+        self.abandon(out);
+        for call in &ending.calls {
+            self.open(BlockKind::Other, None, tool_use(call, json!({})), out);
+            let delta = json!({ "delta": { "type": "input_json_delta", "partial_json": call.arguments } });
+            self.send(DELTA, None, || delta, out);
+            self.close(None, out);
+        }
+        let data = match &ending.raw_finish {
+            Some(raw) if ending.raw_usage.as_ref() == Some(raw) => raw.clone(),
+            raw => {
+                let mut event = raw.as_ref().and_then(|raw| Object::parse(raw).ok()).unwrap_or_else(|| {
+                    Object::from_value(&json!({ "type": "message_delta", "delta": stop(&ending.finish) }))
+                });
+                event.set("usage", &usage(&ending.usage));
+                event.to_bytes()
+            }
+        };
+        sse::write(out, Some("message_delta"), &data);
+        sse::write(out, Some("message_stop"), br#"{"type":"message_stop"}"#);
+    }
+}
+
+pub fn whole(events: &[Event], ending: &Ending) -> Value {
+    let (mut head, mut blocks, mut server_input) = (&Head::default(), Vec::<Value>::new(), String::new());
+    for event in events {
+        let raw = || event.raw.as_ref().and_then(|raw| json::decode::<Value>(raw)).unwrap_or_default();
+        let (kind, key, more) = match &event.kind {
+            Kind::Text(text) => (BlockKind::Text, "text", text),
+            Kind::Reasoning(text) => (BlockKind::Reasoning, "thinking", text),
+            Kind::Signature(text) => (BlockKind::Reasoning, "signature", text),
+            other => {
+                match (other, blocks.last_mut()) {
+                    (Kind::Start(start), _) => head = start,
+                    (Kind::Open(..), _) => blocks.extend(raw().get("content_block").filter(|b| b.is_object()).cloned()),
+                    (Kind::Opaque, _) => server_input.extend(raw()["delta"]["partial_json"].as_str()),
+                    (Kind::Close, Some(block)) if !server_input.is_empty() => {
+                        block["input"] = json::decode(std::mem::take(&mut server_input).as_bytes()).unwrap_or_default();
+                    }
+                    _ => {}
+                }
+                continue;
+            }
+        };
+        if blocks.last().is_none_or(|block| block["type"] != empty_block(kind)["type"]) {
+            blocks.push(empty_block(kind));
+        }
+        match blocks.last_mut().map(|block| &mut block[key]) {
+            Some(Value::String(text)) => text.push_str(more),
+            Some(other) => *other = more.as_str().into(),
+            None => {}
+        }
+    }
+    for block in blocks.iter_mut().filter(|block| block["type"] == "thinking" && block["signature"] == "") {
+        block["signature"] = UNSIGNED.into();
+    }
+    let input = |call: &ToolCall| json::decode(call.arguments.as_bytes()).unwrap_or_default();
+    blocks.extend(ending.calls.iter().map(|call| tool_use(call, input(call))));
+    let (mut message, stop) = (message(head, blocks, &ending.usage), stop(&ending.finish));
+    for key in ["stop_reason", "stop_sequence"] {
+        message[key] = stop[key].clone();
+    }
+    message
+}
+
+fn message(head: &Head, content: Vec<Value>, tokens: &Usage) -> Value {
+    json!({
+        "id": head.id,
+        "type": "message",
+        "role": "assistant",
+        "model": head.model,
+        "content": content,
+        "stop_reason": null,
+        "stop_sequence": null,
+        "usage": usage(tokens),
+    })
+}
+
+fn empty_block(kind: BlockKind) -> Value {
+    match kind {
+        BlockKind::Reasoning => json!({ "type": "thinking", "thinking": "", "signature": "" }),
+        BlockKind::Text | BlockKind::Other => json!({ "type": "text", "text": "" }),
+    }
+}
+
+fn tool_use(call: &ToolCall, input: Value) -> Value {
+    let mut block = json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": input });
+    for (key, value) in &call.extra {
+        block[key] = value.clone();
+    }
+    block
+}
+
+fn stop(finish: &Finish) -> Value {
+    let (reason, sequence) = match finish {
+        Finish::Stop => ("end_turn", None),
+        Finish::StopSequence(sequence) => ("stop_sequence", Some(sequence)),
+        Finish::Calls => ("tool_use", None),
+        Finish::Length => ("max_tokens", None),
+        Finish::Filtered => ("refusal", None),
+        Finish::Other(word) => (word.as_str(), None),
+    };
+    json!({ "stop_reason": reason, "stop_sequence": sequence })
+}
+
+fn usage(usage: &Usage) -> Value {
+    json!({
+        "input_tokens": usage.fresh_input(),
+        "cache_creation_input_tokens": usage.cache_write,
+        "cache_read_input_tokens": usage.cached,
+        "output_tokens": usage.output,
+    })
+}

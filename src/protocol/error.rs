@@ -1,0 +1,128 @@
+//! Errors on the wire: ours, in the client's shape, and providers', in any of theirs.
+
+use std::{borrow::Cow, time::Duration};
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde_json::Value;
+
+use super::{json, sse};
+use crate::config::Protocol;
+
+#[derive(Clone, Debug)]
+pub struct ApiError {
+    pub status: StatusCode,
+    pub code: Cow<'static, str>,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+    /// A provider's own body, already in the client's protocol. Some clients recover by matching its wording.
+    pub verbatim: Option<Bytes>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
+        Self { status, code: code.into(), message: message.into(), retry_after: None, verbatim: None }
+    }
+
+    pub fn body(&self, protocol: Protocol) -> Bytes {
+        self.verbatim.clone().unwrap_or_else(|| json::encode(&protocol.dialect().error_body(self)))
+    }
+
+    /// Always in our own shape, since a client that fails to recognise it would take the answer for whole.
+    pub fn event(&self, protocol: Protocol) -> Bytes {
+        let (dialect, mut out) = (protocol.dialect(), Vec::new());
+        sse::write(&mut out, dialect.error_event_name(), &json::encode(&dialect.error_body(self)));
+        out.into()
+    }
+}
+
+/// What a provider said when it failed.
+#[derive(Debug, Default)]
+pub struct Complaint {
+    /// Codes, types and statuses, the most specific first, in lower case.
+    pub codes: Vec<String>,
+    /// A status that is given in the body, as it is when the real one was already sent as 200.
+    pub status: Option<u16>,
+    pub message: String,
+    pub param: Option<String>,
+    /// `Null` if the body is not JSON.
+    pub error: Value,
+}
+
+impl Complaint {
+    pub fn read(body: &[u8]) -> Self {
+        let mut complaint = Self::default();
+        match json::decode::<Value>(body) {
+            Some(value) => complaint.absorb(&value, 0),
+            None if body.trim_ascii_start().starts_with(b"<") => {}
+            None => complaint.message = String::from_utf8_lossy(body).trim().to_owned(),
+        }
+        complaint
+    }
+
+    /// Gateways wrap an error in arrays, in strings and in errors of their own.
+    fn absorb(&mut self, value: &Value, depth: usize) {
+        if depth > 6 {
+            return;
+        }
+        let wrappers = ["/0", "/error", "/choices/0/error", "/base_resp"];
+        let inner = wrappers.iter().filter_map(|path| value.pointer(path)).find(|v| v.is_object() || v.is_string());
+        if let Some(text) = value.as_str() {
+            match json::decode::<Value>(text.as_bytes()).filter(|inner| inner.is_object() || inner.is_array()) {
+                Some(inner) => self.absorb(&inner, depth + 1),
+                None => self.say(text),
+            }
+            return;
+        }
+        if let Some(inner) = inner {
+            self.absorb(inner, depth + 1);
+            if inner.is_object() {
+                return;
+            }
+        }
+        for path in ["/message", "/detail", "/status_msg", "/metadata/raw"] {
+            match value.pointer(path) {
+                Some(Value::Null) | None => {}
+                Some(text @ Value::String(_)) => self.absorb(text, depth + 1),
+                Some(structured) => self.say(&structured.to_string()),
+            }
+        }
+        let codes = ["/details/error_code", "/details/0/reason", "/metadata/error_type", "/code", "/status", "/type"];
+        for code in codes.iter().filter_map(|path| value.pointer(path)) {
+            match code.as_u64().or_else(|| code.as_str()?.parse().ok()) {
+                Some(status @ 400..600) => self.status = self.status.or(Some(status as u16)),
+                _ => self.codes.extend(code.as_str().filter(|code| !code.is_empty()).map(str::to_lowercase)),
+            }
+        }
+        self.param = self.param.take().or_else(|| value["param"].as_str().map(String::from));
+        self.error = value.clone();
+    }
+
+    fn say(&mut self, text: &str) {
+        if !self.message.is_empty() {
+            self.message.push_str(": ");
+        }
+        self.message.push_str(text);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_shape_gives_its_message_and_code() {
+        for body in [
+            r#"{"error":{"message":"no","type":"x","code":"Why"}}"#,
+            r#"{"type":"error","error":{"type":"x","message":"no","details":{"error_code":"why"}}}"#,
+            r#"[{"error":{"code":400,"message":"no","status":"WHY"}}]"#,
+            r#"{"object":"error","message":"no","type":"why","code":null}"#,
+            r#"{"error":"{\"error\":{\"message\":\"no\",\"code\":\"why\"}}"}"#,
+            r#"{"error":{"code":"429","metadata":{"raw":"{\"message\":\"no\",\"code\":\"why\"}"}}}"#,
+            r#"{"choices":[{"error":{"message":"no","code":"why"}}]}"#,
+        ] {
+            let complaint = Complaint::read(body.as_bytes());
+            assert_eq!((complaint.message.as_str(), complaint.codes[0].as_str()), ("no", "why"), "{body}");
+        }
+    }
+}

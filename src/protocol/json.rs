@@ -1,0 +1,227 @@
+//! A JSON object that is edited one field at a time, while every other field keeps its bytes.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+pub use super::scan::items;
+use super::scan::{self, MAX_DEPTH};
+
+const MAX_FIELDS: usize = 1024;
+
+/// A repeated key keeps only its last value, so that a provider cannot read another one than we did.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Object(IndexMap<String, Bytes>);
+
+impl Object {
+    pub fn parse(json: &Bytes) -> Result<Self, String> {
+        simdutf8::basic::from_utf8(json).map_err(|_| "it is not UTF-8")?;
+        let mut fields = IndexMap::new();
+        let scanned = scan::members(json, |key, value| {
+            if fields.len() <= MAX_FIELDS {
+                fields.insert(text(key).unwrap_or_default().into_owned(), json.slice_ref(value));
+            }
+        });
+        match scanned {
+            Some(()) if fields.len() > MAX_FIELDS => Err(format!("it has more than {MAX_FIELDS} fields")),
+            Some(()) => Ok(Self(fields)),
+            None => Err(match serde_json::from_slice::<serde::de::IgnoredAny>(json) {
+                Err(error) => error.to_string(),
+                Ok(_) if json.trim_ascii_start().starts_with(b"{") => {
+                    format!("it nests deeper than {MAX_DEPTH} levels")
+                }
+                Ok(_) => "it does not begin with {".into(),
+            }),
+        }
+    }
+
+    pub fn from_value(value: &Value) -> Self {
+        let fields = value.as_object().into_iter().flatten();
+        Self(fields.map(|(key, value)| (key.clone(), encode(value))).collect())
+    }
+
+    pub fn to_map(&self) -> Option<serde_json::Map<String, Value>> {
+        self.0.iter().map(|(key, raw)| Some((key.clone(), decode(raw)?))).collect()
+    }
+
+    /// A field that is `null` counts as absent.
+    pub fn raw(&self, key: &str) -> Option<&Bytes> {
+        self.0.get(key).filter(|raw| **raw != b"null"[..])
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
+        decode(self.raw(key)?)
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &Bytes)> {
+        self.0.iter().map(|(key, raw)| (key.as_str(), raw))
+    }
+
+    pub fn set(&mut self, key: &str, value: &(impl Serialize + ?Sized)) {
+        self.set_raw(key, encode(value));
+    }
+
+    pub fn set_raw(&mut self, key: &str, json: Bytes) {
+        self.0.insert(key.to_owned(), json);
+    }
+
+    pub fn remove(&mut self, key: &str) -> Option<Bytes> {
+        self.0.shift_remove(key)
+    }
+
+    /// Parses one field, lets `change` at it, and writes it back only if it changed.
+    pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Value)) {
+        let Some(before) = self.get::<Value>(key) else { return };
+        let mut after = before.clone();
+        change(&mut after);
+        if after != before {
+            self.set(key, &after);
+        }
+    }
+
+    /// The object's text, in pieces that share the large values instead of copying them.
+    pub fn to_pieces(&self) -> Vec<Bytes> {
+        const WORTH_SHARING: usize = 4096;
+        let small =
+            self.0.iter().map(|(key, raw)| key.len() + 4 + if raw.len() < WORTH_SHARING { raw.len() } else { 0 });
+        let (mut pieces, mut text) = (Vec::new(), Vec::with_capacity(small.sum::<usize>() + 2));
+        text.push(b'{');
+        for (n, (key, raw)) in self.0.iter().enumerate() {
+            if n > 0 {
+                text.push(b',');
+            }
+            write(&mut text, key);
+            text.push(b':');
+            if raw.len() < WORTH_SHARING {
+                text.extend_from_slice(raw);
+            } else {
+                pieces.extend([std::mem::take(&mut text).into(), raw.clone()]);
+            }
+        }
+        text.push(b'}');
+        pieces.push(text.into());
+        pieces
+    }
+
+    pub fn to_bytes(&self) -> Bytes {
+        self.to_pieces().concat().into()
+    }
+}
+
+/// The raw values of the named members of an object; `null` counts as absent.
+pub fn pick<'a, const N: usize>(object: &'a [u8], names: [&str; N]) -> [Option<&'a [u8]>; N] {
+    let mut found = [None; N];
+    scan::members(object, |key, value| {
+        if let Some(n) = names.iter().position(|name| name.as_bytes() == &key[1..key.len() - 1]) {
+            found[n] = Some(value).filter(|value| *value != b"null");
+        }
+    });
+    found
+}
+
+/// The text of a JSON string that has passed the scanner.
+pub fn text(string: &[u8]) -> Option<Cow<'_, str>> {
+    match string {
+        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => std::str::from_utf8(inner).ok().map(Cow::Borrowed),
+        _ => decode(string).map(Cow::Owned),
+    }
+}
+
+pub fn write(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
+    // Writing to memory fails only for maps whose keys are not strings, and no type here has one.
+    let _ = serde_json::to_writer(out, value);
+}
+
+pub fn encode(value: &(impl Serialize + ?Sized)) -> Bytes {
+    let mut out = Vec::new();
+    write(&mut out, value);
+    out.into()
+}
+
+pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    serde_json::from_slice(json).ok().or_else(|| serde_json::from_slice(&mend_surrogates(json)?).ok())
+}
+
+/// JavaScript clients cut strings in the middle of an emoji, and Rust's strings cannot hold half of one.
+fn mend_surrogates(json: &[u8]) -> Option<Vec<u8>> {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (None, 0);
+    while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
+        at += found;
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => 12,
+            (Some(0xD800..=0xDFFF), _) => {
+                mended.get_or_insert_with(|| json.to_vec())[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+    mended
+}
+
+/// The entries of a value that should be an array.
+pub fn each(value: &Value) -> impl DoubleEndedIterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// The entries of an array that are objects.
+pub fn objects(value: Option<&mut Value>) -> impl Iterator<Item = &mut serde_json::Map<String, Value>> {
+    value.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn parse(text: &str) -> Result<Object, String> {
+        Object::parse(&Bytes::copy_from_slice(text.as_bytes()))
+    }
+
+    #[test]
+    fn untouched_fields_keep_their_bytes() {
+        let mut object = parse(r#" {"n": 123456789012345678901234567890, "model":"a", "x": {"b" : 1.10}} "#).unwrap();
+        object.set("model", "b");
+        assert_eq!(object.to_bytes(), r#"{"n":123456789012345678901234567890,"model":"b","x":{"b" : 1.10}}"#);
+    }
+
+    #[test]
+    fn a_key_cannot_hide_behind_an_escape_or_a_twin() {
+        let mut object = parse(r#"{"model":"a","mod\u0065l":"b"}"#).unwrap();
+        object.set("model", "c");
+        assert_eq!(object.to_bytes(), r#"{"model":"c"}"#);
+    }
+
+    #[test]
+    fn depth_is_bounded() {
+        let nested = |depth| format!(r#"{{"a":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
+        assert!(parse(&nested(MAX_DEPTH - 1)).is_ok());
+        assert_eq!(parse(&nested(100_000)).unwrap_err(), "it nests deeper than 100 levels");
+    }
+
+    #[test]
+    fn half_an_emoji_is_replaced() {
+        assert_eq!(decode::<String>(br#""\ud83d \ud83d\ude42 \\ud83d""#).unwrap(), "\u{fffd} 🙂 \\ud83d");
+    }
+
+    proptest! {
+        #![proptest_config(seeded(2000))]
+
+        #[test]
+        fn the_scanner_agrees_with_serde(at in 0..80usize, cut in 0..3usize, noise in r#"[\\"{}\[\],:u0e.\-n\n é]{0,3}"#) {
+            let mut text = r#"{"a":[1,-2.5e3,true,null,{"b":"x\n\\\"\u00e9\/"}],"c":"","d":{},"e":[[]],"f":"\\"}"#.to_owned();
+            text.replace_range(at..at + cut, &noise);
+            let valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok() && text.trim_start().starts_with('{');
+            prop_assert_eq!(parse(&text).is_ok(), valid, "{}", text);
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Finds where JSON values begin and end, checking their syntax, without building anything.
+//!
+//! An agent's request is mostly long strings. Jumping from quote to quote is several times faster than a general
+//! parser, and that is most of what a large request costs.
+
+pub const MAX_DEPTH: usize = 100;
+
+/// Calls `visit` with the quoted key and the value of each member. `None` unless `json` is exactly one object.
+pub fn members<'a>(json: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
+    let mut scanner = Scanner { json, at: 0 };
+    scanner.object(1, &mut visit)?;
+    scanner.peek().is_none().then_some(())
+}
+
+/// `None` unless `json` is exactly one array.
+pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
+    let (mut scanner, mut items) = (Scanner { json, at: 0 }, Vec::new());
+    scanner.list(*b"[]", |scanner| scanner.value(1).map(|item| items.push(item)))?;
+    scanner.peek().is_none().then_some(items)
+}
+
+pub fn is_one_string(json: &[u8]) -> bool {
+    Scanner { json, at: 0 }.string().is_some_and(|string| string.len() == json.len())
+}
+
+struct Scanner<'a> {
+    json: &'a [u8],
+    at: usize,
+}
+
+impl<'a> Scanner<'a> {
+    /// The next byte that is not white space.
+    fn peek(&mut self) -> Option<u8> {
+        self.skip_while(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
+        self.json.get(self.at).copied()
+    }
+
+    fn skip_while(&mut self, test: impl Fn(u8) -> bool) -> usize {
+        let count = self.json[self.at..].iter().take_while(|&&byte| test(byte)).count();
+        self.at += count;
+        count
+    }
+
+    fn eat(&mut self, wanted: u8) -> Option<()> {
+        (self.peek()? == wanted).then(|| self.at += 1)
+    }
+
+    fn value(&mut self, depth: usize) -> Option<&'a [u8]> {
+        let first = self.peek()?;
+        let start = self.at;
+        match first {
+            b'"' => return self.string(),
+            b'{' | b'[' if depth >= MAX_DEPTH => return None,
+            b'{' => self.object(depth + 1, &mut |_, _| ())?,
+            b'[' => self.list(*b"[]", |scanner| scanner.value(depth + 1).map(drop))?,
+            _ => {
+                self.skip_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.'));
+                serde_json::from_slice::<serde::de::IgnoredAny>(&self.json[start..self.at]).ok()?;
+            }
+        }
+        Some(&self.json[start..self.at])
+    }
+
+    fn object(&mut self, depth: usize, visit: &mut dyn FnMut(&'a [u8], &'a [u8])) -> Option<()> {
+        self.list(*b"{}", |scanner| {
+            let key = scanner.string()?;
+            scanner.eat(b':')?;
+            scanner.value(depth).map(|value| visit(key, value))
+        })
+    }
+
+    fn list(&mut self, [open, close]: [u8; 2], mut entry: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.eat(open)?;
+        if self.eat(close).is_some() {
+            return Some(());
+        }
+        loop {
+            entry(self)?;
+            if self.eat(b',').is_none() {
+                return self.eat(close);
+            }
+        }
+    }
+
+    fn string(&mut self) -> Option<&'a [u8]> {
+        self.eat(b'"')?;
+        let (start, rest) = (self.at - 1, &self.json[self.at..]);
+        let escaped = |quote: usize| rest[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+        let end = memchr::memchr_iter(b'"', rest).find(|&quote| !escaped(quote))?;
+        self.at += end + 1;
+        (is_plain(&rest[..=end]) || has_valid_escapes(&rest[..end])).then(|| &self.json[start..self.at])
+    }
+}
+
+/// No control characters, and only the commonest escapes. Written without branches, so that it is vectorised.
+fn is_plain(text_and_quote: &[u8]) -> bool {
+    let pairs = text_and_quote.iter().zip(&text_and_quote[1..]);
+    let odd = pairs.fold(false, |odd, (&byte, &next)| {
+        odd | (byte < 0x20) | ((byte == b'\\') & (next != b'n') & (next != b'"') & (next != b't'))
+    });
+    !odd
+}
+
+fn has_valid_escapes(mut text: &[u8]) -> bool {
+    if text.iter().fold(false, |found, &byte| found | (byte < 0x20)) {
+        return false;
+    }
+    while let Some(backslash) = memchr::memchr(b'\\', text) {
+        text = match &text[backslash + 1..] {
+            [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', rest @ ..] => rest,
+            [b'u', a, b, c, d, rest @ ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => rest,
+            _ => return false,
+        };
+    }
+    true
+}

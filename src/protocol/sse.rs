@@ -1,0 +1,173 @@
+//! Server-sent events: cutting a byte stream into frames, and writing them.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+pub const MAX_FRAME_BYTES: usize = 16 << 20;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Frame {
+    pub is_error: bool,
+    pub id: Option<Bytes>,
+    /// Several `data:` lines are joined by tabs: between JSON tokens a tab is white space, inside a string it is an
+    /// error as a line break would be, and it can be written out again on one line.
+    pub data: Bytes,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct FrameTooLarge;
+
+/// Frames share the memory of the input; only a line that is split between reads is copied.
+#[derive(Default)]
+pub struct Framer {
+    input: Bytes,
+    torn_line: BytesMut,
+    /// The last line ended in `\r`, so a `\n` that follows is part of the same ending.
+    after_return: bool,
+    frame: Frame,
+    more_data: BytesMut,
+}
+
+impl Framer {
+    /// Call only when [`Self::next_frame`] has used up the last input.
+    pub fn push(&mut self, input: Bytes) {
+        self.input = input;
+    }
+
+    /// Some servers leave out the blank line after their last event.
+    pub fn end(&mut self) {
+        self.push(Bytes::from_static(b"\n\n"));
+    }
+
+    pub fn next_frame(&mut self) -> Result<Option<Frame>, FrameTooLarge> {
+        loop {
+            let line = self.next_line();
+            let line_len = line.as_ref().map_or(self.torn_line.len(), Bytes::len);
+            if line_len + self.frame.data.len() + self.more_data.len() > MAX_FRAME_BYTES {
+                return Err(FrameTooLarge);
+            }
+            match line {
+                None => return Ok(None),
+                Some(line) if !line.is_empty() => self.take_field(line),
+                Some(_) => {
+                    let mut frame = std::mem::take(&mut self.frame);
+                    if !self.more_data.is_empty() {
+                        frame.data = [frame.data, self.more_data.split().freeze()].concat().into();
+                    }
+                    if frame.is_error || !frame.data.is_empty() {
+                        return Ok(Some(frame));
+                    }
+                }
+            }
+        }
+    }
+
+    fn next_line(&mut self) -> Option<Bytes> {
+        if !self.input.is_empty() && std::mem::take(&mut self.after_return) && self.input[0] == b'\n' {
+            self.input.advance(1);
+        }
+        let Some(end) = memchr::memchr2(b'\n', b'\r', &self.input) else {
+            self.torn_line.extend_from_slice(&std::mem::take(&mut self.input));
+            return None;
+        };
+        self.after_return = self.input[end] == b'\r';
+        let line = self.input.split_to(end);
+        self.input.advance(1);
+        if self.torn_line.is_empty() {
+            return Some(line);
+        }
+        self.torn_line.extend_from_slice(&line);
+        Some(self.torn_line.split().freeze())
+    }
+
+    fn take_field(&mut self, mut line: Bytes) {
+        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_start();
+        let (name, value) = text.split_at(text.iter().position(|&byte| byte == b':').map_or(text.len(), |at| at + 1));
+        let value = value.trim_ascii_start();
+        let data_len = match name {
+            b"data:" => value.len(),
+            b"id:" => return self.frame.id = Some(line.slice_ref(value)),
+            b"event:" => return self.frame.is_error = value.trim_ascii() == b"error",
+            b"error:" => {
+                self.frame.is_error = true;
+                value.len()
+            }
+            // The standard says to ignore other lines, but one with JSON in it is a bare error or a torn event.
+            _ if name != b":" && text.iter().any(|byte| b"{}\"".contains(byte)) => text.len(),
+            _ => return,
+        };
+        line.advance(line.len() - data_len);
+        if self.frame.data.is_empty() {
+            self.frame.data = line;
+        } else {
+            self.more_data.extend_from_slice(b"\t");
+            self.more_data.extend_from_slice(&line);
+        }
+    }
+}
+
+/// `data` must be one line.
+pub fn write(out: &mut Vec<u8>, name: Option<&str>, data: &[u8]) {
+    if let Some(name) = name {
+        out.extend_from_slice(b"event: ");
+        out.extend_from_slice(name.as_bytes());
+        out.push(b'\n');
+    }
+    out.extend_from_slice(b"data: ");
+    out.extend_from_slice(data);
+    out.extend_from_slice(b"\n\n");
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    fn frames(stream: &[u8], read_size: usize) -> Vec<Frame> {
+        let (mut framer, mut frames) = (Framer::default(), Vec::new());
+        for read in stream.chunks(read_size).map(Some).chain([None]) {
+            match read {
+                Some(read) => framer.push(Bytes::copy_from_slice(read)),
+                None => framer.end(),
+            }
+            frames.extend(std::iter::from_fn(|| framer.next_frame().unwrap()));
+        }
+        frames
+    }
+
+    #[test]
+    fn every_spelling_gives_the_same_data() {
+        for stream in [
+            "data: {\"a\":\t1}\n\n",
+            "\u{feff}data:{\"a\":\t1}\r\n\r\n",
+            ": {ping}\r\rretry: 5\r\revent: x\rdata: {\"a\":\rdata: 1}\r\r",
+            "data: {\"a\":\t1}",
+            "{\"a\":\t1}\n",
+        ] {
+            let data: Vec<_> = frames(stream.as_bytes(), 3).into_iter().map(|frame| frame.data).collect();
+            assert_eq!(data, ["{\"a\":\t1}"], "{stream:?}");
+        }
+    }
+
+    #[test]
+    fn an_endless_event_is_refused() {
+        for piece in [vec![b'x'; 1 << 20], [b"data: ", &[b'x'; 1 << 20][..], b"\n"].concat()] {
+            let mut framer = Framer::default();
+            let refused = (0..17).any(|_| {
+                framer.push(piece.clone().into());
+                framer.next_frame() == Err(FrameTooLarge)
+            });
+            assert!(refused);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(500))]
+
+        #[test]
+        fn read_boundaries_do_not_matter(stream in "(data: |id:|event: error|:|\n|\r|\r\n|é|\\{|x){0,40}", size in 1..9usize) {
+            prop_assert_eq!(frames(stream.as_bytes(), size), frames(stream.as_bytes(), 1000));
+        }
+    }
+}

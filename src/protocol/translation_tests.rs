@@ -1,0 +1,173 @@
+use proptest::{collection::vec, option, prelude::*};
+use serde_json::{Value, json};
+
+use super::{
+    conversation::{Conversation, Part, PastCall, Tool, ToolChoice, ToolResult, Turn},
+    json::Object,
+    translate,
+};
+use crate::{
+    config::Protocol::{self, Anthropic, OpenAi},
+    testing::seeded,
+};
+
+fn across(request: &Value, from: Protocol) -> Result<(Value, Vec<String>), &'static str> {
+    let to = if from == OpenAi { Anthropic } else { OpenAi };
+    let (body, left_out) = translate(&Object::from_value(request), from, to, false).map_err(|what| what.0)?;
+    Ok((body.to_map().unwrap().into(), left_out))
+}
+
+fn with_hello(mut fields: Value, protocol: Protocol) -> Value {
+    let content = if protocol == OpenAi { json!("Hi") } else { json!([{ "type": "text", "text": "Hi" }]) };
+    let object = fields.as_object_mut().unwrap();
+    object.entry("messages").or_insert(json!([{ "role": "user", "content": content }]));
+    object.entry("max_tokens").or_insert(json!(9));
+    fields
+}
+
+#[test]
+fn twins_translate_into_each_other() {
+    let schema = json!({ "type": "object" });
+    let (function, tool) = (
+        json!([{ "type": "function", "function": { "name": "f", "parameters": schema } }]),
+        json!([{ "name": "f", "input_schema": schema }]),
+    );
+    let text = |text| json!({ "type": "text", "text": text });
+    for (openai, anthropic) in [
+        (
+            json!({ "stop": ["x"], "user": "u", "top_p": 0.5 }),
+            json!({ "stop_sequences": ["x"], "metadata": { "user_id": "u" }, "top_p": 0.5 }),
+        ),
+        (json!({ "reasoning_effort": "high" }), json!({ "output_config": { "effort": "high" } })),
+        (
+            json!({ "tools": function, "tool_choice": "none" }),
+            json!({ "tools": tool, "tool_choice": { "type": "none" } }),
+        ),
+        (
+            json!({ "tools": function, "tool_choice": "required", "parallel_tool_calls": false }),
+            json!({ "tools": tool, "tool_choice": { "type": "any", "disable_parallel_tool_use": true } }),
+        ),
+        (
+            json!({ "tools": function, "tool_choice": { "type": "function", "function": { "name": "f" } } }),
+            json!({ "tools": tool, "tool_choice": { "type": "tool", "name": "f" } }),
+        ),
+        (
+            json!({ "response_format": { "type": "json_schema", "json_schema": { "name": "answer", "schema": schema } } }),
+            json!({ "output_config": { "format": { "type": "json_schema", "schema": schema } } }),
+        ),
+        (
+            json!({ "messages": [
+                { "role": "system", "content": "Be brief." },
+                { "role": "user", "content": [text("See"), { "type": "image_url", "image_url": { "url": "data:image/png;base64,AA" } }] },
+                { "role": "assistant", "content": null, "tool_calls": [{ "id": "1", "type": "function", "function": { "name": "f", "arguments": "{\"a\":1}" } }] },
+                { "role": "tool", "tool_call_id": "1", "content": "ok" },
+                { "role": "user", "content": "More" },
+            ] }),
+            json!({ "system": [text("Be brief.")], "messages": [
+                { "role": "user", "content": [text("See"), { "type": "image", "source": { "type": "base64", "media_type": "image/png", "data": "AA" } }] },
+                { "role": "assistant", "content": [{ "type": "tool_use", "id": "1", "name": "f", "input": { "a": 1 } }] },
+                { "role": "user", "content": [{ "type": "tool_result", "tool_use_id": "1", "content": [text("ok")] }, text("More")] },
+            ] }),
+        ),
+    ] {
+        let (openai, anthropic) = (with_hello(openai, OpenAi), with_hello(anthropic, Anthropic));
+        assert_eq!(across(&openai, OpenAi), Ok((anthropic.clone(), Vec::new())));
+        assert_eq!(across(&anthropic, Anthropic), Ok((openai, Vec::new())));
+    }
+}
+
+#[test]
+fn a_failed_result_says_so_and_its_image_follows() {
+    let image = json!({ "type": "image", "source": { "type": "url", "url": "http://h/i.png" } });
+    let result = json!({ "type": "tool_result", "tool_use_id": "1", "is_error": true, "content": [{ "type": "text", "text": "no" }, image] });
+    let (got, _) = across(&json!({ "messages": [{ "role": "user", "content": [result] }] }), Anthropic).unwrap();
+    assert_eq!(got["messages"][0], json!({ "role": "tool", "tool_call_id": "1", "content": "Error: no" }));
+    assert_eq!(got["messages"][1]["content"][0]["image_url"]["url"], "http://h/i.png");
+}
+
+#[test]
+fn what_changes_the_meaning_is_refused_and_the_rest_is_named() {
+    let one = |role, content: Value| json!({ "messages": [{ "role": role, "content": content }] });
+    for (from, fields) in [
+        (OpenAi, json!({ "n": 2 })),
+        (OpenAi, json!({ "logprobs": true })),
+        (OpenAi, json!({ "response_format": { "type": "json_object" } })),
+        (OpenAi, json!({ "tools": [{ "type": "custom" }] })),
+        (OpenAi, one("user", json!([{ "type": "input_audio" }]))),
+        (Anthropic, json!({ "tools": [{ "type": "web_search_20250305", "name": "web_search" }] })),
+        (Anthropic, one("user", json!([{ "type": "document", "source": { "type": "file" } }]))),
+        (Anthropic, one("assistant", json!("{"))),
+    ] {
+        assert!(across(&with_hello(fields.clone(), from), from).is_err(), "{fields}");
+    }
+    let (_, left_out) =
+        across(&with_hello(json!({ "seed": 1, "n": 1, "logprobs": false, "stream": true }), OpenAi), OpenAi).unwrap();
+    assert_eq!(left_out, ["seed"]);
+}
+
+fn conversations() -> impl Strategy<Value = Conversation> {
+    let words = || "[a-z한🙂\"\\\\][a-z \n한]{0,8}";
+    let part = prop_oneof![
+        words().prop_map(Part::Text),
+        "(http://h/|data:image/png;base64,)[A-Z]{4}".prop_map(Part::Image),
+        "data:application/pdf;base64,[A-Z]{4}".prop_map(Part::Pdf),
+    ];
+    let round = (words(), vec((words(), words()), 0..3), vec(part, 1..3));
+    let choice = prop_oneof![Just(ToolChoice::Auto), Just(ToolChoice::Required), Just(ToolChoice::Named("f".into()))];
+    (option::of(words()), words(), vec(round, 0..4), choice, any::<bool>(), option::of(0.0..1.0), vec(words(), 0..2))
+        .prop_map(|(system, opening, rounds, choice, one_call_at_a_time, temperature, stop)| {
+            let mut turns = vec![Turn::User { results: Vec::new(), parts: vec![Part::Text(opening)] }];
+            for (text, calls, parts) in rounds {
+                let numbered = || calls.iter().enumerate().map(|(n, call)| (format!("call_{n}"), call));
+                let results = numbered().map(|(id, (_, result))| ToolResult {
+                    id,
+                    parts: vec![Part::Text(result.clone())],
+                    failed: false,
+                });
+                let calls = numbered().map(|(id, (input, _))| PastCall {
+                    id,
+                    name: "f".into(),
+                    input: json!({ "a": [input] }),
+                });
+                turns.push(Turn::Assistant {
+                    reasoning: String::new(),
+                    parts: vec![Part::Text(text)],
+                    calls: calls.collect(),
+                });
+                turns.push(Turn::User { results: results.collect(), parts });
+            }
+            let tools = vec![Tool {
+                name: "f".into(),
+                description: system.clone(),
+                schema: json!({ "type": "object" }),
+                strict: one_call_at_a_time,
+            }];
+            let (system, tool_choice, max_tokens) = (Vec::from_iter(system), Some(choice), Some(9));
+            Conversation {
+                system,
+                turns,
+                tools,
+                tool_choice,
+                one_call_at_a_time,
+                max_tokens,
+                temperature,
+                stop,
+                ..Conversation::default()
+            }
+        })
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn there_and_back_changes_nothing(conversation in conversations()) {
+        for (home, abroad) in [(OpenAi, Anthropic), (Anthropic, OpenAi)] {
+            let original = home.dialect().write_conversation(conversation.clone()).unwrap();
+            let (translated, _) = across(&original, home).unwrap();
+            let read = abroad.dialect().read_conversation(&mut translated.as_object().unwrap().clone());
+            prop_assert_eq!(read.as_ref(), Ok(&conversation));
+            prop_assert_eq!(across(&translated, abroad).unwrap().0, original);
+        }
+    }
+}

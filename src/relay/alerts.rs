@@ -1,0 +1,101 @@
+//! Tells a Slack-compatible webhook of changes: once for each, and never in a request's way.
+
+use std::{sync::Arc, time::Duration};
+
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use crate::{
+    config::{Config, Key, Name},
+    limits::{Cluster, Threshold},
+    outcome::Cause,
+    protocol::json,
+    upstream::{Connection, Pool},
+};
+
+const MAX_WAITING: usize = 64;
+const TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(10)];
+
+/// Sent only if `subject` was last in another state.
+pub struct Alert {
+    subject: String,
+    state: &'static str,
+    text: String,
+}
+
+impl Alert {
+    pub fn down(model: &str, cause: Cause) -> Self {
+        Self { subject: format!("model:{model}"), state: "down", text: format!("{model} is down: {cause}.") }
+    }
+
+    pub fn back(model: &str) -> Self {
+        Self { subject: format!("model:{model}"), state: "up", text: format!("{model} is back.") }
+    }
+
+    pub fn crossed(account: Option<&Name>, threshold: &Threshold) -> Self {
+        let who = account.map_or_else(|| "Spend".into(), |name| format!("{name}'s spend"));
+        let text = format!("{who} is ${:.2}, which reaches the {threshold}.", threshold.spent);
+        Self { subject: format!("budget:{who}:{threshold}:{}", threshold.period), state: "crossed", text }
+    }
+}
+
+pub struct Alerts {
+    states: Mutex<LruCache<String, &'static str>>,
+    queue: mpsc::Sender<(Alert, Key)>,
+}
+
+impl Alerts {
+    pub fn start(pool: Arc<Pool>, cluster: Option<Arc<Cluster>>) -> Self {
+        let (queue, mut waiting) = mpsc::channel::<(Alert, Key)>(MAX_WAITING);
+        tokio::spawn(async move {
+            while let Some((alert, url)) = waiting.recv().await {
+                if let Some(cluster) = &cluster
+                    && !cluster.is_first_to_say(&alert.subject, alert.state).await
+                {
+                    continue;
+                }
+                if let Err(why) = deliver(&pool, &url, &alert.text).await {
+                    tracing::warn!("an alert did not reach the webhook in {}: {why}", url.variable);
+                }
+            }
+        });
+        Self { states: Mutex::new(LruCache::new(4096)), queue }
+    }
+
+    pub fn is_news(&self, alert: &Alert) -> bool {
+        self.states.lock().insert(alert.subject.clone(), alert.state) != Some(alert.state)
+    }
+
+    pub fn raise(&self, alert: Alert, config: &Config) {
+        if self.is_news(&alert) {
+            tracing::warn!("{}", alert.text);
+            if let Some(url) = &config.webhook_url {
+                let _ = self.queue.try_send((alert, url.clone()));
+            }
+        }
+    }
+}
+
+/// Only what certainly did not arrive is sent again.
+async fn deliver(pool: &Pool, url: &Key, text: &str) -> Result<(), String> {
+    let url: reqwest::Url = url.expose().parse().map_err(|_| "that is not a URL")?;
+    let client = pool.client(&url, TIMEOUT, Connection::New)?;
+    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let body = json::encode(&json!({ "text": format!("standin: {text}") }));
+    let mut why = String::new();
+    for pause in PAUSES {
+        tokio::time::sleep(pause).await;
+        let request = client.post(url.clone()).header("content-type", "application/json").body(body.clone());
+        why = match request.timeout(TIMEOUT).send().await.map(|response| response.status()) {
+            Ok(status) if status.is_success() => return Ok(()),
+            Ok(status) if status.is_server_error() || status == 429 => format!("HTTP {status}"),
+            Ok(status) => return Err(format!("HTTP {status}")),
+            Err(error) if error.is_connect() => "could not connect".into(),
+            Err(error) => return Err(error.without_url().to_string()),
+        };
+    }
+    Err(why)
+}

@@ -1,0 +1,388 @@
+//! The attempt loop: the same for streamed and whole answers, and for every protocol.
+
+use std::{sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use http::StatusCode;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{Engine, Gate, Job, Method, Outlet, Output, Served, gate::Conclusion, outlet::Gone, verdict};
+use crate::{
+    config::{Endpoint, Model, Name},
+    limits::Permit,
+    outcome::{Attempt, Bill, Cause, Class, Failure, Outcome, Purpose, Record},
+    protocol::ApiError,
+    routing::{Plan, Step},
+    upstream::{Batch, Call, Context, Decoder, Fitted, Fix, Holds, Quota, Reply, classify, diagnose, fit},
+};
+
+/// How long the usage may take to follow the finish reason.
+const USAGE_WAIT: Duration = Duration::from_secs(1);
+
+/// Serves `job` through `outlet`, and books it. Returns the answer as one body, if the job asks for a copy and the
+/// first choice gave it unbroken.
+pub async fn relay(engine: &Arc<Engine>, job: &Job, record: Record, outlet: &Outlet) -> Option<Bytes> {
+    let mut relay = Relay {
+        gate: Gate::new(&job.request, &job.choice.options, job.keeps_a_copy),
+        notes: job.choice.models.iter().map(|_| Notes::default()).collect(),
+        began: Instant::now(),
+        in_flight: None,
+        uncounted: None,
+        speaker: None,
+        engine,
+        job,
+        outlet,
+        record,
+    };
+    let end = tokio::select! {
+        biased;
+        end = relay.run() => end,
+        () = outlet.closed() => Err(Halt::ClientLeft),
+        () = engine.stopping.cancelled() => Err(Halt::Failed(shutting_down())),
+    };
+    relay.close_attempt(None);
+    relay.count_failure();
+
+    let Relay { mut record, began, .. } = relay;
+    let is_first_choice = record.model == record.first_choice;
+    let (output, copy) = match end {
+        Ok(Conclusion { rest, usage, copy }) => {
+            let mut failures = record.attempts.iter().filter_map(|attempt| attempt.failure.as_ref());
+            let was_troubled = failures.any(|failure| failure.cause != Cause::StaleConnection);
+            record.outcome = if was_troubled || !is_first_choice { Outcome::Rescued } else { Outcome::Answered };
+            record.baseline_usd = job.choice.baseline.settings.price.map(|price| price.of(&usage));
+            (Some(Output::Last { bytes: rest, usd: record.usd() }), copy.filter(|_| is_first_choice))
+        }
+        Err(Halt::Failed(error)) => {
+            record.outcome = Outcome::Failed;
+            (Some(Output::Failed(Box::new(error))), None)
+        }
+        Err(Halt::ClientLeft) => (None, None),
+    };
+    record.millis = millis(began.elapsed());
+    let report = (record.purpose != Purpose::Client).then(|| Output::Booked(Box::new(record.clone())));
+    if job.request.endpoint != Endpoint::CountTokens {
+        engine.book(record, &job.config);
+    }
+    for output in output.into_iter().chain(report) {
+        let _ = outlet.send(output).await;
+    }
+    copy
+}
+
+struct Relay<'a> {
+    engine: &'a Arc<Engine>,
+    job: &'a Job,
+    outlet: &'a Outlet,
+    gate: Gate<'a>,
+    record: Record,
+    began: Instant,
+    /// By the plan's slot.
+    notes: Vec<Notes>,
+    in_flight: Option<InFlight>,
+    /// A failure that the health window has not heard of, since the same model may yet make up for it.
+    uncounted: Option<(usize, Arc<Model>, Cause)>,
+    /// The model whose text the client was last given.
+    speaker: Option<Name>,
+}
+
+/// What this request has learned about one model.
+#[derive(Default)]
+struct Notes {
+    fixes: Vec<Fix>,
+    failed_methods: Vec<Method>,
+    failure_counted_at: Option<Instant>,
+}
+
+/// Lives outside the call's future, so that a call which is dropped is still booked.
+struct InFlight {
+    model: Arc<Model>,
+    began: Instant,
+    changes: Vec<String>,
+    /// The provider may charge for it.
+    billable: bool,
+    permit: Option<Permit>,
+}
+
+enum Halt {
+    Failed(ApiError),
+    ClientLeft,
+}
+
+enum Setback {
+    Failure(Failure),
+    ClientLeft,
+}
+
+impl<F: Into<Failure>> From<F> for Setback {
+    fn from(failure: F) -> Self {
+        Self::Failure(failure.into())
+    }
+}
+
+impl From<Gone> for Setback {
+    fn from(_: Gone) -> Self {
+        Self::ClientLeft
+    }
+}
+
+impl Relay<'_> {
+    async fn run(&mut self) -> Result<Conclusion, Halt> {
+        let Self { engine, job, .. } = *self;
+        let (retry, at_limit) = (job.retry, job.choice.options.at_limit);
+        let _client_permit = engine.admit_client(job).await.map_err(Halt::Failed)?;
+        let mut plan = Plan::new(&job.choice.models, &engine.health(), retry, at_limit, fastrand::u64(..), self.began);
+        plan.queued(self.began.elapsed());
+
+        while let Some(step) = plan.next(Instant::now()).filter(|_| self.gate.can_go_on()) {
+            if self.uncounted.as_ref().is_some_and(|(slot, ..)| *slot != step.slot) {
+                self.count_failure();
+            }
+            if !step.pause.is_zero() {
+                sleep(step.pause).await;
+            }
+            let failure = match self.attempt(&step, &mut plan).await {
+                Ok(conclusion) => {
+                    self.succeeded(&step);
+                    return Ok(conclusion);
+                }
+                Err(Setback::ClientLeft) => return Err(Halt::ClientLeft),
+                Err(Setback::Failure(failure)) => failure,
+            };
+            self.failed(&step, failure, &mut plan);
+            self.flush(&step.model).await.map_err(|Gone| Halt::ClientLeft)?;
+        }
+        Err(Halt::Failed(verdict::error(&self.record, job)))
+    }
+
+    async fn attempt(&mut self, step: &Step, plan: &mut Plan) -> Result<Conclusion, Setback> {
+        let (engine, job, model) = (self.engine, self.job, &step.model);
+        let (request, notes) = (&job.request, &mut self.notes[step.slot]);
+        let methods = self.gate.methods(model, self.speaker.as_ref() == Some(&model.name));
+        if methods.iter().all(|method| notes.failed_methods.contains(method)) {
+            notes.failed_methods.retain(|method| *method != Method::Echo);
+        }
+        let method = methods.into_iter().find(|method| !notes.failed_methods.contains(method));
+        let mut fixes = engine.lessons.lock().of(model.fingerprint);
+        fixes.extend_from_slice(&notes.fixes);
+
+        self.record.model = model.name.clone();
+        let instead_of = Some(self.record.first_choice.clone()).filter(|first| *first != model.name);
+        self.outlet.send(Output::Serving(Served { model: model.name.clone(), instead_of, from_cache: false })).await?;
+        let (began, changes) = (Instant::now(), Vec::new());
+        let flight =
+            self.in_flight.insert(InFlight { model: model.clone(), began, changes, billable: false, permit: None });
+
+        let sequel = self.gate.begin(model, method);
+        let Fitted { body, changes, altered } =
+            fit(request, model, sequel.as_ref(), &fixes).inspect_err(|_| plan.refund_call())?;
+        let tokens = || request.prompt_tokens() + sequel.as_ref().map_or(0, |sequel| sequel.added_tokens());
+        let admitted = engine.limiter.admit_call(model, step.key, tokens, step.patience).await;
+        plan.queued(began.elapsed());
+        flight.permit = admitted.inspect_err(|_| plan.refund_call())?;
+        (flight.began, flight.changes, flight.billable) = (Instant::now(), changes, true);
+
+        let patience = Patience::new(job, step, flight.began);
+        let call = Call {
+            model,
+            key: step.key,
+            endpoint: request.endpoint,
+            body: &body,
+            forwarded: (model.protocol == request.protocol).then_some(&job.forwarded),
+            last_event_id: self.gate.last_event_id().filter(|_| method == Some(Method::Resume)).map(|id| &id[..]),
+            connection: step.connection,
+        };
+        let sent = timeout_at(patience.deadline, call.send(&engine.pool)).await.map_err(|_| patience.cause)?;
+        flight.billable = sent.as_ref().is_ok_and(|reply| reply.status.is_success());
+        let mut reply = sent?;
+
+        let context =
+            Context { config: &job.config, prompt: &request.body, protocol: model.protocol, now: Timestamp::now() };
+        engine.limiter.heed(model, step.key, Quota::read(&reply.headers, context.now));
+        let result = if reply.status.is_success() {
+            self.receive(reply, model, patience, context).await
+        } else {
+            let error = reply.error_body().await;
+            Err(classify(reply.status.as_u16(), &reply.headers, &error, context).into())
+        };
+        let Err(Setback::Failure(mut failure)) = result else { return result };
+
+        let notes = &mut self.notes[step.slot];
+        if let Some((fix, holds)) = diagnose(&failure, &body, &fixes) {
+            if holds == Holds::Always {
+                engine.lessons.lock().learn(model.fingerprint, fix.clone());
+            }
+            notes.fixes.push(fix);
+            failure.cause = Cause::Fixable;
+        } else if failure.cause == Cause::BadRequest && matches!(method, Some(Method::Resume | Method::Prefill)) {
+            failure.cause = Cause::MethodFailed;
+        } else if failure.cause == Cause::BadRequest && (altered || method.is_some() || !job.is_first_choice(model)) {
+            failure.cause = Cause::Rejected;
+        }
+        if failure.cause == Cause::MethodFailed || failure.cause.class() == Class::Astray {
+            notes.failed_methods.extend(method);
+        }
+        Err(failure.into())
+    }
+
+    async fn receive(
+        &mut self,
+        mut reply: Reply,
+        model: &Model,
+        mut patience: Patience,
+        context: Context<'_>,
+    ) -> Result<Conclusion, Setback> {
+        let mut decoder = Decoder::new(model.protocol, &self.job.request, reply.is_gzipped());
+        let mut batch = Batch::default();
+        while !self.gate.is_done() && !decoder.has_ended() {
+            let was_finished = self.gate.is_finished();
+            let read = timeout_at(patience.deadline, reply.read()).await.unwrap_or_else(|_| Err(patience.cause.into()));
+            let progress = match read.and_then(|input| self.digest(input, &mut decoder, &mut batch, context)) {
+                Ok(progress) => progress,
+                // The answer is whole. What was lost can only have been its usage.
+                Err(failure) if self.gate.is_finished() && failure.cause != Cause::FailedFinish => break,
+                Err(failure) => return Err(failure.into()),
+            };
+            if progress && self.record.first_token_millis.is_none() {
+                self.record.first_token_millis = Some(millis(self.began.elapsed()));
+            }
+            if !self.gate.is_done() {
+                self.flush(model).await?;
+            }
+            // After the flush, so that a slow client is not held against the model.
+            if self.gate.is_finished() && !was_finished {
+                patience.deadline = Instant::now() + USAGE_WAIT;
+            } else if progress {
+                patience.renew(Instant::now());
+            }
+        }
+        let conclusion = self.gate.conclude(decoder.whole_body())?;
+        reply.drain();
+        Ok(conclusion)
+    }
+
+    /// Passes one read through the gate, and says whether it held progress.
+    fn digest(
+        &mut self,
+        input: Option<Bytes>,
+        decoder: &mut Decoder,
+        batch: &mut Batch,
+        context: Context,
+    ) -> Result<bool, Failure> {
+        let mut progress = false;
+        decoder.push(input).map_err(|error| context.explain(error))?;
+        while !self.gate.is_done() && decoder.next(batch).map_err(|error| context.explain(error))? {
+            progress |= self.gate.accept(batch)?;
+        }
+        Ok(progress)
+    }
+
+    async fn flush(&mut self, model: &Model) -> Result<(), Gone> {
+        let Some(bytes) = self.gate.take_output() else { return Ok(()) };
+        self.speaker = Some(model.name.clone());
+        self.outlet.send(Output::Part(bytes)).await
+    }
+
+    fn succeeded(&mut self, step: &Step) {
+        let (began, now) = (self.in_flight.as_ref().map_or(self.began, |flight| flight.began), Instant::now());
+        self.uncounted = None;
+        if self.job.request.endpoint == Endpoint::CountTokens {
+            return;
+        }
+        self.engine.update_health(|health| {
+            health.call_succeeded(&step.model, step.key, began, now);
+            if self.record.purpose != Purpose::Probe {
+                let replaces = self.notes[step.slot].failure_counted_at;
+                health.count_success(&step.model, replaces, &self.job.config.settings.health, now);
+            }
+        });
+    }
+
+    fn failed(&mut self, step: &Step, failure: Failure, plan: &mut Plan) {
+        let (began, now) = (self.in_flight.as_ref().map_or(self.began, |flight| flight.began), Instant::now());
+        let class = failure.cause.class();
+        let resumable = self.gate.last_event_id().is_some() && self.speaker.as_ref() == Some(&step.model.name);
+        plan.failed(&failure, now - began, resumable, now);
+        if self.job.request.endpoint != Endpoint::CountTokens {
+            let is_probe = self.record.purpose == Purpose::Probe;
+            self.engine.update_health(|health| match class {
+                // A model that objects to the probe itself is there to object.
+                Class::Clients | Class::Unfit if is_probe => health.call_succeeded(&step.model, step.key, began, now),
+                _ => health.call_failed(&step.model, step.key, &failure, now),
+            });
+            if !is_probe && matches!(class, Class::Transient | Class::Silent | Class::RateLimited | Class::Refused) {
+                self.uncounted = Some((step.slot, step.model.clone(), failure.cause));
+            }
+        }
+        self.close_attempt(Some(failure));
+    }
+
+    fn count_failure(&mut self) {
+        let Some((slot, model, cause)) = self.uncounted.take() else { return };
+        if let counted @ None = &mut self.notes[slot].failure_counted_at {
+            let (now, rules) = (*counted.insert(Instant::now()), &self.job.config.settings.health);
+            self.engine
+                .update_health(|health| health.count_failure(&model, cause, self.job.request.endpoint, rules, now));
+        }
+    }
+
+    fn close_attempt(&mut self, failure: Option<Failure>) {
+        let Some(InFlight { model, began, changes, billable, permit }) = self.in_flight.take() else { return };
+        let bill = billable.then(|| {
+            let (usage, estimated) = self.gate.metered();
+            Bill { usage, estimated, usd: model.settings.price.map(|price| price.of(&usage)) }
+        });
+        if let Some(permit) = permit {
+            permit.settle(bill.map_or(0, |bill| bill.usage.input));
+        }
+        self.record.attempts.push(Attempt {
+            model: model.name.clone(),
+            start_millis: millis(began - self.began),
+            millis: millis(began.elapsed()),
+            join: self.gate.join(),
+            failure,
+            changes,
+            bill,
+        });
+    }
+}
+
+/// When a silent model is given up on, and under what name.
+struct Patience {
+    deadline: Instant,
+    cause: Cause,
+    /// `None` for an answer that is not streamed, which has one deadline for all of it.
+    stall: Option<Duration>,
+}
+
+impl Patience {
+    fn new(job: &Job, step: &Step, began: Instant) -> Self {
+        let timeouts = step.model.timeouts;
+        if !job.request.stream {
+            return Self { deadline: began + timeouts.response.0, cause: Cause::TimedOut, stall: None };
+        }
+        // Some models think for minutes in silence, which is worth waiting for if it was asked for or is all we have.
+        let waits_long = step.is_last || job.request.thinks_long();
+        let wait = if waits_long { timeouts.first_token.max(timeouts.response) } else { timeouts.first_token };
+        Self { deadline: began + wait.0, cause: Cause::NoOutput, stall: Some(timeouts.stall.0) }
+    }
+
+    fn renew(&mut self, now: Instant) {
+        if let Some(stall) = self.stall {
+            (self.deadline, self.cause) = (now + stall, Cause::Stalled);
+        }
+    }
+}
+
+fn millis(time: Duration) -> u64 {
+    time.as_millis() as u64
+}
+
+fn shutting_down() -> ApiError {
+    ApiError::new(
+        StatusCode::SERVICE_UNAVAILABLE,
+        "shutting_down",
+        "standin was stopped before the answer was complete.",
+    )
+}

@@ -1,0 +1,147 @@
+//! Everything that outlives a request.
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use jiff::{Timestamp, tz::TimeZone};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, MissedTickBehavior};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::alerts::{Alert, Alerts};
+use crate::{
+    config::{Config, ConfigError, Name},
+    ledger::{self, Ledger, Metrics},
+    limits::{Cluster, Limiter, Report, Spending},
+    outcome::Record,
+    routing::{Health, News, Tiers},
+    upstream::{Lessons, Pool},
+};
+
+const SYNC_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Engine {
+    config: ArcSwap<Config>,
+    health: Mutex<Health>,
+    pub(super) tiers: Mutex<Tiers>,
+    pub(super) lessons: Mutex<Lessons>,
+    pub(super) pool: Arc<Pool>,
+    pub(super) limiter: Limiter,
+    alerts: Alerts,
+    pub cluster: Option<Arc<Cluster>>,
+    pub spending: Mutex<Spending>,
+    pub ledger: Ledger,
+    pub metrics: Metrics,
+    /// Every relay, so that a shutdown can wait for them.
+    pub tasks: TaskTracker,
+    /// Ends every relay with an error.
+    pub stopping: CancellationToken,
+}
+
+impl Engine {
+    pub fn start(config: Config) -> Result<Arc<Self>, ConfigError> {
+        let (zone, now) = (TimeZone::system(), Timestamp::now());
+        let mut spending = Spending::new(zone.clone());
+        for (day, client, usd) in ledger::spend_this_month(&config.data_dir, &zone, now) {
+            spending.add(config.settings.clients.get_key_value(&*client).map(|(name, _)| name), usd, day);
+        }
+        let cluster = config.redis_url.as_ref().map(|url| Cluster::new(url, &config)).transpose()?.map(Arc::new);
+        let pool = Arc::<Pool>::default();
+        let engine = Arc::new(Self {
+            health: Mutex::default(),
+            tiers: Mutex::default(),
+            lessons: Mutex::default(),
+            limiter: Limiter::new(cluster.clone()),
+            alerts: Alerts::start(pool.clone(), cluster.clone()),
+            spending: Mutex::new(spending),
+            ledger: Ledger::start(&config.data_dir, config.settings.ledger.retention.0, zone),
+            metrics: Metrics::default(),
+            tasks: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+            config: ArcSwap::from_pointee(config),
+            cluster,
+            pool,
+        });
+        // Whatever was crossed before this start has been announced.
+        let config = engine.config();
+        for account in config.settings.clients.keys().map(Some).chain([None]) {
+            for alert in engine.budget_alerts(account, &config) { engine.alerts.is_news(&alert); }
+        }
+        if let Some(cluster) = &engine.cluster {
+            tokio::spawn(engine.clone().keep_in_step(cluster.clone()));
+        }
+        Ok(engine)
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    pub fn reconfigure(&self, config: Config) {
+        self.ledger.set_retention(config.settings.ledger.retention.0);
+        self.config.store(Arc::new(config));
+    }
+
+    pub fn health(&self) -> MutexGuard<'_, Health> {
+        self.health.lock()
+    }
+
+    /// Makes a change, and tells those who should hear of it.
+    pub(super) fn update_health<T>(&self, change: impl FnOnce(&mut Health) -> T) -> T {
+        let mut health = self.health.lock();
+        let (result, news) = (change(&mut health), health.take_news());
+        drop(health);
+        for news in news {
+            match (news, &self.cluster) {
+                (News::Down(model, cause), _) => self.alerts.raise(Alert::down(&model, cause), &self.config()),
+                (News::Back(model), _) => self.alerts.raise(Alert::back(&model), &self.config()),
+                (News::Rested(subject, until), Some(cluster)) => cluster.share_rest(subject, Some(until)),
+                (News::Cleared(subject), Some(cluster)) => cluster.share_rest(subject, None),
+                _ => {}
+            }
+        }
+        result
+    }
+
+    /// The one place where a request is logged, counted, charged and stored.
+    pub fn book(&self, mut record: Record, config: &Config) {
+        for failure in record.attempts.iter_mut().filter_map(|attempt| attempt.failure.as_mut()) {
+            failure.refusal = None;
+        }
+        ledger::log(&record);
+        self.metrics.observe(&record, config);
+        if let Some(usd) = record.usd().filter(|usd| *usd > 0.0) {
+            self.spending.lock().add(record.account.as_ref(), usd, Timestamp::now());
+            let accounts = record.account.as_ref().map(Some).into_iter().chain([None]);
+            for alert in accounts.flat_map(|account| self.budget_alerts(account, config)) {
+                self.alerts.raise(alert, config);
+            }
+        }
+        self.ledger.add(record);
+    }
+
+    fn budget_alerts(&self, account: Option<&Name>, config: &Config) -> Vec<Alert> {
+        let own = account.and_then(|name| config.settings.clients.get(name));
+        let budget = own.map_or(&config.settings.budget, |client| &client.budget);
+        if budget.daily_alert_usd.is_none() && !budget.is_hard() {
+            return Vec::new();
+        }
+        let spent = self.spending.lock().spent(account, Timestamp::now());
+        spent.crossed(budget).map(|threshold| Alert::crossed(account, &threshold)).collect()
+    }
+
+    /// Tells the other instances what this one knows, and hears what they do.
+    async fn keep_in_step(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let mut ticks = tokio::time::interval(SYNC_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let spend = self.spending.lock().own(Timestamp::now());
+            if let Some(Report { rests, spend }) = cluster.exchange(|| self.limiter.leases(), spend).await {
+                let rest = |(subject, left)| (subject, Instant::now() + left);
+                self.health.lock().set_shared_rests(rests.into_iter().map(rest).collect());
+                self.spending.lock().set_elsewhere(spend);
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! The channel from a relay to whoever is waiting for its answer.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::mpsc::{self, error::TrySendError};
+
+use crate::{config::Name, outcome::Record, protocol::ApiError};
+
+/// A client that takes no bytes for this long has gone, whatever its socket says.
+const LONGEST_BLOCK: Duration = Duration::from_secs(600);
+
+#[derive(Debug)]
+pub enum Output {
+    Serving(Served),
+    Part(Bytes),
+    /// The end of a whole answer, or all of it.
+    Last {
+        bytes: Bytes,
+        usd: Option<f64>,
+    },
+    Failed(Box<ApiError>),
+    /// Follows the end of a request that standin made for itself.
+    Booked(Box<Record>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Served {
+    pub model: Name,
+    /// The first choice, if that is another model.
+    pub instead_of: Option<Name>,
+    pub from_cache: bool,
+}
+
+/// Holds so little that a slow client slows the provider down, instead of filling our memory.
+pub struct Outlet(mpsc::Sender<Output>);
+
+pub struct Gone;
+
+impl Outlet {
+    pub fn new() -> (Self, mpsc::Receiver<Output>) {
+        let (sender, receiver) = mpsc::channel(2);
+        (Self(sender), receiver)
+    }
+
+    pub async fn send(&self, output: Output) -> Result<(), Gone> {
+        match self.0.try_send(output) {
+            Ok(()) => Ok(()),
+            Err(TrySendError::Full(output)) => self.0.send_timeout(output, LONGEST_BLOCK).await.map_err(|_| Gone),
+            Err(TrySendError::Closed(_)) => Err(Gone),
+        }
+    }
+
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+}

@@ -1,0 +1,103 @@
+use super::*;
+
+const PROSE: &str = "Retries wait longer each time, so that a busy server gets room to recover from the lo";
+const CODE: &str = "Like this:\n\n```python\ndef pause(attempt):\n    seconds = 2 ** attempt\n    ";
+
+/// What the client ends up with, whatever the size of the pieces.
+fn join(sent: &str, method: Method, heard: &str) -> Option<(Join, String)> {
+    let results = [1, 7, usize::MAX].map(|size| {
+        let mut seam = Seam::new(sent, method);
+        let characters: Vec<_> = heard.chars().collect();
+        let mut pieces = characters.chunks(size).map(String::from_iter);
+        match pieces.find_map(|piece| seam.hear(sent, &piece)).unwrap_or_else(|| seam.end(sent)) {
+            Fit::Joined(join, new) => Some((join, new + &pieces.collect::<String>())),
+            Fit::Misfit => None,
+        }
+    });
+    assert!(results.iter().all(|result| *result == results[0]), "{heard:?}: {results:?}");
+    results[0].clone()
+}
+
+#[test]
+fn an_echo_is_found_behind_any_preface() {
+    let quote = Seam::new(PROSE, Method::Echo).quote(PROSE);
+    assert_eq!(quote.chars().count(), 40);
+    for preface in [
+        "",
+        "\n",
+        "...",
+        "\"",
+        "Sure! Here is the rest:\n\n",
+        "(continuing) ",
+        "이어서 씁니다: ",
+        &format!("You said \"{quote}\". So: "),
+    ] {
+        for echo in [quote, &PROSE[PROSE.len() - 16..], &PROSE[20..]] {
+            assert_eq!(
+                join(PROSE, Method::Echo, &format!("{preface}{echo}ad.")),
+                Some((Join::Echo, "ad.".into())),
+                "{preface:?} {echo:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_replay_of_any_length_is_dropped() {
+    let long: String = (0..500).map(|n| format!("줄 {n} 🙂\n")).collect();
+    for sent in ["I", PROSE, CODE, &long] {
+        for method in [Method::Echo, Method::Replay] {
+            assert_eq!(join(sent, method, &format!("{sent}more")), Some((Join::Replay, "more".into())));
+        }
+    }
+}
+
+#[test]
+fn white_space_at_the_seam_is_sent_once() {
+    let echo = |rest: &str| {
+        join(CODE, Method::Echo, &format!("```python\n    seconds = 2 ** attempt{rest}")).map(|(_, new)| new)
+    };
+    assert_eq!(echo("\n    return seconds").as_deref(), Some("return seconds"));
+    assert_eq!(echo("\n        deeper").as_deref(), Some("    deeper"));
+    assert_eq!(echo("\nprint(1)"), None, "another indentation is another program");
+}
+
+#[test]
+fn repetitive_text_is_quoted_until_it_is_unique() {
+    let sent = format!("Table:\n{}", "0, 0, 0, 0,\n".repeat(9));
+    let quote = Seam::new(&sent, Method::Echo).quote(&sent);
+    assert_eq!(sent.matches(quote).count(), 1);
+    assert_eq!(
+        join(&sent, Method::Echo, &format!("{quote}0, 0, 0, 0,\nend")),
+        Some((Join::Echo, "0, 0, 0, 0,\nend".into()))
+    );
+    assert_eq!(join(&sent, Method::Echo, "0, 0, 0, 0,\n0, 0, 0, 0,\nend"), None, "two more rows, or an echo of two?");
+}
+
+#[test]
+fn code_that_happens_to_repeat_the_tail_is_no_preface() {
+    let sent = "```rust\nlet a = load();\nassert!(result.is_ok());";
+    assert_eq!(join(sent, Method::Echo, "\nlet b = save();\nassert!(result.is_ok());\n```"), None);
+    assert_eq!(join(sent, Method::Echo, "Another way:\n```rust\nlet c = 1;\nassert!(result.is_ok());\n```"), None);
+}
+
+#[test]
+fn a_prefill_stops_before_the_last_word_which_is_its_proof() {
+    assert!(Seam::new(PROSE, Method::Prefill).prefill(PROSE).ends_with("from the"));
+    for heard in [" load.", "load.", &format!("{PROSE}ad.")] {
+        assert_eq!(join(PROSE, Method::Prefill, heard).unwrap().1, "ad.");
+    }
+    assert_eq!(join(PROSE, Method::Prefill, " rush."), None);
+    assert_eq!(join("The cat saw The", Method::Prefill, "The cat saw A dog"), None);
+    assert_eq!(join("네 그리고 가나", Method::Prefill, " 가나다"), Some((Join::Prefill, "다".into())));
+}
+
+#[test]
+fn going_straight_on_is_unproven_and_starting_over_is_refused() {
+    assert_eq!(join(PROSE, Method::Echo, "ad."), Some((Join::Unproven, "ad.".into())));
+    assert_eq!(join(PROSE, Method::Echo, "the load."), Some((Join::Unproven, "ad.".into())));
+    for heard in ["", "Retries wait longer, and then give up.", "Sorry. Retries wait longer each go.", &PROSE[20..60]] {
+        assert_eq!(join(PROSE, Method::Echo, heard), None, "{heard}");
+    }
+    assert_eq!(join(PROSE, Method::Replay, "ad."), None);
+}

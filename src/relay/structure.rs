@@ -1,0 +1,148 @@
+//! Finds the text that a machine will act on: code fences, XML tool blocks and JSON.
+
+const VOID_TAGS: [&str; 8] = ["br", "hr", "img", "input", "link", "meta", "source", "col"];
+
+/// Where the outermost block that is still open at the end of `text` begins.
+pub fn open_block(text: &str) -> Option<usize> {
+    let mut at = 0;
+    if is_json(text) {
+        let Some(length) = json_length(text) else { return Some(0) };
+        at = length;
+    }
+    while at < text.len() {
+        let rest = &text[at..];
+        let line = rest.split_inclusive('\n').next().unwrap_or(rest);
+        let length = match opener(line) {
+            None => Some(line.len()),
+            Some(Opener::Fence(marker)) => fenced_length(&rest[line.len()..], marker).map(|body| line.len() + body),
+            Some(Opener::Tag(name)) => element_length(rest, name),
+            Some(Opener::HalfSent) => None,
+        };
+        let Some(length) = length else { return Some(at) };
+        at += length;
+    }
+    None
+}
+
+/// Whether only a proven seam may be joined to the end of `text`.
+pub fn needs_proof(text: &str) -> bool {
+    is_json(text) || open_block(text).is_some()
+}
+
+/// Whether a writer could have meant to stop here.
+pub fn looks_finished(text: &str) -> bool {
+    let end = text.trim_end().trim_end_matches(['*', '_', '"', '”', ')']);
+    end.ends_with(['.', '!', '?', '。', '！', '？', '`', '>', '}', ']', '|']) || end.ends_with(|c| c >= '\u{1F300}')
+}
+
+fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '['])
+}
+
+fn json_length(text: &str) -> Option<usize> {
+    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    let end = text.bytes().position(|byte| {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = in_string,
+            b'"' => in_string = !in_string,
+            b'{' | b'[' if !in_string => depth += 1,
+            b'}' | b']' if !in_string => {
+                depth = depth.saturating_sub(1);
+                return depth == 0;
+            }
+            _ => {}
+        }
+        false
+    });
+    end.map(|end| end + 1)
+}
+
+enum Opener<'a> {
+    Fence(&'a str),
+    Tag(&'a str),
+    HalfSent,
+}
+
+fn opener(line: &str) -> Option<Opener<'_>> {
+    let (start, complete) = (line.trim_start(), line.ends_with('\n'));
+    if let Some(tag) = start.strip_prefix('<') {
+        let (name, after) =
+            tag.split_at(tag.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).unwrap_or(tag.len()));
+        let self_closing = after.split('>').next().is_some_and(|attributes| attributes.ends_with('/'));
+        let opens =
+            name.starts_with(|c: char| c.is_alphabetic() || c == '_') && after.starts_with(['>', ' ', '\n', '\r', ':']);
+        if after.is_empty() {
+            return Some(Opener::HalfSent);
+        } else if opens && !self_closing && !after.starts_with("://") && !VOID_TAGS.contains(&name) {
+            return Some(Opener::Tag(name));
+        }
+    }
+    if !complete && ["`", "``", "~", "~~"].contains(&start) {
+        return Some(Opener::HalfSent);
+    }
+    // Models also open a fence at the end of a sentence.
+    let fence = if start.starts_with("~~~") { start } else { &line[line.find("```")?..] };
+    let (marker, info) = split_marker(fence);
+    let inline = info.contains("```") || fence.len() < start.len() && info.trim().contains(' ');
+    (!inline).then_some(Opener::Fence(marker))
+}
+
+fn split_marker(fence: &str) -> (&str, &str) {
+    let mark = if fence.starts_with('~') { '~' } else { '`' };
+    fence.split_at(fence.len() - fence.trim_start_matches(mark).len())
+}
+
+/// A fence with a language opens another block inside, as in a Markdown file with examples.
+fn fenced_length(body: &str, marker: &str) -> Option<usize> {
+    let (mut depth, mut length) = (1_usize, 0);
+    for line in body.split_inclusive('\n') {
+        length += line.len();
+        if line.trim_start().starts_with(marker) {
+            depth = if split_marker(line.trim()).1.is_empty() { depth - 1 } else { depth + 1 };
+            if depth == 0 {
+                return Some(length);
+            }
+        }
+    }
+    None
+}
+
+fn element_length(text: &str, name: &str) -> Option<usize> {
+    let closer = format!("</{name}");
+    text.match_indices(&closer).find_map(|(at, _)| {
+        let after = &text[at + closer.len()..];
+        let end = after.starts_with(['>', ':', ' ']).then(|| after.find('>'))??;
+        Some(at + closer.len() + end + 1)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn open_blocks_are_found() {
+        for (text, expected) in [
+            ("Plain prose, with a < b and `code`.", None),
+            ("Hi\n```rust\nfn main", Some(3)),
+            ("Hi\n```rust\nfn main() {}\n```", None),
+            ("Hi\n  ~~~\nx\n```\n", Some(3)),
+            ("Like so: ```py\nx", Some(0)),
+            ("Use ```this``` inline\nok", None),
+            ("````md\n```\nx\n```\n", Some(0)),
+            ("```md\n```sh\nls\n```\nmore", Some(0)),
+            ("Hi\n``", Some(3)),
+            ("Hi\n<", Some(3)),
+            ("Hi\n<write_to_fi", Some(3)),
+            ("<write>\n<path>a</path>\n```\n</write", Some(0)),
+            ("<write>\n```\n</write>\nDone", None),
+            ("<think>x</think><run>ls", Some(16)),
+            ("<br>\n<img src=x>\n<a/>\n<https://example.com>\n<3", None),
+            (r#" {"a": "}\"", "b": [1]"#, Some(0)),
+            (r#"{"a": 1}"#, None),
+        ] {
+            assert_eq!(open_block(text), expected, "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,266 @@
+//! What is remembered about models and keys between requests.
+
+use std::{collections::HashMap, time::Duration};
+
+use hashlink::LruCache;
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::window::Window;
+use crate::{
+    config::{Endpoint, Fingerprint, HealthRules, Model, Name},
+    outcome::{Cause, Class, Failure},
+};
+
+const MAX_REMEMBERED: usize = 4096;
+const FIRST_PROBE: Duration = Duration::from_secs(5);
+const LONGEST_PROBE_GAP: Duration = Duration::from_secs(20);
+const REFUSED_REST: Duration = Duration::from_secs(300);
+/// For a 429 that gives no hint.
+const RATE_LIMITED_REST: Duration = Duration::from_secs(5);
+/// How long other instances spare a model that is down here. Each failed probe renews it.
+const SHARED_REST: Duration = Duration::from_secs(30);
+
+/// A change that alerts or other instances should hear of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum News {
+    Down(Name, Cause),
+    Back(Name),
+    Rested(Fingerprint, Instant),
+    Cleared(Fingerprint),
+}
+
+#[derive(Default)]
+struct History {
+    /// Every outcome, for people to read.
+    shown: Window,
+    /// Only the outcomes that count against the model, since it last recovered.
+    judged: Window,
+    consecutive_failures: u32,
+    last_call_failed: bool,
+    last_failure: Option<(Instant, String)>,
+    tripped: Option<Tripped>,
+    /// It was reported as down, and has not answered since.
+    down: bool,
+}
+
+/// A rest that ends only with a success.
+struct Tripped {
+    since: Instant,
+    next_probe: Instant,
+    probe_gap: Duration,
+    endpoint: Endpoint,
+}
+
+/// How a model stands as a request begins.
+pub struct Standing {
+    pub resting: bool,
+    /// Its last call succeeded, or it has had none.
+    pub healthy: bool,
+    /// Indexes of its keys, those that rest last.
+    pub keys: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Healthy,
+    /// Its last call failed, but it is still asked in its turn.
+    Failing,
+    Resting,
+}
+
+impl State {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Failing => "failing",
+            Self::Resting => "resting",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct ModelReport {
+    pub state: State,
+    pub provider: Name,
+    pub successes: u64,
+    pub failures: u64,
+    pub failure_rate: f64,
+    /// `None` unless the rest ends by itself.
+    pub resting_for_seconds: Option<u64>,
+    pub last_failure: Option<String>,
+    pub last_failure_seconds_ago: Option<u64>,
+}
+
+pub struct Health {
+    histories: LruCache<Fingerprint, History>,
+    /// When each rest ends: that of a key, or of one key on one model.
+    rests: LruCache<Fingerprint, Instant>,
+    /// What other instances have found.
+    shared_rests: HashMap<Fingerprint, Instant>,
+    news: Vec<News>,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        let (histories, rests) = (LruCache::new(MAX_REMEMBERED), LruCache::new(MAX_REMEMBERED));
+        Self { histories, rests, shared_rests: HashMap::new(), news: Vec::new() }
+    }
+}
+
+impl Health {
+    pub fn standing(&self, model: &Model, now: Instant) -> Standing {
+        let history = self.histories.peek(&model.fingerprint);
+        let mut keys: Vec<_> = (0..model.provider.key_fingerprints.len()).collect();
+        keys.sort_by_key(|&key| self.rest_of(model, key, now));
+        Standing {
+            resting: history.is_some_and(|history| history.tripped.is_some())
+                || keys.first().is_some_and(|&key| self.rest_of(model, key, now).is_some()),
+            healthy: history.is_none_or(|history| !history.last_call_failed),
+            keys,
+        }
+    }
+
+    fn subjects(model: &Model, key: usize) -> [Fingerprint; 3] {
+        let whole_key = model.provider.key_fingerprints.get(key).copied().unwrap_or_default();
+        [model.with_key(key), whole_key, model.fingerprint]
+    }
+
+    fn rest_of(&self, model: &Model, key: usize, now: Instant) -> Option<Instant> {
+        let rests =
+            Self::subjects(model, key).into_iter().flat_map(|s| [self.rests.peek(&s), self.shared_rests.get(&s)]);
+        rests.flatten().copied().filter(|until| *until > now).max()
+    }
+
+    fn history(&mut self, model: &Model) -> &mut History {
+        if self.histories.get(&model.fingerprint).is_none() {
+            self.histories.insert(model.fingerprint, History::default());
+        }
+        self.histories.entry(model.fingerprint).or_insert_with(History::default)
+    }
+
+    /// One call failed. This decides rests; [`Self::count_failure`] feeds the window, once for each request.
+    pub fn call_failed(&mut self, model: &Model, key: usize, failure: &Failure, now: Instant) {
+        let [pair, whole_key, _] = Self::subjects(model, key);
+        let (subjects, length): (&[_], _) = match (failure.cause, failure.cause.class()) {
+            (Cause::BadKey | Cause::NoCredit, _) => (&[pair, whole_key], REFUSED_REST),
+            (_, Class::Refused) => (&[pair], REFUSED_REST),
+            (_, Class::RateLimited) => (&[pair], failure.retry_after.unwrap_or(RATE_LIMITED_REST)),
+            (_, Class::Transient | Class::Silent) => (&[], Duration::ZERO),
+            _ => return,
+        };
+        for &subject in subjects {
+            self.rests.insert(subject, now + length);
+            self.news.push(News::Rested(subject, now + length));
+        }
+        let out_of_keys = failure.cause.class() == Class::Refused && self.standing(model, now).resting;
+        let history = self.history(model);
+        history.last_call_failed = true;
+        history.last_failure = Some((now, failure.to_string()));
+        if out_of_keys {
+            self.report_down(model, failure.cause);
+        }
+    }
+
+    fn report_down(&mut self, model: &Model, cause: Cause) {
+        if !std::mem::replace(&mut self.history(model).down, true) && !model.is_guest {
+            self.news.push(News::Down(model.name.clone(), cause));
+        }
+    }
+
+    pub fn count_failure(
+        &mut self,
+        model: &Model,
+        cause: Cause,
+        endpoint: Endpoint,
+        rules: &HealthRules,
+        now: Instant,
+    ) {
+        let history = self.history(model);
+        history.shown.add(false, rules.window.0, now);
+        if !matches!(cause.class(), Class::Transient | Class::Silent) {
+            return;
+        }
+        history.judged.add(false, rules.window.0, now);
+        history.consecutive_failures = history.consecutive_failures.saturating_add(1);
+        let counts = history.judged.counts(rules.window.0, now);
+        let too_often = counts.total() >= rules.min_samples.into() && counts.failure_rate() > rules.failure_rate.0;
+        if history.tripped.is_none() && (too_often || history.consecutive_failures >= rules.consecutive) {
+            history.tripped =
+                Some(Tripped { since: now, next_probe: now + FIRST_PROBE, probe_gap: FIRST_PROBE, endpoint });
+            self.news.push(News::Rested(model.fingerprint, now + SHARED_REST));
+            self.report_down(model, cause);
+        }
+    }
+
+    /// `replaces` is when this request counted a failure of the same model: only its last outcome stands.
+    pub fn count_success(&mut self, model: &Model, replaces: Option<Instant>, rules: &HealthRules, now: Instant) {
+        let history = self.history(model);
+        for window in [&mut history.shown, &mut history.judged] {
+            replaces.into_iter().for_each(|at| window.retract(at));
+            window.add(true, rules.window.0, now);
+        }
+    }
+
+    /// A call that began before a rest did says nothing about the time since, so it does not end that rest.
+    pub fn call_succeeded(&mut self, model: &Model, key: usize, began: Instant, now: Instant) {
+        let history = self.history(model);
+        (history.consecutive_failures, history.last_call_failed) = (0, false);
+        let is_news = history.last_failure.as_ref().is_none_or(|(at, _)| *at <= began);
+        let recovered = history.tripped.take_if(|tripped| tripped.since <= began).is_some();
+        if recovered {
+            history.judged = Window::default();
+        }
+        if (recovered || is_news && history.tripped.is_none()) && std::mem::take(&mut history.down) && !model.is_guest {
+            self.news.push(News::Back(model.name.clone()));
+        }
+        for subject in Self::subjects(model, key).into_iter().filter(|_| is_news || recovered) {
+            let rest = self.rests.remove(&subject).or(self.shared_rests.remove(&subject));
+            if rest.is_some_and(|until| until > now) || recovered && subject == model.fingerprint {
+                self.news.push(News::Cleared(subject));
+            }
+        }
+    }
+
+    /// Says what to probe `model` with if a probe is due, and schedules the next.
+    pub fn claim_probe(&mut self, model: &Model, now: Instant) -> Option<Endpoint> {
+        let tripped = self.histories.peek_mut(&model.fingerprint)?.tripped.as_mut().filter(|t| t.next_probe <= now)?;
+        tripped.probe_gap = (tripped.probe_gap * 2).min(LONGEST_PROBE_GAP);
+        tripped.next_probe = now + tripped.probe_gap;
+        self.news.push(News::Rested(model.fingerprint, now + SHARED_REST));
+        Some(tripped.endpoint)
+    }
+
+    pub fn take_news(&mut self) -> Vec<News> {
+        std::mem::take(&mut self.news)
+    }
+
+    pub fn set_shared_rests(&mut self, rests: HashMap<Fingerprint, Instant>) {
+        self.shared_rests = rests;
+    }
+
+    pub fn report(&self, model: &Model, rules: &HealthRules, now: Instant) -> ModelReport {
+        let (standing, history) = (self.standing(model, now), self.histories.peek(&model.fingerprint));
+        let counts = history.map(|history| history.shown.counts(rules.window.0, now)).unwrap_or_default();
+        let last_failure = history.and_then(|history| history.last_failure.as_ref());
+        let timed_rest = standing.keys.first().and_then(|&key| self.rest_of(model, key, now));
+        ModelReport {
+            state: match (standing.resting, standing.healthy) {
+                (true, _) => State::Resting,
+                (false, false) if counts.failures > 0 => State::Failing,
+                _ => State::Healthy,
+            },
+            provider: model.provider.name.clone(),
+            successes: counts.successes,
+            failures: counts.failures,
+            failure_rate: counts.failure_rate(),
+            resting_for_seconds: timed_rest.map(|until| (until - now).as_secs_f64().ceil() as u64),
+            last_failure: last_failure.map(|(_, words)| words.clone()),
+            last_failure_seconds_ago: last_failure.map(|(at, _)| (now - *at).as_secs()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,126 @@
+use std::sync::Arc;
+
+use super::*;
+use crate::config::{
+    Overrides,
+    tests::{THREE_MODELS, load},
+};
+
+/// Models a and b on a provider with two keys, and a clock that only the test moves.
+struct Bench {
+    health: Health,
+    models: Vec<Arc<Model>>,
+    now: Instant,
+}
+
+impl Bench {
+    fn new() -> Self {
+        let text = THREE_MODELS.replace("[providers.p]", "[providers.p]\napi_key_env = ['K1', 'K2']");
+        let config = load(&text, &[("K1", "one"), ("K2", "two")], &Overrides::default()).unwrap();
+        Self { health: Health::default(), models: config.models.into_values().collect(), now: Instant::now() }
+    }
+
+    fn pass(&mut self, seconds: u64) {
+        self.now += Duration::from_secs(seconds);
+    }
+
+    /// One request to model a for each letter: `x` fails, anything else succeeds.
+    fn play(&mut self, outcomes: &str) {
+        let (model, rules) = (&self.models[0], &HealthRules::default());
+        for outcome in outcomes.chars() {
+            if outcome == 'x' {
+                self.health.call_failed(model, 0, &Cause::ServerError.into(), self.now);
+                self.health.count_failure(model, Cause::ServerError, Endpoint::Chat, rules, self.now);
+            } else {
+                self.health.call_succeeded(model, 0, self.now, self.now);
+                self.health.count_success(model, None, rules, self.now);
+            }
+        }
+    }
+
+    fn rests(&self) -> bool {
+        self.health.standing(&self.models[0], self.now).resting
+    }
+
+    fn report(&self) -> ModelReport {
+        self.health.report(&self.models[0], &HealthRules::default(), self.now)
+    }
+}
+
+#[test]
+fn a_run_of_failures_or_too_high_a_rate_rests_a_model() {
+    for (outcomes, rests) in
+        [("xx.xx", false), ("xxx", true), ("..x..x...x", false), (".x.x.x...x", true), ("x.x.x.x.x", false)]
+    {
+        let mut bench = Bench::new();
+        bench.play(outcomes);
+        assert_eq!(bench.rests(), rests, "{outcomes}");
+    }
+}
+
+#[test]
+fn outcomes_leave_the_window() {
+    let mut bench = Bench::new();
+    bench.play("x.x.x.x..");
+    bench.pass(299);
+    assert_eq!(bench.report().failures, 4);
+    bench.pass(1);
+    bench.play("x");
+    assert_eq!((bench.rests(), bench.report().failures), (false, 1));
+}
+
+#[test]
+fn only_the_last_outcome_of_a_request_stands() {
+    let mut bench = Bench::new();
+    bench.play("x");
+    let failed_at = bench.now;
+    bench.pass(30);
+    bench.health.count_success(&bench.models[0], Some(failed_at), &HealthRules::default(), bench.now);
+    assert_eq!((bench.report().successes, bench.report().failures), (1, 0));
+}
+
+#[test]
+fn probes_begin_after_five_seconds_and_stay_within_twenty() {
+    let mut bench = Bench::new();
+    bench.play("xxx");
+    let probed_at = (1..=80).filter(|_| {
+        bench.pass(1);
+        bench.health.claim_probe(&bench.models[0], bench.now).is_some()
+    });
+    assert_eq!(probed_at.collect::<Vec<_>>(), [5, 15, 35, 55, 75]);
+    assert!(bench.rests());
+}
+
+#[test]
+fn a_success_ends_the_rest_and_the_old_failures_stop_counting() {
+    let mut bench = Bench::new();
+    let long_ago = bench.now;
+    bench.pass(1);
+    bench.play("xxxxxxxxxx");
+    bench.health.call_succeeded(&bench.models[0], 0, long_ago, bench.now);
+    assert!(bench.rests(), "a call from before the rest proves nothing");
+    bench.play(".x");
+    assert!(!bench.rests());
+    let mut told = bench.health.take_news();
+    told.retain(|news| matches!(news, News::Down(..) | News::Back(_)));
+    assert_eq!(told, [News::Down("a".into(), Cause::ServerError), News::Back("a".into())]);
+}
+
+#[test]
+fn a_bad_key_rests_for_every_model_and_a_rate_limit_for_one() {
+    let mut bench = Bench::new();
+    let keys = |bench: &Bench| [0, 1].map(|model| bench.health.standing(&bench.models[model], bench.now).keys[0]);
+    let limited = Failure { retry_after: Some(Duration::from_secs(30)), ..Cause::RateLimited.into() };
+    bench.health.call_failed(&bench.models[0], 0, &limited, bench.now);
+    assert_eq!((keys(&bench), bench.rests()), ([1, 0], false));
+    bench.health.call_failed(&bench.models[0], 1, &limited, bench.now);
+    assert_eq!(bench.report().resting_for_seconds, Some(30));
+    bench.pass(30);
+    assert!(!bench.rests());
+
+    bench.health.call_failed(&bench.models[0], 0, &Cause::BadKey.into(), bench.now);
+    bench.pass(299);
+    assert_eq!(keys(&bench), [1, 1]);
+    bench.pass(1);
+    assert_eq!(keys(&bench), [0, 0]);
+}

@@ -1,0 +1,16 @@
+//! Which models are asked, in which order. No I/O: the time and the dice are handed in.
+
+mod choose;
+mod health;
+mod plan;
+mod rules;
+mod signals;
+mod window;
+
+pub use self::{
+    choose::{Choice, RouteOptions, Wish, choose, permitted_names},
+    health::{Health, ModelReport, News, State},
+    plan::{Plan, Step},
+    rules::{Facts, Tiers},
+    signals::Signals,
+};

@@ -1,0 +1,202 @@
+//! The order of one request's attempts: whom to ask next, after how long, and when to stop.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::Health;
+use crate::{
+    config::{AtLimit, Model, Retry},
+    outcome::{Cause, Class, Failure},
+    upstream::Connection,
+};
+
+/// Two failures this quick and the pause between them cost the user about a second.
+const FAST_FAILURE: Duration = Duration::from_millis(400);
+const QUICK_RETRY_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_HINT_TO_WAIT_OUT: Duration = Duration::from_secs(3);
+const BACKOFF_SECONDS: [f64; 7] = [0.4, 1.2, 3.0, 7.0, 15.0, 30.0, 60.0];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Prospect {
+    Untried,
+    /// Asked again when the list runs out.
+    Spare,
+    /// Asked again only if no spare is left.
+    Silent,
+    Out,
+}
+
+struct Slot {
+    model: Arc<Model>,
+    /// The first is in use.
+    keys: Vec<usize>,
+    keys_limited: usize,
+    prospect: Prospect,
+    may_retry_quickly: bool,
+    may_wait_out_a_hint: bool,
+    connection: Connection,
+    not_before: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub struct Step {
+    /// Names the model within this plan.
+    pub slot: usize,
+    pub model: Arc<Model>,
+    pub key: usize,
+    pub pause: Duration,
+    pub connection: Connection,
+    /// How long it may queue at one of our own limits.
+    pub patience: Duration,
+    /// No model is left that has not been asked.
+    pub is_last: bool,
+}
+
+pub struct Plan {
+    slots: Vec<Slot>,
+    at_limit: AtLimit,
+    calls_left: u32,
+    wait_left: Duration,
+    round: usize,
+    current: usize,
+    /// The pause before the current model is asked again, if it is to be.
+    again: Option<Duration>,
+    dice: fastrand::Rng,
+}
+
+impl Plan {
+    /// Resting models go to the back, and are never left out.
+    pub fn new(
+        models: &[Arc<Model>],
+        health: &Health,
+        retry: Retry,
+        at_limit: AtLimit,
+        seed: u64,
+        now: Instant,
+    ) -> Self {
+        let mut standings: Vec<_> = models.iter().map(|model| (model, health.standing(model, now))).collect();
+        standings.sort_by_key(|(_, standing)| standing.resting);
+        let slots = standings.into_iter().map(|(model, standing)| Slot {
+            model: model.clone(),
+            keys: standing.keys,
+            keys_limited: 0,
+            prospect: Prospect::Untried,
+            may_retry_quickly: standing.healthy,
+            may_wait_out_a_hint: true,
+            connection: Connection::Pooled,
+            not_before: None,
+        });
+        Self {
+            slots: slots.collect(),
+            at_limit,
+            calls_left: retry.max_attempts,
+            wait_left: retry.max_wait.0,
+            round: 0,
+            current: 0,
+            again: None,
+            dice: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub fn next(&mut self, now: Instant) -> Option<Step> {
+        let untried = || self.slots.iter().enumerate().filter(|(_, slot)| slot.prospect == Prospect::Untried);
+        // One call is kept back for each model that has had none.
+        let has_a_call_to_spare = self.calls_left as usize > untried().count();
+        let first_untried = untried().next().map(|(index, _)| (index, Duration::ZERO));
+        let again = self.again.take().filter(|pause| has_a_call_to_spare && *pause <= self.wait_left);
+        let (index, pause) = match again.map(|pause| (self.current, pause)).or(first_untried) {
+            Some(next) => next,
+            None if has_a_call_to_spare => self.next_round(now)?,
+            None => return None,
+        };
+        (self.current, self.calls_left) = (index, self.calls_left.saturating_sub(1));
+        self.wait_left -= pause;
+        self.slots[index].prospect = Prospect::Spare;
+        let (slot, is_last) = (&self.slots[index], self.slots.iter().all(|slot| slot.prospect != Prospect::Untried));
+        Some(Step {
+            slot: index,
+            model: slot.model.clone(),
+            key: slot.keys.first().copied().unwrap_or_default(),
+            pause,
+            connection: slot.connection,
+            patience: if self.at_limit == AtLimit::Spill && !is_last { Duration::ZERO } else { self.wait_left },
+            is_last,
+        })
+    }
+
+    /// The next model in turn, unless its provider asked for a longer wait than another's.
+    fn next_round(&mut self, now: Instant) -> Option<(usize, Duration)> {
+        let seconds = BACKOFF_SECONDS[self.round.min(BACKOFF_SECONDS.len() - 1)];
+        let backoff = self.jitter(Duration::from_secs_f64(seconds));
+        self.round += 1;
+        let soonest = |prospect| {
+            let in_turn = (1..=self.slots.len()).map(|offset| (self.current + offset) % self.slots.len());
+            let pause = |index: usize| backoff.max(self.slots[index].not_before.map_or(Duration::ZERO, |at| at - now));
+            let pauses =
+                in_turn.filter(|&index| self.slots[index].prospect == prospect).map(|index| (index, pause(index)));
+            pauses.filter(|(_, pause)| *pause <= self.wait_left).min_by_key(|(_, pause)| *pause)
+        };
+        soonest(Prospect::Spare).or_else(|| soonest(Prospect::Silent))
+    }
+
+    fn jitter(&mut self, pause: Duration) -> Duration {
+        pause.mul_f64(0.8 + 0.4 * self.dice.f64())
+    }
+
+    pub fn queued(&mut self, time: Duration) {
+        self.wait_left = self.wait_left.saturating_sub(time);
+    }
+
+    /// The step made no call, so it does not use one up.
+    pub fn refund_call(&mut self) {
+        self.calls_left += 1;
+    }
+
+    /// The current step failed after `took`. A stream that can be resumed is worth a retry however late it broke.
+    pub fn failed(&mut self, failure: &Failure, took: Duration, resumable: bool, now: Instant) {
+        let quick_pause = self.jitter(QUICK_RETRY_PAUSE);
+        let others_untried = self.slots.iter().any(|slot| slot.prospect == Prospect::Untried);
+        let slot = &mut self.slots[self.current];
+        let hint = failure.retry_after;
+        slot.not_before = hint.map(|hint| now + hint);
+        match failure.cause.class() {
+            Class::Transient => {
+                let worth_it = (took <= FAST_FAILURE || resumable) && hint.is_none_or(|hint| hint <= FAST_FAILURE);
+                if std::mem::take(&mut slot.may_retry_quickly) && worth_it {
+                    self.again = Some(quick_pause.max(hint.unwrap_or_default()));
+                }
+            }
+            Class::Silent => slot.prospect = Prospect::Silent,
+            Class::RateLimited => {
+                let short = hint.filter(|hint| *hint <= LONGEST_HINT_TO_WAIT_OUT.min(self.wait_left));
+                if short.is_some() && std::mem::take(&mut slot.may_wait_out_a_hint) {
+                    self.again = short;
+                } else {
+                    slot.keys.rotate_left(1);
+                    slot.keys_limited += 1;
+                    self.again = (slot.keys_limited < slot.keys.len()).then_some(Duration::ZERO);
+                }
+            }
+            Class::Refused if slot.keys.len() > 1 && failure.cause != Cause::UnknownModel => {
+                slot.keys.remove(0);
+                (slot.not_before, self.again) = (None, Some(Duration::ZERO));
+            }
+            Class::Fixable => {
+                if failure.cause == Cause::StaleConnection {
+                    // A slow one has used up the time that a quick retry would have had.
+                    slot.may_retry_quickly &= took < QUICK_RETRY_PAUSE / 2;
+                    slot.connection = Connection::New;
+                }
+                self.again = Some(Duration::ZERO);
+            }
+            Class::Astray => {}
+            Class::AtLimit if self.at_limit == AtLimit::Spill && others_untried => {}
+            Class::Refused | Class::Unfit | Class::AtLimit => slot.prospect = Prospect::Out,
+            Class::Clients => self.slots.iter_mut().for_each(|slot| slot.prospect = Prospect::Out),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,107 @@
+use proptest::prelude::*;
+
+use super::*;
+use crate::{
+    config::{Span, tests::three_models},
+    testing::seeded,
+};
+
+const FAST: Duration = Duration::from_millis(10);
+
+fn hinted(cause: Cause, seconds: u64) -> Failure {
+    Failure { retry_after: Some(Duration::from_secs(seconds)), ..cause.into() }
+}
+
+/// Each call of a request to models a and b, with the second at which it began.
+fn calls(retry: Retry, took: Duration, seed: u64, mut fail: impl FnMut(&str) -> Failure) -> Vec<(String, f64)> {
+    let (config, began) = (three_models(""), Instant::now());
+    let mut plan = Plan::new(
+        &config.reachable_models(&config.default_route),
+        &Health::default(),
+        retry,
+        AtLimit::Wait,
+        seed,
+        began,
+    );
+    let (mut now, mut calls) = (began, Vec::new());
+    while let Some(step) = plan.next(now) {
+        now += step.pause;
+        calls.push((step.model.name.to_string(), (now - began).as_secs_f64()));
+        now += took;
+        plan.failed(&fail(&step.model.name), took, false, now);
+    }
+    calls
+}
+
+fn order(took: Duration, a: &Failure, b: &Failure) -> String {
+    let calls = calls(Retry::default(), took, 1, |model| if model == "a" { a.clone() } else { b.clone() });
+    calls.into_iter().map(|(model, _)| model).collect()
+}
+
+#[test]
+fn the_class_of_a_failure_decides_who_is_next() {
+    let transient = Failure::from(Cause::ServerError);
+    for (a, expected) in [
+        (transient.clone(), "aabbabab"),
+        (Cause::Stalled.into(), "abbbbbbb"),
+        (Cause::BadKey.into(), "abbbbbbb"),
+        (Cause::Overflow.into(), "abbbbbbb"),
+        (Cause::Fixable.into(), "aaaaaaab"),
+        (Cause::BadRequest.into(), "a"),
+        (hinted(Cause::RateLimited, 3), "aabbbbab"),
+        (hinted(Cause::RateLimited, 600), "abbbbbbb"),
+        (hinted(Cause::ServerError, 600), "abbbbbbb"),
+    ] {
+        assert_eq!(order(FAST, &a, &transient), expected, "{a:?}");
+    }
+    assert_eq!(order(Duration::from_secs(1), &transient, &transient), "abababab", "a slow failure gets no quick retry");
+    assert_eq!(
+        order(FAST, &Cause::Stalled.into(), &Cause::BadKey.into()),
+        "abaaaaaa",
+        "silence is better than nothing"
+    );
+}
+
+#[test]
+fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
+    let (config, now, mut health) = (three_models(""), Instant::now(), Health::default());
+    let models: Vec<_> = config.models.values().cloned().collect();
+    health.call_failed(&models[0], 0, &Cause::UnknownModel.into(), now);
+    health.call_failed(&models[1], 0, &Cause::ServerError.into(), now);
+    let mut plan = Plan::new(&models, &health, Retry::default(), AtLimit::Spill, 1, now);
+    let steps = [(); 4].map(|()| {
+        let step = plan.next(now).unwrap();
+        plan.failed(&Cause::ServerError.into(), FAST, false, now);
+        (step.model.name.to_string(), step.is_last, step.patience.is_zero())
+    });
+    let expected = [("b", false, true), ("c", false, true), ("c", false, true), ("a", true, false)];
+    assert_eq!(steps, expected.map(|(name, is_last, spills)| (name.to_owned(), is_last, spills)));
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn the_defaults_reach_the_fallback_in_a_second_and_ride_out_ten(seed: u64, took in 0..=400u64) {
+        let calls = calls(Retry::default(), Duration::from_millis(took), seed, |_| Cause::ServerError.into());
+        prop_assert!(calls[2].0 == "b" && calls[2].1 < 1.1, "{calls:?}");
+        prop_assert!((9.0..18.0).contains(&calls[7].1), "{calls:?}");
+    }
+
+    #[test]
+    fn limits_and_hints_always_hold(seed: u64, max_attempts in 1..30u32, max_wait in 0..200u64) {
+        let causes = [Cause::ServerError, Cause::Stalled, Cause::RateLimited, Cause::BadKey, Cause::Fixable, Cause::Unjoined];
+        let (mut dice, mut hints) = (fastrand::Rng::with_seed(seed), Vec::new());
+        let calls = calls(Retry { max_attempts, max_wait: Span::seconds(max_wait) }, Duration::ZERO, seed, |_| {
+            let cause = dice.choice(causes).unwrap();
+            hints.push(if cause == Cause::RateLimited { dice.u64(..20) } else { 0 });
+            hinted(cause, hints[hints.len() - 1])
+        });
+        prop_assert!(calls.len() <= max_attempts.max(2) as usize && calls.iter().any(|(model, _)| model == "b"));
+        prop_assert!(calls[calls.len() - 1].1 <= max_wait as f64);
+        for (n, (model, at)) in calls.iter().enumerate() {
+            let again = calls[n + 1..].iter().find(|(next, _)| next == model);
+            prop_assert!(again.is_none_or(|(_, later)| later - at >= hints[n] as f64 - 1e-6), "{calls:?} {hints:?}");
+        }
+    }
+}

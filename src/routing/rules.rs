@@ -1,0 +1,112 @@
+//! How a route chooses among other routes: by rules, or by a weighted split.
+
+use hashlink::LruCache;
+use http::HeaderMap;
+
+use super::Signals;
+use crate::{
+    config::{Config, Fingerprint, Mode, Name, Rule},
+    protocol::Request,
+};
+
+const SESSION_HEADERS: [&str; 4] = ["x-session-id", "x-claude-code-session-id", "x-conversation-id", "session_id"];
+
+/// The highest tier that each user turn has reached. A switch of model throws the prompt cache away, so a turn never
+/// steps down; an earlier rule is a higher tier.
+pub struct Tiers(LruCache<Fingerprint, usize>);
+
+impl Default for Tiers {
+    fn default() -> Self {
+        Self(LruCache::new(10_000))
+    }
+}
+
+pub struct Facts<'a> {
+    request: &'a Request,
+    headers: &'a HeaderMap,
+    pub signals: Signals,
+    lowercase: String,
+    pub hard_keywords: Vec<&'a str>,
+    conversation: Fingerprint,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(config: &'a Config, request: &'a Request, headers: &'a HeaderMap, client: &str) -> Self {
+        let mut signals = Signals::of(request);
+        let stated_depth = headers.get("x-tool-call-depth").and_then(|depth| depth.to_str().ok()?.parse::<u16>().ok());
+        signals.tool_depth += usize::from(stated_depth.unwrap_or(0));
+        let lowercase = signals.words.to_lowercase();
+        let session = SESSION_HEADERS.iter().find_map(|name| headers.get(*name));
+        let conversation = session.map_or(signals.opening, |id| Fingerprint::of([id])) ^ Fingerprint::of([client, ""]);
+        Self {
+            hard_keywords: config.hard_keywords.found_in(&lowercase),
+            request,
+            headers,
+            signals,
+            lowercase,
+            conversation,
+        }
+    }
+
+    pub fn score(&self) -> usize {
+        self.signals.tool_depth + 2 * self.hard_keywords.len()
+    }
+
+    /// The route to take, and why.
+    pub fn by_rules<'r>(
+        &self,
+        name: &str,
+        rules: &'r [Rule],
+        otherwise: &'r Name,
+        tiers: &mut Tiers,
+    ) -> (&'r Name, String) {
+        let holding = rules.iter().enumerate().find_map(|(tier, rule)| Some((tier, self.why(rule)?)));
+        let (mut tier, mut why) = holding.unwrap_or((rules.len(), "no rule holds".into()));
+        let turn = self.conversation ^ self.signals.turn ^ Fingerprint::of([name]);
+        if let Some(&higher) = tiers.0.get(&turn).filter(|&&reached| reached < tier) {
+            (tier, why) = (higher, "kept from earlier in this turn".into());
+        }
+        tiers.0.insert(turn, tier);
+        (rules.get(tier).map_or(otherwise, |rule| &rule.when.route), why)
+    }
+
+    /// The arm follows from the conversation alone, so it needs no memory and is the same on every instance.
+    pub fn by_split<'r>(&self, name: &str, arms: &'r [(Name, u32)]) -> Option<(&'r Name, String)> {
+        let total: u64 = arms.iter().map(|(_, weight)| u64::from(*weight)).sum();
+        let mut point = Fingerprint::of([name.as_bytes(), &self.conversation.0.to_le_bytes()]).0.checked_rem(total)?;
+        let (arm, weight) =
+            arms.iter().find(|(_, weight)| point.checked_sub((*weight).into()).map(|rest| point = rest).is_none())?;
+        Some((arm, format!("split {weight} of {total}")))
+    }
+
+    /// The rule's conditions in words, if all of them hold.
+    fn why(&self, rule: &Rule) -> Option<String> {
+        let (when, signals) = (&rule.when, &self.signals);
+        let at_least = |what: &str, value: usize, least| (value >= least).then(|| format!("{what} {value}"));
+        let either = |wanted: bool, is: bool, what: &str| {
+            (wanted == is).then(|| format!("{}{what}", if is { "" } else { "no " }))
+        };
+        let has_header = |(name, value): (&String, &String)| {
+            let given = self.headers.get(name.as_str())?.to_str().ok()?;
+            (value == "*" || value.eq_ignore_ascii_case(given)).then(|| format!("header {name}"))
+        };
+        let checks = [
+            when.mode.map(|mode| either(mode == Mode::Plan, signals.mode == Mode::Plan, "plan mode")),
+            rule.keywords
+                .as_ref()
+                .map(|words| words.found_in(&self.lowercase).first().map(|word| format!("keyword {word}"))),
+            when.hard_keyword.map(|wanted| {
+                let found = self.hard_keywords.first().map(|word| format!("hard keyword {word}"));
+                either(wanted, found.is_some(), found.as_deref().unwrap_or("hard keyword"))
+            }),
+            when.min_chars.map(|least| at_least("characters", signals.words.chars().count(), least)),
+            when.min_tool_depth.map(|least| at_least("tool depth", signals.tool_depth, least)),
+            when.min_score.map(|least| at_least("score", self.score(), least)),
+            when.images.map(|wanted| either(wanted, signals.images, "images")),
+            when.min_prompt_tokens
+                .map(|least| at_least("prompt tokens", self.request.prompt_tokens() as usize, least as usize)),
+        ];
+        let headers = when.header.iter().flatten().map(has_header);
+        checks.into_iter().flatten().chain(headers).collect::<Option<Vec<_>>>().map(|reasons| reasons.join(", "))
+    }
+}

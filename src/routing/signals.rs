@@ -1,0 +1,158 @@
+//! What rules may look at. Agents pad a short task with pages of context, so the hard part is finding what the
+//! person wrote.
+
+use std::borrow::Cow;
+
+use memchr::memmem;
+
+use crate::{
+    config::{Fingerprint, Mode},
+    protocol::{Request, json},
+};
+
+/// Where Cline puts the person's words, when it puts other text around them.
+const SPEECH_TAGS: [&str; 5] = ["task", "user_input", "user_message", "feedback", "answer"];
+const PADDING_TAGS: [&str; 6] = [
+    "environment_details",
+    "system-reminder",
+    "file_content",
+    "folder_content",
+    "explicit_instructions",
+    "mode_notice",
+];
+const CANNED_OPENINGS: [&str; 5] = ["[SYSTEM]", "[ERROR]", "[TASK RESUMPTION]", "# task_progress", "# TODO LIST"];
+/// The XML engine's tools whose result is the person's reply.
+const ASKING_TOOLS: [&str; 3] = ["[attempt_completion", "[ask_followup_question", "[plan_mode_respond"];
+
+#[derive(Debug, Default)]
+pub struct Signals {
+    /// What the person last wrote.
+    pub words: String,
+    pub mode: Mode,
+    /// Tool rounds since then.
+    pub tool_depth: usize,
+    pub images: bool,
+    /// The same on every request of a conversation.
+    pub opening: Fingerprint,
+    /// The same until the person speaks again.
+    pub turn: Fingerprint,
+}
+
+struct Message<'a> {
+    role: &'a [u8],
+    content: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    fn read(message: &'a [u8]) -> Self {
+        let [role, content] = json::pick(message, ["role", "content"]).map(Option::unwrap_or_default);
+        Self { role, content }
+    }
+
+    fn is(&self, role: &str) -> bool {
+        self.role.get(1..self.role.len().saturating_sub(1)) == Some(role.as_bytes())
+    }
+
+    fn speech(&self) -> Option<String> {
+        self.is("user").then(|| persons_words(&text_parts(self.content))).filter(|words| !words.is_empty())
+    }
+}
+
+impl Signals {
+    pub fn of(request: &Request) -> Self {
+        let raw = request.body.raw("messages").map_or(&[][..], |raw| raw);
+        let list = json::items(raw).unwrap_or_default();
+        let messages = || list.iter().map(|message| Message::read(message));
+
+        let mut signals = Self::default();
+        for (index, message) in messages().enumerate().rev() {
+            if let Some(words) = message.speech() {
+                signals.turn = Fingerprint::of([&words, &index.to_string()]);
+                signals.words = words;
+                break;
+            }
+            signals.tool_depth += usize::from(message.is("assistant"));
+        }
+        signals.opening = Fingerprint::of(messages().take(4).find_map(|message| message.speech()));
+        signals.images = [&b"\"image_url\""[..], b"\"image\""].iter().any(|kind| has_part_of_type(raw, kind));
+
+        let leading = messages().take_while(|message| message.is("system") || message.is("developer"));
+        let system = request.body.raw("system").map(|raw| &raw[..]).into_iter().chain(leading.map(|m| m.content));
+        let plans_natively =
+            system.flat_map(text_parts).any(|text| text.lines().any(|line| line.trim_end() == "# Plan Mode"));
+        let last_user = messages().rev().find(|message| message.is("user"));
+        if plans_natively || last_user.is_some_and(|message| states_plan_mode(&text_parts(message.content))) {
+            signals.mode = Mode::Plan;
+        }
+        signals
+    }
+}
+
+fn has_part_of_type(json: &[u8], kind: &[u8]) -> bool {
+    memmem::find_iter(json, kind).any(|at| {
+        json[..at].trim_ascii_end().strip_suffix(b":").is_some_and(|key| key.trim_ascii_end().ends_with(b"\"type\""))
+    })
+}
+
+/// The text of content that is a string or a list of parts. Tool results and images have none.
+fn text_parts(content: &[u8]) -> Vec<Cow<'_, str>> {
+    match json::items(content) {
+        Some(parts) => parts.into_iter().filter_map(|part| json::text(json::pick(part, ["text"])[0]?)).collect(),
+        None => json::text(content).into_iter().collect(),
+    }
+}
+
+/// The last statement counts, since tool output before it can hold anything.
+fn states_plan_mode(parts: &[Cow<str>]) -> bool {
+    let stated = parts.iter().rev().find_map(|text| {
+        let mut lines = text.lines().rev().map(str::trim_end);
+        let following = lines.clone().zip(lines.by_ref().skip(1)).find(|(_, line)| *line == "# Current Mode");
+        following.map(|(mode, _)| mode == "PLAN MODE")
+    });
+    stated.unwrap_or(false)
+}
+
+fn persons_words(parts: &[Cow<str>]) -> String {
+    let opening = parts.first().map_or("", |text| text.trim_start());
+    let is_result = opening.starts_with('[') && opening.lines().next().is_some_and(|line| line.contains("] Result:"));
+    let was_asked = ASKING_TOOLS.iter().any(|tool| opening.starts_with(tool));
+    if is_result && !was_asked {
+        // Files and command output can hold any tag, but this sentence comes only from the agent.
+        let feedback =
+            parts.iter().filter_map(|text| Some(text.split_once("The user provided the following feedback")?.1));
+        return feedback.filter_map(|text| element(text, "feedback")).map(|[_, inside, _]| inside.trim()).collect();
+    }
+    let parts: Vec<_> = parts.iter().map(|text| without_padding(text)).collect();
+    let tagged = parts.iter().flat_map(|text| SPEECH_TAGS.iter().filter_map(|tag| Some(element(text, tag)?[1].trim())));
+    let mut words: Vec<_> = tagged.collect();
+    if words.is_empty() && !is_result {
+        let canned = |text: &&str| text.is_empty() || CANNED_OPENINGS.iter().any(|opening| text.starts_with(opening));
+        words.extend(parts.iter().map(|text| text.trim()).filter(|text| !canned(text)));
+    }
+    words.join("\n")
+}
+
+fn without_padding(text: &str) -> String {
+    PADDING_TAGS.iter().fold(text.to_owned(), |text, tag| {
+        let (mut kept, mut rest) = (String::new(), text.as_str());
+        while let Some([before, _, after]) = element(rest, tag) {
+            kept += before;
+            rest = after;
+        }
+        kept + rest
+    })
+}
+
+/// The text before, inside and after the first `<tag …>…</tag>` that begins a line.
+fn element<'a>(text: &'a str, tag: &str) -> Option<[&'a str; 3]> {
+    let opener = format!("<{tag}");
+    let is_opener = |&at: &usize| {
+        let line_so_far = text[..at].trim_end_matches([' ', '\t']);
+        let padding = PADDING_TAGS.contains(&tag);
+        text[at + opener.len()..].starts_with(['>', ' '])
+            && (padding || line_so_far.is_empty() || line_so_far.ends_with(['\n', '>']))
+    };
+    let start = memmem::find_iter(text.as_bytes(), opener.as_bytes()).find(is_opener)?;
+    let (inside, after) = text[start..].split_once('>')?.1.split_once(&format!("</{tag}>"))?;
+    Some([&text[..start], inside, after])
+}

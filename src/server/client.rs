@@ -1,0 +1,75 @@
+//! The way to a running daemon, for the commands that talk to one.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use http::Method;
+use reqwest::{RequestBuilder, Url};
+use serde::de::DeserializeOwned;
+
+use super::{HealthReport, respond::REQUEST_ID};
+use crate::{
+    config::{CLIENT_KEY_ENV, Key},
+    protocol::{Complaint, json},
+    upstream::{Connection, Pool},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(3);
+
+pub struct Client {
+    pub url: String,
+    http: reqwest::Client,
+    key: Option<Key>,
+}
+
+impl Client {
+    /// The URL at which this machine reaches a daemon that listens on `listen`.
+    pub fn url_of(mut listen: SocketAddr) -> String {
+        if listen.ip().is_unspecified() {
+            listen.set_ip(if listen.is_ipv4() {
+                IpAddr::from(Ipv4Addr::LOCALHOST)
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            });
+        }
+        format!("http://{listen}")
+    }
+
+    pub fn new(listen: SocketAddr, key: Option<Key>) -> Result<Self, String> {
+        let url = Self::url_of(listen);
+        let parsed = Url::parse(&url).map_err(|error| error.to_string())?;
+        Ok(Self { http: Pool::default().client(&parsed, TIMEOUT, Connection::New)?, url, key })
+    }
+
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}{path}", self.url));
+        self.key.iter().fold(request, |request, key| request.bearer_auth(key.expose()))
+    }
+
+    /// Asked without the key, because port 8000 is popular and the listener may be anyone.
+    pub async fn is_up(&self) -> bool {
+        let response = self.http.get(format!("{}/health", self.url)).timeout(TIMEOUT).send().await;
+        response.is_ok_and(|response| {
+            response.headers().get(REQUEST_ID).is_some_and(|id| id.as_bytes().starts_with(b"req_"))
+        })
+    }
+
+    pub async fn health(&self) -> Result<HealthReport, String> {
+        if !self.is_up().await {
+            return Err(format!("standin is not running at {}. Start it with `standin serve`.", self.url));
+        }
+        self.get("/health").await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {
+        let failed = |_| format!("standin at {} did not answer", self.url);
+        let response = self.request(Method::GET, path).timeout(TIMEOUT).send().await.map_err(failed)?;
+        let (status, body) = (response.status(), response.bytes().await.map_err(failed)?);
+        if status.is_client_error() {
+            return Err(format!("{} Set {CLIENT_KEY_ENV} to one.", Complaint::read(&body).message));
+        }
+        json::decode(&body).ok_or_else(|| Complaint::read(&body).message)
+    }
+}

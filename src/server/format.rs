@@ -1,0 +1,39 @@
+//! Figures as people read them.
+
+const UNKNOWN: &str = "-";
+
+pub fn dollars(usd: f64) -> String {
+    let (sign, usd) = (if usd < 0.0 { "-" } else { "" }, usd.abs());
+    if usd == 0.0 || usd >= 0.1 { format!("{sign}${usd:.2}") } else { format!("{sign}${usd:.4}") }
+}
+
+pub fn percent(share: Option<f64>) -> String {
+    // Rounded down, so that one failure among thousands does not read as 100%.
+    share.map_or(UNKNOWN.into(), |share| format!("{}%", (share * 1000.0 + 1e-9).floor() / 10.0))
+}
+
+pub fn millis(millis: Option<f64>) -> String {
+    millis
+        .map_or(UNKNOWN.into(), |ms| if ms < 1000.0 { format!("{ms:.0} ms") } else { format!("{:.1} s", ms / 1000.0) })
+}
+
+pub fn count(count: i64) -> String {
+    match count as f64 {
+        many @ 1e9.. => format!("{:.1}B", many / 1e9),
+        many @ 1e6.. => format!("{:.1}M", many / 1e6),
+        many @ 1e4.. => format!("{:.1}k", many / 1e3),
+        _ => count.to_string(),
+    }
+}
+
+pub fn saving(usd: Option<f64>) -> String {
+    usd.map_or(UNKNOWN.into(), dollars)
+}
+
+pub fn seconds(seconds: u64) -> String {
+    match seconds {
+        ..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        _ => format!("{} h", seconds / 3600),
+    }
+}

@@ -1,0 +1,66 @@
+//! Accepts connections, whatever goes wrong with any one of them.
+
+use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
+
+use axum::Router;
+use hyper::{server::conn::http1, service::service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use super::{App, guard};
+
+/// Also how long an idle connection is kept.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_CONNECTIONS: usize = 16_384;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+pub fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    #[cfg(unix)]
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    let listener = socket.listen(4096)?;
+    listener.local_addr().map(|address| (listener, address))
+}
+
+pub async fn serve(
+    listener: TcpListener,
+    app: Arc<App>,
+    router: Router,
+    draining: CancellationToken,
+    connections: TaskTracker,
+) {
+    let mut in_trouble = false;
+    while let Some(accepted) = draining.run_until_cancelled(listener.accept()).await {
+        match accepted {
+            Ok((stream, _)) if connections.len() <= MAX_CONNECTIONS => {
+                in_trouble = false;
+                connections.spawn(converse(stream, app.clone(), router.clone(), draining.child_token()));
+            }
+            Ok(_) => {}
+            // Most likely out of file descriptors, which passes as answers finish.
+            Err(error) => {
+                if !std::mem::replace(&mut in_trouble, true) {
+                    tracing::warn!("cannot accept connections for now: {error}");
+                }
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn converse(stream: TcpStream, app: Arc<App>, router: Router, draining: CancellationToken) {
+    let _ = stream.set_nodelay(true);
+    let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
+        let (app, router) = (app.clone(), router.clone());
+        async move { Ok::<_, Infallible>(guard::front_door(&app, router, request.map(axum::body::Body::new)).await) }
+    });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
+        connection.as_mut().graceful_shutdown();
+        let _ = connection.await;
+    }
+}

@@ -1,0 +1,139 @@
+//! The HTTP side: listener, guards, handlers and dashboard.
+
+mod api;
+mod body;
+mod client;
+mod dashboard;
+pub mod format;
+mod guard;
+mod listener;
+mod reload;
+mod respond;
+mod status;
+mod usage;
+
+use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+
+use axum::{
+    Router,
+    routing::{get, post},
+};
+use parking_lot::Mutex;
+use tokio::{sync::Semaphore, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use self::{
+    client::Client,
+    reload::Reloader,
+    status::{HealthReport, Status},
+    usage::{Grouping, UsageReport, UsageRow},
+};
+use crate::{
+    cache::Store,
+    config::{Config, ConfigError, Endpoint, Protocol},
+    relay::Engine,
+};
+
+/// How long the error events of a shutdown may take to reach their clients.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+struct App {
+    engine: Arc<Engine>,
+    cache: Store,
+    address: SocketAddr,
+    /// One permit for each KiB of request bodies in memory.
+    body_memory: Arc<Semaphore>,
+    /// Why the last reload was refused.
+    config_problem: Mutex<Option<String>>,
+}
+
+pub struct Daemon {
+    app: Arc<App>,
+    draining: CancellationToken,
+    connections: TaskTracker,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("{0} is already in use. `standin status` tells if that is standin; else choose another with --listen.")]
+    Taken(SocketAddr),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+}
+
+impl Daemon {
+    pub fn start(config: Config) -> Result<Self, StartError> {
+        let wanted = config.settings.listen.0;
+        let (socket, address) = listener::bind(wanted).map_err(|error| match error.kind() {
+            io::ErrorKind::AddrInUse => StartError::Taken(wanted),
+            _ => StartError::Listen(wanted, error),
+        })?;
+        let app = Arc::new(App {
+            cache: Store::new(&config.data_dir),
+            engine: Engine::start(config)?,
+            body_memory: Arc::new(Semaphore::new(body::MEMORY_KIB)),
+            config_problem: Mutex::default(),
+            address,
+        });
+        let (draining, connections) = (CancellationToken::new(), TaskTracker::new());
+        connections.spawn(listener::serve(
+            socket,
+            app.clone(),
+            router(app.clone()),
+            draining.clone(),
+            connections.clone(),
+        ));
+        Ok(Self { app, draining, connections })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.app.address
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.app.engine
+    }
+
+    /// Stops accepting, and lets open answers finish until `patience` ends. The rest end with an error.
+    pub async fn stop(&self, patience: impl Future<Output = ()>) {
+        let engine = self.engine();
+        self.draining.cancel();
+        self.connections.close();
+        engine.tasks.close();
+        let finished = || async { tokio::join!(self.connections.wait(), engine.tasks.wait()) };
+        tokio::select! {
+            _ = finished() => {}
+            () = patience => {}
+        }
+        engine.stopping.cancel();
+        let _ = timeout(LAST_WORDS, finished()).await;
+        engine.ledger.close();
+    }
+}
+
+fn router(app: Arc<App>) -> Router {
+    let relayed = |protocol, endpoint| post(move |app, request| api::relay(app, request, protocol, endpoint));
+    let api = [
+        ("/chat/completions", relayed(Protocol::OpenAi, Endpoint::Chat)),
+        ("/embeddings", relayed(Protocol::OpenAi, Endpoint::Embeddings)),
+        ("/messages", relayed(Protocol::Anthropic, Endpoint::Chat)),
+        ("/messages/count_tokens", relayed(Protocol::Anthropic, Endpoint::CountTokens)),
+        ("/models", get(api::models)),
+        ("/models/{*name}", get(api::model)),
+    ];
+    // Clients disagree on whether a base URL ends in /v1, so it may be there never, once or twice.
+    let spellings =
+        api.iter().flat_map(|(path, handler)| ["", "/v1", "/v1/v1"].map(|base| (format!("{base}{path}"), handler)));
+    spellings
+        .fold(Router::new(), |router, (path, handler)| router.route(&path, handler.clone()))
+        .route("/", get(dashboard::lead_there))
+        .route("/dashboard", get(dashboard::page))
+        .route("/health", get(status::health))
+        .route("/metrics", get(status::metrics))
+        .route("/usage", get(usage::report))
+        .fallback(api::no_such_path)
+        .method_not_allowed_fallback(api::wrong_method)
+        .with_state(app)
+}

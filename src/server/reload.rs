@@ -1,0 +1,64 @@
+//! Reads the configuration again. Open requests keep the one that they began with.
+
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
+
+use super::{App, Daemon};
+use crate::config::{Config, ConfigError, Key, Listen, Sources};
+
+type Stamps = Vec<Option<(SystemTime, u64)>>;
+
+pub struct Reloader {
+    app: Arc<App>,
+    sources: Sources,
+    loaded: Stamps,
+    last_seen: Stamps,
+}
+
+impl Reloader {
+    /// `stamps` must be from before the configuration was read, or a change in between would be missed.
+    pub fn new(daemon: &Daemon, sources: Sources, stamps: Stamps) -> Self {
+        Self { app: daemon.app.clone(), sources, last_seen: stamps.clone(), loaded: stamps }
+    }
+
+    pub fn stamps(sources: &Sources) -> Stamps {
+        let stamp = |path: PathBuf| path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
+        [sources.config_file.clone()].into_iter().chain(sources.env_files()).map(stamp).collect()
+    }
+
+    /// Reloads once a change has stood for one call, so that a file is not read while it is being written.
+    pub fn poll(&mut self) {
+        let stamps = Self::stamps(&self.sources);
+        if std::mem::replace(&mut self.last_seen, stamps) == self.last_seen && self.last_seen != self.loaded {
+            self.reload();
+        }
+    }
+
+    pub fn reload(&mut self) {
+        // A file that goes missing is a mistake, and no wish for the built-in settings.
+        self.sources.config_named |= self.loaded.first().is_some_and(Option::is_some);
+        self.loaded = Self::stamps(&self.sources);
+        let problem = self.load().map(|config| self.app.engine.reconfigure(config)).err();
+        match &problem {
+            Some(error) => {
+                tracing::error!("not reloaded, so the old settings stay: {}", error.to_string().replace('\n', " "))
+            }
+            None => tracing::info!("reloaded the settings"),
+        }
+        *self.app.config_problem.lock() = problem.map(|error| error.to_string());
+    }
+
+    fn load(&self) -> Result<Config, ConfigError> {
+        let (new, old) = (self.sources.load()?.ready_to_serve()?, self.app.engine.config());
+        new.check_exposure(Listen(self.app.address))?;
+        let fixed = [
+            ("listen", new.settings.listen != old.settings.listen),
+            ("data_dir", new.data_dir != old.data_dir),
+            ("log_format", new.settings.log_format != old.settings.log_format),
+            ("[cluster]", new.redis_url.as_ref().map(Key::expose) != old.redis_url.as_ref().map(Key::expose)),
+        ];
+        for (key, _) in fixed.iter().filter(|(_, changed)| *changed) {
+            tracing::warn!("the change to {key} takes effect at the next start");
+        }
+        Ok(new)
+    }
+}

@@ -1,0 +1,202 @@
+//! Turns what a relay says into an HTTP response.
+
+use std::{convert::Infallible, fmt::Write, time::Duration};
+
+use axum::{body::Body, response::Response};
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
+use serde::Serialize;
+use tokio::{
+    sync::mpsc::Receiver,
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    config::Protocol,
+    outcome::Record,
+    protocol::{ApiError, json},
+    relay::{Job, Output, Served},
+};
+
+pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+/// Until then a failure can still be an HTTP status, which clients handle best. Claude Code warns after 20 s.
+const HEADERS_WAIT: Duration = Duration::from_secs(15);
+const KEEP_ALIVE_GAP: Duration = Duration::from_secs(10);
+const KEEP_ALIVE: Bytes = Bytes::from_static(b": keep-alive\n\n");
+
+/// What the response needs to know once the job has gone to its relay.
+pub struct Waiter {
+    protocol: Protocol,
+    streams: bool,
+    uses_cache: bool,
+    request_id: HeaderValue,
+    reason: HeaderValue,
+    served: Served,
+}
+
+impl Waiter {
+    pub fn new(job: &Job, record: &Record, uses_cache: bool) -> Self {
+        Self {
+            protocol: job.request.protocol,
+            streams: job.request.stream,
+            uses_cache,
+            request_id: header_text(&record.id),
+            reason: header_text(&record.reason),
+            served: Served { model: record.model.clone(), ..Served::default() },
+        }
+    }
+
+    pub async fn respond(mut self, mut outputs: Receiver<Output>) -> Response {
+        let deadline = Instant::now() + HEADERS_WAIT;
+        let mut cost = None;
+        let mut response = loop {
+            let output =
+                if self.streams { timeout_at(deadline, outputs.recv()).await } else { Ok(outputs.recv().await) };
+            match output.unwrap_or(Some(Output::Part(KEEP_ALIVE))) {
+                Some(Output::Serving(served)) => self.served = served,
+                Some(Output::Part(first)) => break self.answer(rest_of_stream(first, outputs, self.protocol)),
+                Some(Output::Last { bytes, usd }) => {
+                    cost = usd;
+                    break self.answer(bytes.into());
+                }
+                Some(Output::Failed(failure)) => break error(&failure, self.protocol),
+                Some(Output::Booked(_)) | None => break error(&lost(), self.protocol),
+            }
+        };
+        let (answered, name) = (response.status().is_success(), HeaderName::from_static);
+        let headers = response.headers_mut();
+        headers.insert(REQUEST_ID, self.request_id);
+        headers.insert(const { HeaderName::from_static("x-route-reason") }, self.reason);
+        headers.insert(const { HeaderName::from_static("x-served-model") }, header_text(&self.served.model));
+        if let Some(original) = self.served.instead_of.filter(|_| answered) {
+            headers.insert(name("x-fallback-triggered"), HeaderValue::from_static("true"));
+            headers.insert(name("x-original-model"), header_text(&original));
+        }
+        if self.uses_cache {
+            headers
+                .insert(name("x-cache"), HeaderValue::from_static(if self.served.from_cache { "hit" } else { "miss" }));
+        }
+        if let Some(usd) = cost.filter(|_| !self.streams) {
+            let micros = (usd * 1e6).round() as u64;
+            let dollars = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
+            headers.insert(const { HeaderName::from_static("x-cost-usd") }, header_text(&dollars));
+        }
+        response
+    }
+
+    fn answer(&self, body: Body) -> Response {
+        if !self.streams {
+            return typed(StatusCode::OK, "application/json", body);
+        }
+        let mut response = typed(StatusCode::OK, "text/event-stream", body);
+        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+        response
+    }
+}
+
+/// From here on a failure is an error event and a properly ended body, even if the relay itself has died.
+fn rest_of_stream(first: Bytes, outputs: Receiver<Output>, protocol: Protocol) -> Body {
+    let rest = stream::unfold(Some(outputs), move |outputs| async move {
+        let (mut outputs, deadline) = (outputs?, Instant::now() + KEEP_ALIVE_GAP);
+        loop {
+            match timeout_at(deadline, outputs.recv()).await.unwrap_or(Some(Output::Part(KEEP_ALIVE))) {
+                Some(Output::Serving(_)) => {}
+                Some(Output::Part(bytes)) => return Some((bytes, Some(outputs))),
+                Some(Output::Last { bytes, .. }) => return Some((bytes, None)),
+                Some(Output::Failed(failure)) => return Some((failure.event(protocol), None)),
+                Some(Output::Booked(_)) | None => return Some((lost().event(protocol), None)),
+            }
+        }
+    });
+    Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>))
+}
+
+fn lost() -> ApiError {
+    ApiError::new(
+        StatusCode::INTERNAL_SERVER_ERROR,
+        "internal_error",
+        "standin lost this answer before it was complete.",
+    )
+}
+
+pub fn typed(status: StatusCode, content_type: &'static str, body: impl Into<Body>) -> Response {
+    let mut response = Response::new(body.into());
+    *response.status_mut() = status;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+pub fn json(status: StatusCode, value: &impl Serialize) -> Response {
+    typed(status, "application/json", json::encode(value))
+}
+
+pub fn error(error: &ApiError, protocol: Protocol) -> Response {
+    let mut response = typed(error.status, "application/json", error.body(protocol));
+    let headers = response.headers_mut();
+    if let Some(wait) = error.retry_after {
+        headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil().max(1.0) as u64).into());
+    } else if error.status != StatusCode::SERVICE_UNAVAILABLE {
+        // The SDKs would repeat every attempt that has just been made, twice over.
+        headers.insert("x-should-retry", HeaderValue::from_static("false"));
+    }
+    response
+}
+
+/// For a request that goes no further than the door.
+pub fn refuse(refusal: &ApiError, uri: &Uri, headers: &HeaderMap) -> Response {
+    let is_anthropic =
+        uri.path().contains("/messages") || headers.contains_key("anthropic-version") && !uri.path().contains("/chat/");
+    if uri.path() != "/favicon.ico" {
+        tracing::info!(status = refusal.status.as_u16(), cause = &*refusal.code, "refused");
+    }
+    error(refusal, if is_anthropic { Protocol::Anthropic } else { Protocol::OpenAi })
+}
+
+/// Percent-encodes whatever is not printable ASCII.
+pub fn header_text(text: &str) -> HeaderValue {
+    let printable = |byte: &u8| (b' '..=b'~').contains(byte);
+    let encode = |mut text: String, byte: u8| {
+        let _ = if printable(&byte) { text.write_char(byte.into()) } else { write!(text, "%{byte:02X}") };
+        text
+    };
+    let value = if text.as_bytes().iter().all(printable) {
+        text.parse()
+    } else {
+        text.bytes().fold(String::new(), encode).parse()
+    };
+    value.unwrap_or(HeaderValue::from_static(""))
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::BodyExt;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_stream_is_kept_alive_and_then_fails_in_band() {
+        let (request_id, reason) = (header_text("id"), header_text("한\n"));
+        let waiter = Waiter {
+            protocol: Protocol::Anthropic,
+            streams: true,
+            uses_cache: false,
+            request_id,
+            reason,
+            served: Served::default(),
+        };
+        let ((relay, outputs), began) = (tokio::sync::mpsc::channel(1), Instant::now());
+        let response = waiter.respond(outputs).await;
+        assert_eq!((response.status().as_u16(), began.elapsed().as_secs()), (200, 15));
+        assert_eq!(response.headers()["x-route-reason"], "%ED%95%9C%0A");
+
+        let mut body = response.into_body();
+        for seconds in [15, 25, 35] {
+            let frame = body.frame().await.unwrap().unwrap().into_data().unwrap();
+            assert_eq!((frame, began.elapsed().as_secs()), (KEEP_ALIVE, seconds));
+        }
+        drop(relay);
+        assert!(body.collect().await.unwrap().to_bytes().starts_with(b"event: error\ndata: {"));
+    }
+}

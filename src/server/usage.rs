@@ -1,0 +1,162 @@
+//! The usage report, as `/usage`, `standin usage` and the dashboard show it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use axum::{extract::State, response::Response};
+use http::{StatusCode, Uri};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+
+use super::{App, format, guard::Admin, respond};
+use crate::{
+    config::{Protocol, Span},
+    ledger::{DatabaseError, Dimension, Grain, Reports, Totals},
+    protocol::ApiError,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Grouping {
+    Model,
+    Route,
+    Client,
+    Day,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct UsageReport {
+    pub since: Timestamp,
+    pub by: Grouping,
+    pub rows: Vec<UsageRow>,
+    pub total: UsageRow,
+}
+
+/// A figure that cannot be known is `None`, never zero.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct UsageRow {
+    pub name: String,
+    pub requests: i64,
+    pub share: Option<f64>,
+    pub success_rate: Option<f64>,
+    pub rescued: i64,
+    pub failed: i64,
+    pub cache_hits: i64,
+    pub mean_latency_ms: Option<f64>,
+    pub calls: i64,
+    pub failed_calls: i64,
+    pub estimated_calls: i64,
+    pub unpriced_calls: i64,
+    pub input_tokens: i64,
+    pub cached_tokens: i64,
+    pub output_tokens: i64,
+    pub reasoning_tokens: i64,
+    pub cost_usd: Option<f64>,
+    pub saved_usd: Option<f64>,
+}
+
+impl UsageRow {
+    fn new(name: String, totals: &Totals, all: &Totals) -> Self {
+        // Sums of many small prices pick up noise in the last digits.
+        let tidy = |usd: f64| (usd * 1e8).round() / 1e8 + 0.0;
+        Self {
+            name,
+            requests: totals.requests,
+            share: totals.share_of(all),
+            success_rate: totals.success_rate(),
+            rescued: totals.rescued,
+            failed: totals.failed,
+            cache_hits: totals.cache_hits,
+            mean_latency_ms: totals.mean_millis().map(f64::round),
+            calls: totals.calls,
+            failed_calls: totals.failed_calls,
+            estimated_calls: totals.estimated_calls,
+            unpriced_calls: totals.unpriced_calls,
+            input_tokens: totals.input_tokens,
+            cached_tokens: totals.cached_tokens,
+            output_tokens: totals.output_tokens,
+            reasoning_tokens: totals.reasoning_tokens,
+            cost_usd: totals.cost().map(tidy),
+            saved_usd: totals.saving().map(tidy),
+        }
+    }
+
+    /// The cost, with a `+` if unpriced calls come on top.
+    pub fn cost_text(&self) -> String {
+        let more = if self.unpriced_calls > 0 { "+" } else { "" };
+        self.cost_usd.map_or_else(|| "unpriced".into(), |usd| format::dollars(usd) + more)
+    }
+}
+
+impl UsageReport {
+    pub fn new(
+        reports: Option<&Reports>,
+        since: Timestamp,
+        by: Grouping,
+        zone: &TimeZone,
+    ) -> Result<Self, DatabaseError> {
+        let groups = match (reports, by) {
+            (None, _) => BTreeMap::new(),
+            (Some(reports), Grouping::Model) => reports.by(Dimension::Model, since)?,
+            (Some(reports), Grouping::Route) => reports.by(Dimension::Route, since)?,
+            (Some(reports), Grouping::Client) => reports.by(Dimension::Client, since)?,
+            (Some(reports), Grouping::Day) => {
+                let mut days = BTreeMap::<_, Totals>::new();
+                for ((start, _), totals) in reports.over_time(Dimension::Route, Grain::Day, since)? {
+                    let day = zone.to_datetime(Timestamp::from_second(start).unwrap_or_default()).date();
+                    *days.entry(day.to_string()).or_default() += totals;
+                }
+                days
+            }
+        };
+        let all = groups.values().copied().sum();
+        let mut rows: Vec<_> = groups.into_iter().map(|(name, totals)| UsageRow::new(name, &totals, &all)).collect();
+        if by != Grouping::Day {
+            rows.sort_by_key(|row| -row.requests);
+        }
+        Ok(Self { since, by, rows, total: UsageRow::new("total".into(), &all, &all) })
+    }
+
+    /// Reads `7d`, `today`, `month` or a date.
+    pub fn start(text: &str, now: Timestamp, zone: &TimeZone) -> Result<Timestamp, &'static str> {
+        let today = zone.to_datetime(now).date();
+        let midnight = |date: Date| Some(date.to_zoned_datetime(zone.clone()).ok()?.timestamp());
+        let start = match text {
+            "today" => midnight(today),
+            "month" => midnight(today.first_of_month()),
+            _ => text.parse().ok().and_then(midnight).or_else(|| now.checked_sub(text.parse::<Span>().ok()?.0).ok()),
+        };
+        start.ok_or("`since` must be a time such as 12h or 7d, a date such as 2026-03-01, `today` or `month`")
+    }
+}
+
+impl App {
+    /// Reads the ledger off the thread that serves requests.
+    pub(super) async fn read_ledger<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(Option<&Reports>, &TimeZone) -> Result<T, DatabaseError> + Send + 'static,
+    ) -> Result<T, String> {
+        let (folder, zone) = (self.engine.ledger.folder().to_owned(), TimeZone::system());
+        let result = tokio::task::spawn_blocking(move || read(Reports::open(&folder, &zone)?.as_ref(), &zone)).await;
+        result.map_err(|error| error.to_string())?.map_err(|error| format!("The ledger cannot be read: {error}"))
+    }
+}
+
+pub fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<&'a str> {
+    uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+}
+
+pub async fn report(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response {
+    let invalid = |message: &str| ApiError::new(StatusCode::BAD_REQUEST, "invalid_request", message);
+    let answer = async {
+        let since = UsageReport::start(parameter(&uri, "since").unwrap_or("7d"), Timestamp::now(), &TimeZone::system())
+            .map_err(invalid)?;
+        let by = clap::ValueEnum::from_str(parameter(&uri, "by").unwrap_or("model"), true);
+        let by = by.map_err(|_| invalid("`by` must be model, route, client or day"))?;
+        let report = app.read_ledger(move |reports, zone| UsageReport::new(reports, since, by, zone)).await;
+        report.map_err(|why| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "ledger_unreadable", why))
+    };
+    match answer.await {
+        Ok(report) => respond::json(StatusCode::OK, &report),
+        Err(error) => respond::error(&error, Protocol::OpenAi),
+    }
+}

@@ -1,0 +1,88 @@
+//! What the simulated provider can do with a request.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+#[derive(Clone, Debug)]
+pub enum Act {
+    Answer,
+    /// Answers with a pause before each event.
+    Slow(Duration),
+    /// Stops at this share of the events until the semaphore is closed or has a permit, then goes on.
+    HoldAt(f64, Arc<Semaphore>),
+    /// Gives up at this share of the answer.
+    BreakAt(f64, Break),
+    /// Closes the connection before any reply.
+    HangUp,
+    Reply {
+        status: u16,
+        headers: Vec<(&'static str, String)>,
+        body: String,
+    },
+    /// Sends the first text, then the second for ever.
+    Endless(String, String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Break {
+    Reset,
+    CleanEnd,
+    /// The closing marker, with no finish reason before it.
+    BareDone,
+    /// Nothing more but keep-alives.
+    Stall,
+    ErrorEvent,
+    FailedFinish,
+    TornEvent,
+}
+
+impl Break {
+    pub const ALL: [Self; 7] = [
+        Self::Reset,
+        Self::CleanEnd,
+        Self::BareDone,
+        Self::Stall,
+        Self::ErrorEvent,
+        Self::FailedFinish,
+        Self::TornEvent,
+    ];
+}
+
+impl Act {
+    pub fn error(status: u16, code: &str, message: &str) -> Self {
+        let body = json!({ "type": "error", "error": { "type": code, "code": code, "message": message } });
+        Self::Reply { status, headers: Vec::new(), body: body.to_string() }
+    }
+
+    pub fn down() -> Self {
+        Self::error(503, "server_is_overloaded", "Try again later.")
+    }
+
+    pub fn rate_limited(retry_after_seconds: u64) -> Self {
+        let body = json!({ "error": { "code": "rate_limit_exceeded", "message": "Slow down." } }).to_string();
+        Self::Reply { status: 429, headers: vec![("retry-after", retry_after_seconds.to_string())], body }
+    }
+}
+
+/// What a model says when nothing goes wrong.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub text: String,
+    /// Names and arguments. They are made only if the request offers a tool of that name.
+    pub calls: Vec<(String, String)>,
+}
+
+impl Default for Answer {
+    fn default() -> Self {
+        let text = "Here is a function that counts the words in a text. 단어 수를 셉니다 ✓\n\n```rust\n\
+                    fn count_words(text: &str) -> usize {\n    text.split_whitespace().count()\n}\n```\n\n\
+                    It treats any run of white space as one gap.";
+        let content = "fn main() {\n    println!(\"{}\", count_words(\"one two three\"));\n}\n".repeat(5);
+        Self {
+            text: text.into(),
+            calls: vec![("write_file".into(), json!({ "path": "main.rs", "content": content }).to_string())],
+        }
+    }
+}

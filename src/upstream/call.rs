@@ -1,0 +1,192 @@
+//! Sends one request to one model.
+
+use std::{
+    cell::Cell,
+    convert::Infallible,
+    error::Error,
+    pin::Pin,
+    task::{self, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::BodyExt;
+
+use super::{Connection, Pool, pool::DIALLED};
+use crate::{
+    config::{Endpoint, Model, Protocol},
+    outcome::{Cause, Failure},
+    protocol::json::Object,
+};
+
+const MAX_ERROR_BYTES: usize = 64 << 10;
+/// The status has already told us most of it, so a slow error body must not delay the fallback.
+const ERROR_BODY_WAIT: Duration = Duration::from_millis(500);
+const DRAIN_WAIT: Duration = Duration::from_secs(1);
+
+/// The parts of a client's request, other than its body, that may reach a provider of the same protocol.
+#[derive(Clone, Debug, Default)]
+pub struct Forwarded {
+    headers: HeaderMap,
+    query: Option<String>,
+}
+
+impl Forwarded {
+    pub fn select(headers: &HeaderMap, query: Option<&str>) -> Self {
+        let allowed = |name: &HeaderName| {
+            let name = name.as_str();
+            name.starts_with("anthropic-") && !name.contains("key")
+                || ["openai-beta", "http-referer", "x-title"].contains(&name)
+        };
+        let headers =
+            headers.iter().filter(|(name, _)| allowed(name)).map(|(name, value)| (name.clone(), value.clone()));
+        let beta = query.and_then(|query| query.split('&').find(|pair| pair.starts_with("beta=")));
+        Self { headers: headers.collect(), query: beta.map(String::from) }
+    }
+}
+
+pub struct Call<'a> {
+    pub model: &'a Model,
+    pub key: usize,
+    pub endpoint: Endpoint,
+    pub body: &'a Object,
+    pub forwarded: Option<&'a Forwarded>,
+    pub last_event_id: Option<&'a [u8]>,
+    pub connection: Connection,
+}
+
+impl Call<'_> {
+    pub async fn send(self, pool: &Pool) -> Result<Reply, Failure> {
+        let Self { model, forwarded, .. } = self;
+        let mut url = model.provider.url(model.protocol.dialect().path(self.endpoint));
+        if let Some(query) = forwarded.and_then(|forwarded| forwarded.query.as_ref()) {
+            url.set_query(Some(&url.query().map_or_else(|| query.clone(), |own| format!("{own}&{query}"))));
+        }
+        let client = pool.client(&url, model.timeouts.connect.0, self.connection);
+        let client = client.map_err(|why| Failure::with_detail(Cause::Unreachable, &why))?;
+
+        let mut request = reqwest::Request::new(http::Method::POST, url);
+        let headers = request.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        headers.extend(
+            forwarded.into_iter().flat_map(|forwarded| &forwarded.headers).map(|(n, v)| (n.clone(), v.clone())),
+        );
+        if let Some(id) = self.last_event_id.and_then(|id| HeaderValue::from_bytes(id).ok()) {
+            headers.insert("last-event-id", id);
+        }
+        authorize(headers, model, self.key);
+        *request.body_mut() = Some(reqwest::Body::wrap(Pieces(self.body.to_pieces().into_iter())));
+
+        let sent = async { (client.execute(request).await, DIALLED.with(Cell::get)) };
+        match DIALLED.scope(Cell::new(false), sent).await {
+            (Ok(response), _) => {
+                let (head, body) = http::Response::from(response).into_parts();
+                Ok(Reply { status: head.status, headers: head.headers, body })
+            }
+            (Err(error), _) if error.is_connect() && error.is_timeout() => Err(Cause::ConnectTimeout.into()),
+            (Err(error), _) if error.is_connect() => Err(Failure::with_detail(Cause::Unreachable, &root_cause(error))),
+            (Err(_), false) => Err(Cause::StaleConnection.into()),
+            (Err(_), true) => Err(Cause::Reset.into()),
+        }
+    }
+}
+
+/// Adds the key and the other headers that `model` is always sent.
+pub fn authorize(headers: &mut HeaderMap, model: &Model, key: usize) {
+    headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("standin/", env!("CARGO_PKG_VERSION"))));
+    if model.protocol == Protocol::Anthropic {
+        headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
+    }
+    if let Some(key) = model.provider.keys.get(key) {
+        let (name, value) = match (&model.provider.key_header, model.protocol) {
+            (Some(name), _) => (name.clone(), key.expose().to_owned()),
+            (None, Protocol::Anthropic) => (HeaderName::from_static("x-api-key"), key.expose().to_owned()),
+            (None, Protocol::OpenAi) => (header::AUTHORIZATION, format!("Bearer {}", key.expose())),
+        };
+        if let Ok(mut value) = HeaderValue::try_from(value) {
+            value.set_sensitive(true);
+            headers.insert(name, value);
+        }
+    }
+    for (name, value) in &model.headers {
+        // Betas add up; any other header of the model's replaces the client's.
+        if name == "anthropic-beta" {
+            headers.append(name, value.clone());
+        } else {
+            headers.insert(name, value.clone());
+        }
+    }
+}
+
+pub fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+    let words = chain.last().map(ToString::to_string).unwrap_or_default();
+    words.split(" (os error").next().unwrap_or_default().chars().take(120).collect()
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    body: reqwest::Body,
+}
+
+impl Reply {
+    pub fn is_gzipped(&self) -> bool {
+        self.headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding.as_bytes().ends_with(b"gzip"))
+    }
+
+    /// `None` at a clean end.
+    pub async fn read(&mut self) -> Result<Option<Bytes>, Failure> {
+        let frame = self.body.frame().await.transpose().map_err(|_| Cause::Reset)?;
+        Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+    }
+
+    /// As much of an error's body as comes quickly.
+    pub async fn error_body(&mut self) -> Vec<u8> {
+        let mut body = Vec::new();
+        let collect = async {
+            while let (true, Ok(Some(more))) = (body.len() < MAX_ERROR_BYTES, self.read().await) {
+                body.extend_from_slice(&more);
+            }
+        };
+        let _ = tokio::time::timeout(ERROR_BODY_WAIT, collect).await;
+        if self.is_gzipped() {
+            use std::io::Read;
+            let packed = std::mem::take(&mut body);
+            let _ = flate2::read::GzDecoder::new(&packed[..]).take(MAX_ERROR_BYTES as u64).read_to_end(&mut body);
+        }
+        body.truncate(MAX_ERROR_BYTES);
+        body
+    }
+
+    /// Reads on to the end in the background, without which the connection could not be used again.
+    pub fn drain(mut self) {
+        if !self.body.is_end_stream() {
+            tokio::spawn(tokio::time::timeout(DRAIN_WAIT, async move { while let Ok(Some(_)) = self.read().await {} }));
+        }
+    }
+}
+
+/// A request body of known length, sent without being copied into one buffer.
+struct Pieces(std::vec::IntoIter<Bytes>);
+
+impl Body for Pieces {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(mut self: Pin<&mut Self>, _: &mut task::Context) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        Poll::Ready(self.0.next().map(|piece| Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.0.len() == 0
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        SizeHint::with_exact(self.0.as_slice().iter().map(|piece| piece.len() as u64).sum())
+    }
+}

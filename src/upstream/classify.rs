@@ -1,0 +1,243 @@
+//! Names a provider's error from its status, code and wording together. Statuses alone mislead: an empty account is
+//! a 429 at one provider, a 400 at another and a 403 at a third.
+
+use std::ops::RangeInclusive;
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use memchr::memmem;
+
+use super::hints;
+use crate::{
+    config::{Config, Protocol},
+    outcome::{Cause, Failure, Refusal},
+    protocol::{
+        Complaint, ReadError,
+        json::{self, Object},
+    },
+};
+
+const MAX_MESSAGE_BYTES: usize = 2000;
+
+/// A code counts with any status; words count only with `statuses`, or inside a 200.
+struct Sign {
+    cause: Cause,
+    codes: &'static [&'static str],
+    statuses: RangeInclusive<u16>,
+    words: &'static [&'static str],
+}
+
+/// The first that matches decides.
+#[rustfmt::skip]
+const SIGNS: &[Sign] = &[
+    Sign {
+        cause: Cause::ContentPolicy,
+        codes: &["content_policy_violation", "content_filter", "responsibleaipolicyviolation", "refusal", "moderation_blocked"],
+        statuses: 400..=451,
+        words: &["safety system", "content management", "content filtering", "content exists risk", "content policy", "requires moderation"],
+    },
+    Sign { cause: Cause::OverMinuteLimit, codes: &[], statuses: 413..=429, words: &["request too large for"] },
+    Sign { cause: Cause::RateLimited, codes: &[], statuses: 400..=429, words: &["负载已饱和", "too many tokens, please wait"] },
+    Sign {
+        cause: Cause::NoCredit,
+        codes: &[
+            "insufficient_quota", "credit_balance_exhausted", "organization_spend_limit_exceeded", "project_spend_limit_exceeded",
+            "organization_usage_limit_exceeded", "enforced_spend_limit_reached", "contract_spend_limit_reached", "billing_error",
+            "billing_hard_limit_reached", "payment_required", "insufficient_user_quota", "pre_consume_token_quota_failed",
+        ],
+        statuses: 400..=429,
+        words: &[
+            "credit balance", "insufficient balance", "insufficient credit", "insufficient funds", "api usage limits",
+            "quota is not enough", "free-models-per-day", "out of credit", "more credits", "额度已用尽", "额度不足", "余额不足",
+        ],
+    },
+    Sign {
+        cause: Cause::BadKey,
+        codes: &["invalid_api_key", "authentication_error", "authentication", "api_key_invalid"],
+        statuses: 400..=403,
+        words: &["api key not valid", "api key expired", "incorrect api key", "invalid api key", "无效的令牌", "令牌已过期"],
+    },
+    Sign {
+        cause: Cause::Unsupported,
+        codes: &[],
+        statuses: 400..=501,
+        words: &[
+            "variant `image_url`", "image input", "support image", "support vision", "images are not supported", "image_url is only supported",
+            "not a multimodal model", "support tool", "support function", "\"any\" are not supported", "support this tool_choice",
+        ],
+    },
+    Sign {
+        cause: Cause::UnknownModel,
+        codes: &["model_not_found", "deploymentnotfound", "model_decommissioned"],
+        statuses: 400..=503,
+        words: &["model not exist", "not a valid model", "no available channel", "无可用渠道", "unknown model", "model not found", "invalid model"],
+    },
+    Sign {
+        cause: Cause::Forbidden,
+        codes: &["permission_error", "permission_denied"],
+        statuses: 400..=400,
+        words: &["location is not supported"],
+    },
+    Sign {
+        cause: Cause::Overflow,
+        codes: &["context_length_exceeded", "exceed_context_size_error", "request_too_large", "payload_too_large"],
+        statuses: 400..=422,
+        words: &[
+            "maximum context length", "context window", "input tokens exceed", "prompt is too long", "exceed context limit",
+            "maximum number of tokens allowed", "available context size", "input is too long", "maximum prompt length",
+            "reduce the length of the messages", "than the context length", "exceeded model token limit", "too large for model with",
+        ],
+    },
+    Sign {
+        cause: Cause::RateLimited,
+        codes: &["rate_limit_exceeded", "rate_limit_error", "slow_down", "resource_exhausted"],
+        statuses: 429..=429,
+        words: &[],
+    },
+];
+
+/// What is needed to tell a provider's own words from ours and the user's.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub config: &'a Config,
+    pub prompt: &'a Object,
+    pub protocol: Protocol,
+    pub now: Timestamp,
+}
+
+impl Context<'_> {
+    /// The failure behind a 200 that could not be read to its end.
+    pub fn explain(self, error: ReadError) -> Failure {
+        match error {
+            ReadError::Unreadable => Cause::Unreadable.into(),
+            ReadError::TooLarge => Cause::Endless.into(),
+            ReadError::FailedFinish(word) => {
+                Failure { detail: Failure::code(&self.config.redact(&word)), ..Cause::FailedFinish.into() }
+            }
+            ReadError::Reported(body) => classify(200, &HeaderMap::new(), &body, self),
+        }
+    }
+}
+
+pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context) -> Failure {
+    let body = context.config.redact(&String::from_utf8_lossy(body));
+    let mut complaint = Complaint::read(body.as_bytes());
+    // Once more after decoding, for a key that was written with JSON escapes.
+    let decoded = context.config.redact(&complaint.message);
+    let readable = decoded == complaint.message && json::pick(body.as_bytes(), ["error"])[0].is_some();
+    complaint.message = decoded;
+    complaint.message.truncate(complaint.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+
+    let in_a_200 = status < 300;
+    let stated = if in_a_200 { complaint.status } else { Some(status) };
+    let cause = by_signs(stated, &complaint, context.prompt).unwrap_or(match stated {
+        Some(300..400) => Cause::Redirect,
+        Some(401) => Cause::BadKey,
+        Some(402) => Cause::NoCredit,
+        Some(403 | 407 | 451) => Cause::Forbidden,
+        Some(404 | 405 | 410) => Cause::UnknownModel,
+        Some(413) => Cause::Overflow,
+        Some(429) => Cause::RateLimited,
+        Some(408 | 409 | 421 | 424 | 425 | 498 | 499) => Cause::ServerError,
+        Some(400..500) if !in_a_200 => Cause::BadRequest,
+        _ => Cause::ServerError,
+    });
+    let mut failure = Failure {
+        cause,
+        status: stated,
+        detail: complaint.codes.first().and_then(|code| Failure::code(&context.config.redact(code))),
+        retry_after: hints::retry_after(headers, &complaint, context.now),
+        refusal: None,
+    };
+    let Complaint { message, param, .. } = complaint;
+    let body = readable.then(|| body.into());
+    failure.refusal = Some(Box::new(Refusal { protocol: context.protocol, body, message, param }));
+    failure
+}
+
+fn by_signs(status: Option<u16>, complaint: &Complaint, prompt: &Object) -> Option<Cause> {
+    // Gemini words a daily quota and a busy minute alike, and tells them apart only here.
+    let quota_ids = complaint.error["details"].to_string();
+    if status == Some(429) && (quota_ids.contains("PerDay") || complaint.message.contains("limit: 0")) {
+        return Some(Cause::NoCredit);
+    }
+    let lowercase = complaint.message.to_ascii_lowercase();
+    let says = |words: &&str| {
+        lowercase.match_indices(words).any(|(at, _)| !is_an_echo(&complaint.message, at..at + words.len(), prompt))
+    };
+    let matches = |sign: &&Sign| {
+        complaint.codes.iter().any(|code| sign.codes.contains(&code.as_str()))
+            || status.is_none_or(|status| sign.statuses.contains(&status)) && sign.words.iter().any(says)
+    };
+    SIGNS.iter().find(matches).map(|sign| sign.cause)
+}
+
+/// Whether the telling words, with a little of what stands beside them, come from the prompt.
+fn is_an_echo(message: &str, words: std::ops::Range<usize>, prompt: &Object) -> bool {
+    let wider = [words.start.checked_sub(4).map(|start| start..words.end), Some(words.start..words.end + 4)];
+    wider.into_iter().filter_map(|range| message.as_bytes().get(range?)).any(|text| in_prompt(text, prompt))
+}
+
+fn in_prompt(text: &[u8], prompt: &Object) -> bool {
+    ["system", "messages", "input"]
+        .iter()
+        .filter_map(|key| prompt.raw(key))
+        .any(|raw| memmem::find(raw, text).is_some())
+}
+
+pub fn quotes_the_prompt(message: &str, prompt: &Object) -> bool {
+    let last = prompt.raw("messages").and_then(|messages| json::items(messages)?.pop());
+    let last_text = last.and_then(|message| json::text(json::pick(message, ["content"])[0]?));
+    last_text.is_some_and(|text| text.len() >= 6 && message.contains(&*text))
+        || message.as_bytes().windows(20).step_by(4).take(128).any(|run| in_prompt(run, prompt))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{config::tests::three_models, testing::request};
+
+    fn cause(status: u16, body: &str) -> Cause {
+        let prompt = json!({ "messages": [{ "role": "user", "content": "why is my credit balance so odd" }] });
+        let (config, prompt) = (&three_models(""), &request(Protocol::OpenAi, prompt));
+        let context = Context { config, prompt: &request.body, protocol: Protocol::OpenAi, now: Timestamp::UNIX_EPOCH };
+        classify(status, &HeaderMap::new(), body.as_bytes(), context).cause
+    }
+
+    #[test]
+    fn status_code_and_wording_decide_together() {
+        for (status, code, message, expected) in [
+            (429, "insufficient_quota", "You exceeded your current quota", Cause::NoCredit),
+            (429, "rate_limit_error", "Please reduce the prompt length", Cause::RateLimited),
+            (429, "rate_limit_exceeded", "Request too large for m: Limit 3, Requested 4", Cause::OverMinuteLimit),
+            (400, "invalid_request_error", "Your credit balance is too low", Cause::NoCredit),
+            (400, "invalid_request_error", "bad input: why is my credit balance so odd", Cause::BadRequest),
+            (401, "", "该令牌额度已用尽", Cause::NoCredit),
+            (400, "", "API key not valid. Pass another", Cause::BadKey),
+            (403, "content_policy_violation", "", Cause::ContentPolicy),
+            (403, "", "no", Cause::Forbidden),
+            (503, "model_not_found", "No available channel", Cause::UnknownModel),
+            (404, "", "No endpoints found that support image input", Cause::Unsupported),
+            (400, "", "prompt is too long: 9 tokens > 8 maximum", Cause::Overflow),
+            (400, "string_above_max_length", "string too long", Cause::BadRequest),
+            (500, "", "the maximum context length of the logger", Cause::ServerError),
+            (200, "exceed_context_size_error", "", Cause::Overflow),
+            (200, "invalid_request_error", "who knows", Cause::ServerError),
+            (200, "429", "busy", Cause::RateLimited),
+            (307, "", "", Cause::Redirect),
+        ] {
+            let body = json!({ "error": { "code": code, "message": message } }).to_string();
+            assert_eq!(cause(status, &body), expected, "{status} {body}");
+        }
+    }
+
+    #[test]
+    fn a_daily_quota_is_not_a_busy_minute() {
+        let body =
+            r#"[{"error":{"status":"RESOURCE_EXHAUSTED","details":[{"violations":[{"quotaId":"RequestsPerX"}]}]}}]"#;
+        assert_eq!(cause(429, &body.replace("PerX", "PerDay")), Cause::NoCredit);
+        assert_eq!(cause(429, &body.replace("PerX", "PerMinute")), Cause::RateLimited);
+    }
+}

@@ -1,0 +1,162 @@
+//! Builds the body for one attempt, always from the client's original request.
+
+use serde_json::{Value, json};
+
+use super::fix::{Fix, cap_output};
+use crate::{
+    config::{Endpoint, Model, Prefill, PrefillFlag, Protocol},
+    outcome::{Cause, Failure},
+    protocol::{
+        Request,
+        json::{self, Object},
+        tokens, translate,
+    },
+};
+
+/// Leaves a continuation room to repeat the last words and finish its sentence.
+const LEAST_OUTPUT_LEFT: u64 = 64;
+
+/// The part of an answer that the client already has, to be continued.
+pub struct Sequel<'a> {
+    pub said: &'a str,
+    /// The closing user message. Without one, `said` is a prefill.
+    pub instruction: Option<String>,
+}
+
+impl Sequel<'_> {
+    pub fn added_tokens(&self) -> u64 {
+        tokens::of_text(self.said) + tokens::of_text(self.instruction.as_deref().unwrap_or_default())
+    }
+}
+
+pub struct Fitted {
+    pub body: Object,
+    /// For the log, since nothing is changed in silence.
+    pub changes: Vec<String>,
+    /// The body is no longer the client's own, so an objection to it may be our doing.
+    pub altered: bool,
+}
+
+pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[Fix]) -> Result<Fitted, Failure> {
+    let settings = &model.settings;
+    // The estimate is rough, so only a prompt that is well over is turned away without asking.
+    let well_over = |window: u64| request.size() as u64 > window && request.prompt_tokens() > window + window / 4;
+    if settings.context_window.is_some_and(|window| well_over(window.get())) {
+        return Err(Failure::with_detail(Cause::Overflow, "over its context_window"));
+    }
+    let translated = model.protocol != request.protocol;
+    let mut changes = Vec::new();
+    let mut body = match request.endpoint {
+        _ if !translated => request.body.clone(),
+        Endpoint::Chat => {
+            let takes_prefill = settings.prefill != Prefill::Plain(false);
+            let (mut body, left_out) = translate(&request.body, request.protocol, model.protocol, takes_prefill)
+                .map_err(|what| Failure::with_detail(Cause::Untranslatable, what.0))?;
+            changes.extend(
+                left_out.iter().filter_map(|field| Failure::code(field)).take(16).map(|f| format!("left out {f}")),
+            );
+            body.set("stream", &request.stream);
+            body
+        }
+        _ => return Err(Failure::with_detail(Cause::Untranslatable, "the other protocol has no such endpoint")),
+    };
+    body.set("model", &model.id);
+    if request.stream && model.protocol == Protocol::OpenAi && (translated || !request.wants_usage()) {
+        let mut options: serde_json::Map<_, _> = body.get("stream_options").unwrap_or_default();
+        options.insert("include_usage".into(), true.into());
+        body.set("stream_options", &options);
+    }
+    if let Some(sequel) = sequel {
+        append(&mut body, sequel, settings.prefill);
+    }
+
+    for field in &settings.drop_fields {
+        body.remove(field);
+    }
+    for (field, value) in &settings.set_fields {
+        body.set(field, value);
+    }
+    let stated = settings.max_output_tokens.map(|cap| Fix::CapOutput(cap.get()));
+    let unsigned = (model.protocol == Protocol::Anthropic && !translated).then_some(Fix::StripUnsignedThinking);
+    let applied = stated.iter().chain(&unsigned).chain(fixes).filter(|fix| fix.apply(&mut body));
+    changes.extend(applied.map(Fix::to_string));
+    Ok(Fitted { altered: translated || sequel.is_some() || !changes.is_empty(), body, changes })
+}
+
+/// Both protocols spell a plain message alike, so this serves either.
+fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
+    let history = body.raw("messages").cloned().unwrap_or_default();
+    let mut messages = json::items(&history).unwrap_or_default();
+    let mut partial = json!({ "role": "assistant", "content": sequel.said });
+
+    // The client's own prefill and what followed it are one message.
+    let last = messages.last().and_then(|last| json::decode::<Value>(last)).unwrap_or_default();
+    if last["role"] == "assistant" && last["tool_calls"].is_null() {
+        let content = &last["content"];
+        let texts = content.as_str().into_iter().chain(json::each(content).filter_map(|part| part["text"].as_str()));
+        partial["content"] = texts.chain([sequel.said]).collect::<String>().into();
+        messages.pop();
+    }
+    match (&sequel.instruction, prefill) {
+        (None, Prefill::Flagged(PrefillFlag::Prefix)) => partial["prefix"] = true.into(),
+        (None, Prefill::Flagged(PrefillFlag::ContinueFinalMessage)) => {
+            body.set("continue_final_message", &true);
+            body.set("add_generation_prompt", &false);
+        }
+        _ => {}
+    }
+    let instruction = sequel.instruction.as_ref().map(|text| json!({ "role": "user", "content": text }));
+    let added: Vec<_> = [partial].iter().chain(&instruction).map(json::encode).collect();
+    messages.extend(added.iter().map(|message| &message[..]));
+    body.set_raw("messages", [b"[", &messages.join(&b',')[..], b"]"].concat().into());
+
+    let spent = tokens::of_text(sequel.said);
+    cap_output(body, |asked| asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{config::tests::three_models, protocol::anthropic::UNSIGNED, testing::request};
+
+    fn fitted(settings: &str, protocol: Protocol, body: Value, sequel: Option<Sequel>) -> Value {
+        let config = three_models(&format!("[models.m]\nprovider = 'p'\n{settings}"));
+        let fitted = fit(&request(protocol, body), &config.models["m"], sequel.as_ref(), &[]).unwrap();
+        fitted.body.to_map().unwrap().into()
+    }
+
+    #[test]
+    fn settings_are_applied_ahead() {
+        let settings = "id = 'x'\nmax_output_tokens = 10\ndrop_fields = ['seed']\nset_fields = { top_k = 3 }";
+        let body = json!({ "messages": [{}], "max_tokens": 99, "seed": 1, "stream": true });
+        assert_eq!(
+            fitted(settings, Protocol::OpenAi, body, None),
+            json!({
+                "messages": [{}], "max_tokens": 10, "stream": true, "model": "x", "top_k": 3,
+                "stream_options": { "include_usage": true },
+            })
+        );
+    }
+
+    #[test]
+    fn a_prefill_takes_the_providers_form_and_lowers_the_cap() {
+        let said = "word ".repeat(80);
+        let body = json!({ "messages": [{ "role": "user" }], "max_tokens": 500 });
+        let prefilled =
+            |form| fitted(form, Protocol::OpenAi, body.clone(), Some(Sequel { said: &said, instruction: None }));
+        let deepseek = prefilled("prefill = 'prefix'");
+        assert_eq!(deepseek["messages"][1], json!({ "role": "assistant", "content": said, "prefix": true }));
+        assert_eq!(deepseek["max_tokens"], 400);
+        let vllm = prefilled("prefill = 'continue_final_message'");
+        assert_eq!((&vllm["continue_final_message"], &vllm["add_generation_prompt"]), (&json!(true), &json!(false)));
+    }
+
+    #[test]
+    fn thinking_that_we_closed_never_goes_back() {
+        let blocks =
+            [json!({ "type": "thinking", "signature": UNSIGNED }), json!({ "type": "thinking", "signature": "s" })];
+        let body = json!({ "messages": [{ "role": "assistant", "content": blocks }] });
+        let sent = fitted("protocol = 'anthropic'", Protocol::Anthropic, body, None);
+        assert_eq!(sent["messages"][0]["content"], json!([blocks[1]]));
+    }
+}

@@ -1,0 +1,21 @@
+//! One call to one model: fit the request, send it, read and classify what comes back.
+
+mod call;
+mod classify;
+mod decoder;
+mod fit;
+mod fix;
+mod hints;
+mod pool;
+mod symptoms;
+
+pub use self::{
+    call::{Call, Forwarded, Reply, authorize, root_cause},
+    classify::{Context, classify, quotes_the_prompt},
+    decoder::{Batch, Decoder, MAX_ANSWER_BYTES},
+    fit::{Fitted, Sequel, fit},
+    fix::{Fix, Lessons},
+    hints::Quota,
+    pool::{Connection, Pool},
+    symptoms::{Holds, diagnose},
+};

@@ -1,0 +1,92 @@
+//! HTTP clients, made when first needed: loading the CA store is the slowest part of starting.
+
+use std::{
+    cell::Cell,
+    collections::HashMap,
+    sync::OnceLock,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use reqwest::{Client, Url, redirect};
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::BuilderVerifierExt;
+
+use crate::config::Provider;
+
+const IDLE_LIMIT: Duration = Duration::from_secs(60);
+const MAX_IDLE_PER_HOST: usize = 64;
+
+tokio::task_local! {
+    /// Set when the request in this task opens a connection, and does not reuse one.
+    pub(super) static DIALLED: Cell<bool>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Connection {
+    Pooled,
+    New,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Kind {
+    connect_timeout: Duration,
+    loopback: bool,
+    https: bool,
+}
+
+#[derive(Default)]
+pub struct Pool {
+    clients: Mutex<HashMap<Kind, (Client, SystemTime)>>,
+    verifying: OnceLock<ClientConfig>,
+}
+
+impl Pool {
+    pub fn client(&self, url: &Url, connect_timeout: Duration, connection: Connection) -> Result<Client, String> {
+        let kind = Kind { connect_timeout, loopback: Provider::is_loopback(url), https: url.scheme() == "https" };
+        if connection == Connection::New {
+            return self.build(kind, 0);
+        }
+        // The pool's own clock stops while a laptop sleeps, and its connections wake up dead.
+        let (mut clients, now) = (self.clients.lock(), SystemTime::now());
+        clients.retain(|_, (_, used)| now.duration_since(*used).unwrap_or_default() < IDLE_LIMIT);
+        let client = match clients.get(&kind) {
+            Some((client, _)) => client.clone(),
+            None => self.build(kind, MAX_IDLE_PER_HOST)?,
+        };
+        clients.insert(kind, (client.clone(), now));
+        Ok(client)
+    }
+
+    fn build(&self, kind: Kind, max_idle: usize) -> Result<Client, String> {
+        let note_dialling = tower::util::MapRequestLayer::new(|destination| {
+            let _ = DIALLED.try_with(|dialled| dialled.set(true));
+            destination
+        });
+        let builder = Client::builder()
+            .tls_backend_preconfigured(self.tls(kind).map_err(|error| format!("no usable CA store: {error}"))?)
+            .connector_layer(note_dialling)
+            .connect_timeout(kind.connect_timeout)
+            .pool_idle_timeout(IDLE_LIMIT)
+            .pool_max_idle_per_host(max_idle)
+            // A redirect would carry the key to another host.
+            .redirect(redirect::Policy::none())
+            .retry(reqwest::retry::never());
+        let builder = if kind.loopback { builder.no_proxy() } else { builder };
+        builder.build().map_err(|error| error.without_url().to_string())
+    }
+
+    /// HTTP/1.1 only: on a shared HTTP/2 connection, one dead socket would cut every answer at once.
+    fn tls(&self, kind: Kind) -> Result<ClientConfig, rustls::Error> {
+        let crypto = rustls::crypto::aws_lc_rs::default_provider();
+        let builder = ClientConfig::builder_with_provider(crypto.into()).with_safe_default_protocol_versions()?;
+        match self.verifying.get() {
+            _ if !kind.https => Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth()),
+            Some(config) => Ok(config.clone()),
+            None => {
+                let config = builder.with_platform_verifier()?.with_no_client_auth();
+                Ok(self.verifying.get_or_init(|| config).clone())
+            }
+        }
+    }
+}

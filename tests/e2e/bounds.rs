@@ -1,0 +1,77 @@
+//! Nothing that a client or a provider does makes memory grow without a bound.
+#![cfg(target_os = "linux")]
+
+use futures::future::join_all;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+use crate::support::*;
+
+const MIB: u64 = 1024;
+
+fn chunk(delta: Value) -> String {
+    format!("data: {}\n\n", json!({ "id": "x", "choices": [{ "delta": delta }] }))
+}
+
+#[tokio::test]
+async fn an_endless_event_call_or_body_gives_way_to_the_fallback() {
+    let filler = "x".repeat(1 << 16);
+    let call = |function| chunk(json!({ "tool_calls": [{ "index": 0, "function": function }] }));
+    for act in [
+        Act::Endless("data: ".into(), filler.clone()),
+        Act::Endless("{\"id\":\"".into(), filler.clone()),
+        Act::Endless(call(json!({ "name": "f" })), call(json!({ "arguments": filler }))),
+        Act::Endless(String::new(), chunk(json!({ "annotations": [filler] }))),
+    ] {
+        let (provider, standin) = two_models("[retry]\nmax_attempts = 2").await;
+        provider.script("a", [act]);
+        assert_eq!(standin.ask(Wire::OpenAi, true, false).await.whole(false), "b");
+        standin.logged("over the size limit", 1).await;
+        assert!(standin.memory("VmHWM") < 128 * MIB);
+    }
+}
+
+#[tokio::test]
+async fn a_slow_reader_slows_the_provider_down() {
+    let (provider, standin) = two_models("").await;
+    provider.script("a", [Act::Endless(String::new(), chunk(json!({ "reasoning_content": "x".repeat(1 << 14) })))]);
+    let body = Wire::OpenAi.request("default", PROMPT, true, false).to_string();
+    let request = format!(
+        "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    let sip = async |_| {
+        let mut stream = standin.connect().await;
+        stream.write_all(request.as_bytes()).await.unwrap();
+        stream.read_exact(&mut [0; 1024]).await.unwrap();
+        stream
+    };
+    let before = standin.memory("VmRSS");
+    let _readers = join_all((0..10).map(sip)).await;
+    // Each of these takes several turns of the one thread, in which an unbounded relay would read on.
+    for _ in 0..300 {
+        standin.get("/health").await;
+    }
+    provider.until_open(10).await;
+    assert!(standin.memory("VmHWM") < before + 64 * MIB);
+}
+
+#[tokio::test]
+async fn many_large_requests_take_turns() {
+    let (_provider, standin) = start(&TWO_MODELS.replace("[models.a]", "[models.a]\ndrop_fields = ['padding']")).await;
+    let body = bytes::Bytes::from(format!(r#"{{"messages":[{{}}],"padding":0{}}}"#, " ".repeat(30 << 20)));
+    let post = |_| send(standin.request(reqwest::Method::POST, Wire::OpenAi.path()).body(body.clone()));
+    assert!(join_all((0..14).map(post)).await.iter().all(|reply| reply.whole(false) == "a"));
+    assert!(standin.memory("VmHWM") < 320 * MIB);
+}
+
+#[tokio::test]
+async fn the_listener_outlives_a_lack_of_file_descriptors() {
+    let provider = Provider::start().await.unwrap();
+    let home = Home::new(TWO_MODELS, &provider);
+    let command = home.program("/bin/sh", &["-c", "ulimit -n 40 && exec \"$0\"", env!("CARGO_BIN_EXE_standin")]);
+    let standin = Standin::spawn(home, command).await;
+    let crowd = join_all((0..60).map(|_| standin.connect())).await;
+    standin.logged("cannot accept", 1).await;
+    drop(crowd);
+    send(standin.chat()).await.whole(false);
+}

@@ -1,0 +1,19 @@
+//! The real binary, driven over real sockets against the simulated provider.
+#![cfg(unix)]
+
+mod bounds;
+mod cache;
+mod cluster;
+mod commands;
+mod dashboard;
+mod doctor;
+mod failover;
+mod guards;
+mod ledger;
+mod lifecycle;
+mod limits;
+mod protocols;
+mod rescue;
+mod service;
+mod soak;
+mod support;
