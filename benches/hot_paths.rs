@@ -11,7 +11,8 @@ use standin::{
 /// An agent's history of about `size` bytes: one task, then round after round of tools.
 fn conversation(size: usize) -> Bytes {
     let Answer { text, calls } = Answer::default();
-    let call = json!({ "id": "call_1", "type": "function", "function": { "name": calls[0].0, "arguments": calls[0].1 } });
+    let call =
+        json!({ "id": "call_1", "type": "function", "function": { "name": calls[0].0, "arguments": calls[0].1 } });
     let round = [
         json!({ "role": "assistant", "content": text, "tool_calls": [call] }),
         json!({ "role": "tool", "tool_call_id": "call_1", "content": text.repeat(6) }),
@@ -31,7 +32,13 @@ fn stream(chunks: usize) -> Bytes {
     [events, end].concat().concat().into()
 }
 
-fn at_both_sizes<T: AsRef<[u8]>>(c: &mut Criterion, name: &str, usual: usize, make: fn(usize) -> T, run: fn(&T) -> bool) {
+fn at_both_sizes<T: AsRef<[u8]>>(
+    c: &mut Criterion,
+    name: &str,
+    usual: usize,
+    make: fn(usize) -> T,
+    run: fn(&T) -> bool,
+) {
     let mut group = c.benchmark_group(name);
     for size in [usual, usual * 10] {
         let input = make(size);
@@ -45,8 +52,12 @@ fn all(c: &mut Criterion) {
     at_both_sizes(c, "splice", 200_000, conversation, |body| hot_paths::forward(body, OpenAi, OpenAi).is_some());
     at_both_sizes(c, "translate", 200_000, conversation, |body| hot_paths::forward(body, OpenAi, Anthropic).is_some());
     at_both_sizes(c, "route", 100_000, conversation, |body| hot_paths::route(body).is_some());
-    at_both_sizes(c, "sse", 500, stream, |sse| hot_paths::relay(std::slice::from_ref(sse), 8192, OpenAi, OpenAi, true).is_some());
-    at_both_sizes(c, "sse_translated", 500, stream, |sse| hot_paths::relay(std::slice::from_ref(sse), 8192, Anthropic, OpenAi, true).is_some());
+    at_both_sizes(c, "sse", 500, stream, |sse| {
+        hot_paths::relay(std::slice::from_ref(sse), 8192, OpenAi, OpenAi, true).is_some()
+    });
+    at_both_sizes(c, "sse_translated", 500, stream, |sse| {
+        hot_paths::relay(std::slice::from_ref(sse), 8192, Anthropic, OpenAi, true).is_some()
+    });
     // The worst case for a seam is a model that says everything again.
     at_both_sizes(c, "seam", 4000, text, |sent| hot_paths::join(sent, sent.split_inclusive(' ').chain(["new"])));
 }

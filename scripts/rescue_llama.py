@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-PROMPTS = ["Describe the water cycle in a few sentences.", "Write a Python function that reverses a list."]
-POINTS = range(3, 63, 3)
+PROMPTS = ["Describe the water cycle in detail.", "Write a Python function that reverses a list."]
+POINTS = range(2, 22)
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 Server = tuple[subprocess.Popen[str], int]
 
@@ -84,7 +84,21 @@ def main() -> None:
     parser.add_argument("model", help="a chat model in GGUF")
     parser.add_argument("--binary", default="target/release/standin")
     args = parser.parse_args()
-    llama = [args.server, "-m", args.model, "--host", "127.0.0.1", "--port", "PORT", "-t", "1", "-c", "1024", "-np", "1"]
+    llama = [
+        args.server,
+        "-m",
+        args.model,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        "PORT",
+        "-t",
+        "1",
+        "-c",
+        "1024",
+        "-np",
+        "1",
+    ]
     with serving(llama) as (_, spare):
         unbroken = ["".join(filter(None, stream(spare, prompt))) for prompt in PROMPTS]
         for prefill in (True, False):

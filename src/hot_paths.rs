@@ -68,7 +68,13 @@ pub fn join<'a>(sent: &str, mut heard: impl Iterator<Item = &'a str>) -> bool {
 
 /// Reads the request, and takes it through rules that need every signal.
 pub fn route(body: &Bytes) -> Option<String> {
-    let wish = Wish { request: &request(Wire::OpenAi, body)?, headers: &Default::default(), client: "", permitted: None, imposed: None };
+    let wish = Wish {
+        request: &request(Wire::OpenAi, body)?,
+        headers: &Default::default(),
+        client: "",
+        permitted: None,
+        imposed: None,
+    };
     Some(choose(CONFIG.as_ref()?, &wish, &mut Tiers::default()).ok()?.reason)
 }
 
@@ -89,11 +95,30 @@ pub fn fill_ledger(folder: &Path, records: u32) {
         let ledger = Ledger::start(folder, month.unsigned_abs() * 2, TimeZone::system());
         for &n in batch {
             let model: std::sync::Arc<str> = format!("model-{}", dice.u8(..3)).into();
-            let bill = Some(Bill { usage: Usage { input: 2000, output: 800, ..Usage::default() }, estimated: false, usd: Some(0.04) });
-            let attempt = Attempt { model: model.clone(), start_millis: 0, millis: 900, failure: None, join: None, changes: Vec::new(), bill };
+            let bill = Some(Bill {
+                usage: Usage { input: 2000, output: 800, ..Usage::default() },
+                estimated: false,
+                usd: Some(0.04),
+            });
+            let attempt = Attempt {
+                model: model.clone(),
+                start_millis: 0,
+                millis: 900,
+                failure: None,
+                join: None,
+                changes: Vec::new(),
+                bill,
+            };
             let at = now - month.mul_f64(1.0 - f64::from(n) / f64::from(records));
             let begun = Record::begin(Purpose::Client, format!("client-{}", dice.u8(..50)).into());
-            ledger.add(Record { at, route: "default".into(), model, outcome: Outcome::Answered, attempts: vec![attempt], ..begun });
+            ledger.add(Record {
+                at,
+                route: "default".into(),
+                model,
+                outcome: Outcome::Answered,
+                attempts: vec![attempt],
+                ..begun
+            });
         }
         ledger.close();
     }

@@ -51,8 +51,11 @@ async fn canned_provider(reply: Bytes) -> String {
     let address = listener.local_addr().unwrap().to_string();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (reply, _, mut stream, mut body) = (reply.clone(), stream.set_nodelay(true), BufReader::new(stream), Vec::new());
-            tokio::spawn(async move { while read_message(&mut stream, &mut body).await.is_some() && stream.write_all(&reply).await.is_ok() {} });
+            let (reply, _, mut stream, mut body) =
+                (reply.clone(), stream.set_nodelay(true), BufReader::new(stream), Vec::new());
+            tokio::spawn(async move {
+                while read_message(&mut stream, &mut body).await.is_some() && stream.write_all(&reply).await.is_ok() {}
+            });
         }
     });
     address
@@ -61,7 +64,9 @@ async fn canned_provider(reply: Bytes) -> String {
 /// Microseconds of the process's CPU time for each request, over all its threads.
 async fn cost(pid: u32, address: &str, request: &Bytes, answer: &Answer) -> f64 {
     let cpu_nanos = || {
-        let nanos = |task: fs::DirEntry| fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok();
+        let nanos = |task: fs::DirEntry| {
+            fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+        };
         fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(nanos).sum::<f64>()
     };
     let client = async |time| {
@@ -95,12 +100,14 @@ async fn compare(name: &str, size: usize, chunks: Option<usize>) {
     let text = Answer::default().text.chars().cycle().take(chunks.map_or(200, |chunks| chunks * 8)).collect();
     let answer = Answer { text, calls: Vec::new() };
     let (events, end) = Wire::OpenAi.stream("x", &answer, 8);
-    let reply = if chunks.is_some() { [events, end].concat().concat() } else { Wire::OpenAi.whole("x", &answer).to_string() };
+    let reply =
+        if chunks.is_some() { [events, end].concat().concat() } else { Wire::OpenAi.whole("x", &answer).to_string() };
     let provider = canned_provider(message("HTTP/1.1 200 OK", &reply)).await;
     let request = message("POST /v1/chat/completions HTTP/1.1", &body(size, chunks.is_some()).to_string());
 
     let (home, theirs, ours) = (Home::empty(), free_address(), free_address());
-    let scratch = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path scratch;")).concat();
+    let scratch =
+        ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path scratch;")).concat();
     let settings = format!(
         "daemon off; master_process off; pid nginx.pid; events {{}}
          http {{ {scratch} access_log off; client_body_buffer_size 512k; keepalive_requests 99999999;
@@ -110,7 +117,8 @@ async fn compare(name: &str, size: usize, chunks: Option<usize>) {
     );
     home.write("nginx.conf", &settings);
     let mut nginx = tokio::process::Command::new("nginx");
-    let nginx = nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home.path("")).kill_on_drop(true).spawn().unwrap();
+    let nginx =
+        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home.path("")).kill_on_drop(true).spawn().unwrap();
     let floor = cost(nginx.id().unwrap(), &theirs, &request, &answer).await;
 
     home.configure(&TWO_MODELS.replace("$URL", &format!("http://{provider}/v1")));

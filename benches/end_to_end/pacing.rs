@@ -12,7 +12,9 @@ use crate::support::*;
 const PER_MINUTE: usize = 60;
 
 async fn burst(name: &str, limits: &str) {
-    let config = format!("providers.p.base_url = '$URL'\nmodels.a = {{ provider = 'p', limits = {{ {limits} }} }}\nretry.max_wait = '4m'");
+    let config = format!(
+        "providers.p.base_url = '$URL'\nmodels.a = {{ provider = 'p', limits = {{ {limits} }} }}\nretry.max_wait = '4m'"
+    );
     let (provider, standin) = start(&config).await;
     let mut minute = VecDeque::<Instant>::new();
     provider.behave("a", move |_| {

@@ -1,5 +1,8 @@
 //! The attempt loop: the same for streamed and whole answers, and for every protocol.
 
+mod bookkeeping;
+mod receive;
+
 use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
@@ -7,18 +10,16 @@ use http::StatusCode;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use self::receive::Patience;
 use super::{Engine, Gate, Job, Method, Outlet, Output, Served, gate::Conclusion, outlet::Gone, verdict};
 use crate::{
     config::{Endpoint, Model, Name},
     limits::Permit,
-    outcome::{Attempt, Bill, Cause, Class, Failure, Outcome, Purpose, Record},
-    protocol::ApiError,
+    outcome::{Cause, Class, Failure, Outcome, Purpose, Record},
+    protocol::{ApiError, json::Object},
     routing::{Plan, Step},
-    upstream::{Batch, Call, Context, Decoder, Fitted, Fix, Holds, Quota, Reply, classify, diagnose, fit},
+    upstream::{Call, Context, Fitted, Fix, Holds, Quota, classify, diagnose, fit},
 };
-
-/// How long the usage may take to follow the finish reason.
-const USAGE_WAIT: Duration = Duration::from_secs(1);
 
 /// Serves `job` through `outlet`, and books it. Returns the answer as one body, if the job asks for a copy and the
 /// first choice gave it unbroken.
@@ -183,7 +184,7 @@ impl Relay<'_> {
         flight.permit = admitted.inspect_err(|_| plan.refund_call())?;
         (flight.began, flight.changes, flight.billable) = (Instant::now(), changes, true);
 
-        let patience = Patience::new(job, step, flight.began);
+        let patience = Patience::new(request, step, flight.began);
         let call = Call {
             model,
             key: step.key,
@@ -206,172 +207,44 @@ impl Relay<'_> {
             let error = reply.error_body().await;
             Err(classify(reply.status.as_u16(), &reply.headers, &error, context).into())
         };
-        let Err(Setback::Failure(mut failure)) = result else { return result };
+        let Err(Setback::Failure(failure)) = result else { return result };
+        let is_the_clients_own = !altered && method.is_none() && job.is_first_choice(model);
+        Err(self.interpret(failure, step, &body, &fixes, method, is_the_clients_own).into())
+    }
 
+    /// The same objection is a fix to make, a method to drop, the model's unfitness or the client's mistake,
+    /// depending on what was sent.
+    fn interpret(
+        &mut self,
+        mut failure: Failure,
+        step: &Step,
+        sent: &Object,
+        fixes: &[Fix],
+        method: Option<Method>,
+        is_the_clients_own: bool,
+    ) -> Failure {
         let notes = &mut self.notes[step.slot];
-        if let Some((fix, holds)) = diagnose(&failure, &body, &fixes) {
+        if let Some((fix, holds)) = diagnose(&failure, sent, fixes) {
             if holds == Holds::Always {
-                engine.lessons.lock().learn(model.fingerprint, fix.clone());
+                self.engine.lessons.lock().learn(step.model.fingerprint, fix.clone());
             }
             notes.fixes.push(fix);
             failure.cause = Cause::Fixable;
         } else if failure.cause == Cause::BadRequest && matches!(method, Some(Method::Resume | Method::Prefill)) {
             failure.cause = Cause::MethodFailed;
-        } else if failure.cause == Cause::BadRequest && (altered || method.is_some() || !job.is_first_choice(model)) {
+        } else if failure.cause == Cause::BadRequest && !is_the_clients_own {
             failure.cause = Cause::Rejected;
         }
         if failure.cause == Cause::MethodFailed || failure.cause.class() == Class::Astray {
             notes.failed_methods.extend(method);
         }
-        Err(failure.into())
-    }
-
-    async fn receive(
-        &mut self,
-        mut reply: Reply,
-        model: &Model,
-        mut patience: Patience,
-        context: Context<'_>,
-    ) -> Result<Conclusion, Setback> {
-        let mut decoder = Decoder::new(model.protocol, &self.job.request, reply.is_gzipped());
-        let mut batch = Batch::default();
-        while !self.gate.is_done() && !decoder.has_ended() {
-            let was_finished = self.gate.is_finished();
-            let read = timeout_at(patience.deadline, reply.read()).await.unwrap_or_else(|_| Err(patience.cause.into()));
-            let progress = match read.and_then(|input| self.digest(input, &mut decoder, &mut batch, context)) {
-                Ok(progress) => progress,
-                // The answer is whole. What was lost can only have been its usage.
-                Err(failure) if self.gate.is_finished() && failure.cause != Cause::FailedFinish => break,
-                Err(failure) => return Err(failure.into()),
-            };
-            if progress && self.record.first_token_millis.is_none() {
-                self.record.first_token_millis = Some(millis(self.began.elapsed()));
-            }
-            if !self.gate.is_done() {
-                self.flush(model).await?;
-            }
-            // After the flush, so that a slow client is not held against the model.
-            if self.gate.is_finished() && !was_finished {
-                patience.deadline = Instant::now() + USAGE_WAIT;
-            } else if progress {
-                patience.renew(Instant::now());
-            }
-        }
-        let conclusion = self.gate.conclude(decoder.whole_body())?;
-        reply.drain();
-        Ok(conclusion)
-    }
-
-    /// Passes one read through the gate, and says whether it held progress.
-    fn digest(
-        &mut self,
-        input: Option<Bytes>,
-        decoder: &mut Decoder,
-        batch: &mut Batch,
-        context: Context,
-    ) -> Result<bool, Failure> {
-        let mut progress = false;
-        decoder.push(input).map_err(|error| context.explain(error))?;
-        while !self.gate.is_done() && decoder.next(batch).map_err(|error| context.explain(error))? {
-            progress |= self.gate.accept(batch)?;
-        }
-        Ok(progress)
+        failure
     }
 
     async fn flush(&mut self, model: &Model) -> Result<(), Gone> {
         let Some(bytes) = self.gate.take_output() else { return Ok(()) };
         self.speaker = Some(model.name.clone());
         self.outlet.send(Output::Part(bytes)).await
-    }
-
-    fn succeeded(&mut self, step: &Step) {
-        let (began, now) = (self.in_flight.as_ref().map_or(self.began, |flight| flight.began), Instant::now());
-        self.uncounted = None;
-        if self.job.request.endpoint == Endpoint::CountTokens {
-            return;
-        }
-        self.engine.update_health(|health| {
-            health.call_succeeded(&step.model, step.key, began, now);
-            if self.record.purpose != Purpose::Probe {
-                let replaces = self.notes[step.slot].failure_counted_at;
-                health.count_success(&step.model, replaces, &self.job.config.settings.health, now);
-            }
-        });
-    }
-
-    fn failed(&mut self, step: &Step, failure: Failure, plan: &mut Plan) {
-        let (began, now) = (self.in_flight.as_ref().map_or(self.began, |flight| flight.began), Instant::now());
-        let class = failure.cause.class();
-        let resumable = self.gate.last_event_id().is_some() && self.speaker.as_ref() == Some(&step.model.name);
-        plan.failed(&failure, now - began, resumable, now);
-        if self.job.request.endpoint != Endpoint::CountTokens {
-            let is_probe = self.record.purpose == Purpose::Probe;
-            self.engine.update_health(|health| match class {
-                // A model that objects to the probe itself is there to object.
-                Class::Clients | Class::Unfit if is_probe => health.call_succeeded(&step.model, step.key, began, now),
-                _ => health.call_failed(&step.model, step.key, &failure, now),
-            });
-            if !is_probe && matches!(class, Class::Transient | Class::Silent | Class::RateLimited | Class::Refused) {
-                self.uncounted = Some((step.slot, step.model.clone(), failure.cause));
-            }
-        }
-        self.close_attempt(Some(failure));
-    }
-
-    fn count_failure(&mut self) {
-        let Some((slot, model, cause)) = self.uncounted.take() else { return };
-        if let counted @ None = &mut self.notes[slot].failure_counted_at {
-            let (now, rules) = (*counted.insert(Instant::now()), &self.job.config.settings.health);
-            self.engine
-                .update_health(|health| health.count_failure(&model, cause, self.job.request.endpoint, rules, now));
-        }
-    }
-
-    fn close_attempt(&mut self, failure: Option<Failure>) {
-        let Some(InFlight { model, began, changes, billable, permit }) = self.in_flight.take() else { return };
-        let bill = billable.then(|| {
-            let (usage, estimated) = self.gate.metered();
-            Bill { usage, estimated, usd: model.settings.price.map(|price| price.of(&usage)) }
-        });
-        if let Some(permit) = permit {
-            permit.settle(bill.map_or(0, |bill| bill.usage.input));
-        }
-        self.record.attempts.push(Attempt {
-            model: model.name.clone(),
-            start_millis: millis(began - self.began),
-            millis: millis(began.elapsed()),
-            join: self.gate.join(),
-            failure,
-            changes,
-            bill,
-        });
-    }
-}
-
-/// When a silent model is given up on, and under what name.
-struct Patience {
-    deadline: Instant,
-    cause: Cause,
-    /// `None` for an answer that is not streamed, which has one deadline for all of it.
-    stall: Option<Duration>,
-}
-
-impl Patience {
-    fn new(job: &Job, step: &Step, began: Instant) -> Self {
-        let timeouts = step.model.timeouts;
-        if !job.request.stream {
-            return Self { deadline: began + timeouts.response.0, cause: Cause::TimedOut, stall: None };
-        }
-        // Some models think for minutes in silence, which is worth waiting for if it was asked for or is all we have.
-        let waits_long = step.is_last || job.request.thinks_long();
-        let wait = if waits_long { timeouts.first_token.max(timeouts.response) } else { timeouts.first_token };
-        Self { deadline: began + wait.0, cause: Cause::NoOutput, stall: Some(timeouts.stall.0) }
-    }
-
-    fn renew(&mut self, now: Instant) {
-        if let Some(stall) = self.stall {
-            (self.deadline, self.cause) = (now + stall, Cause::Stalled);
-        }
     }
 }
 

@@ -65,7 +65,9 @@ impl Engine {
         // Whatever was crossed before this start has been announced.
         let config = engine.config();
         for account in config.settings.clients.keys().map(Some).chain([None]) {
-            for alert in engine.budget_alerts(account, &config) { engine.alerts.is_news(&alert); }
+            for alert in engine.budget_alerts(account, &config) {
+                engine.alerts.is_news(&alert);
+            }
         }
         if let Some(cluster) = &engine.cluster {
             tokio::spawn(engine.clone().keep_in_step(cluster.clone()));

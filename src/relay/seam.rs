@@ -141,7 +141,15 @@ impl Seam {
                 && !is_mention
                 && self.is_preface(preface, matched, core)
             {
-                return (ended || !rest.is_empty()).then_some((Join::Echo, after));
+                // A row that comes over and over is a table going on, unless it is the very quote that was asked for.
+                let (row, is_the_quote) = (&self.heard[..after], matched >= self.end - self.quote);
+                if !ended && (rest.is_empty() || !is_the_quote && rest.len() < row.len() && row.starts_with(rest)) {
+                    return None;
+                } else if is_the_quote || !rest.starts_with(row) {
+                    return Some((Join::Echo, after));
+                }
+                (self.repeats, self.searched) = (true, usize::MAX);
+                return None;
             }
             self.repeats |= is_long_enough;
             self.searched += 1;
@@ -188,7 +196,9 @@ impl Seam {
         let (core, heard) = (sent.trim(), self.heard.trim_start());
         let says_again = |text: &str| first_chars(text, PROOF_CHARS).is_some_and(|start| heard.contains(start));
         let starts_over = common_prefix(heard, core) >= core.len().min(12) || says_again(core);
-        let is_old = heard.len() >= PROOF_CHARS && core.contains(heard.trim_end());
+        let ending = &core[last_chars(core, PROOF_CHARS)..];
+        let is_old =
+            heard.len() >= PROOF_CHARS && (core.contains(heard.trim_end()) || ending != core && heard.contains(ending));
         if self.method != Method::Echo
             || heard.is_empty()
             || self.repeats
@@ -200,7 +210,9 @@ impl Seam {
         }
         // Whole words that are said twice, too few to prove anything.
         let starts = sent.char_indices().rev().take(PROOF_CHARS + 1).filter(|(_, c)| c.is_whitespace());
-        let twice = starts.map(|(at, c)| &sent[at + c.len_utf8()..]).filter(|words| words.trim().len() >= 4);
+        let twice = starts
+            .map(|(at, c)| &sent[at + c.len_utf8()..])
+            .filter(|words| words.trim().len() >= 4 && sent.matches(words).count() == 1);
         let rest = twice.filter_map(|words| heard.strip_prefix(words)).last();
         Fit::Joined(Join::Unproven, rest.unwrap_or(&self.heard).to_owned())
     }
@@ -226,7 +238,12 @@ fn unique_ending(text: &str, latest: usize) -> usize {
         let middle = unique.midpoint(repeated);
         *if is_unique(middle) { &mut unique } else { &mut repeated } = middle;
     }
-    text.floor_char_boundary(unique)
+    // An ending that overlaps its own earlier copy lies in a run of repeats, and what follows may look just like it.
+    // Only the beginning of the run says how long it is.
+    let (bytes, longest_repeat) = (text.as_bytes(), text.len() - repeated);
+    let copy =
+        memmem::rfind(&bytes[..text.len() - 1], &bytes[repeated..]).filter(|copy| repeated - copy <= longest_repeat);
+    text.floor_char_boundary(copy.map_or(unique, |copy| copy.saturating_sub(1)))
 }
 
 fn common_prefix(a: &str, b: &str) -> usize {

@@ -32,7 +32,12 @@ pub fn needs_proof(text: &str) -> bool {
 /// Whether a writer could have meant to stop here.
 pub fn looks_finished(text: &str) -> bool {
     let end = text.trim_end().trim_end_matches(['*', '_', '"', '”', ')']);
-    end.ends_with(['.', '!', '?', '。', '！', '？', '`', '>', '}', ']', '|']) || end.ends_with(|c| c >= '\u{1F300}')
+    end.ends_with(['.', '!', '?', ':', '。', '！', '？', '`', '>', '}', ']', '|'])
+        || end.ends_with(|c| c >= '\u{1F300}')
+}
+
+pub fn is_whole_json(text: &str) -> bool {
+    is_json(text) && json_length(text) == Some(text.trim_end().len())
 }
 
 fn is_json(text: &str) -> bool {
@@ -72,7 +77,7 @@ fn opener(line: &str) -> Option<Opener<'_>> {
         let self_closing = after.split('>').next().is_some_and(|attributes| attributes.ends_with('/'));
         let opens =
             name.starts_with(|c: char| c.is_alphabetic() || c == '_') && after.starts_with(['>', ' ', '\n', '\r', ':']);
-        if after.is_empty() {
+        if after.is_empty() && !name.starts_with(char::is_numeric) {
             return Some(Opener::HalfSent);
         } else if opens && !self_closing && !after.starts_with("://") && !VOID_TAGS.contains(&name) {
             return Some(Opener::Tag(name));

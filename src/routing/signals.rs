@@ -20,7 +20,7 @@ const PADDING_TAGS: [&str; 6] = [
     "explicit_instructions",
     "mode_notice",
 ];
-const CANNED_OPENINGS: [&str; 5] = ["[SYSTEM]", "[ERROR]", "[TASK RESUMPTION]", "# task_progress", "# TODO LIST"];
+const CANNED_OPENINGS: [&str; 4] = ["[SYSTEM]", "[ERROR]", "# task_progress", "# TODO LIST"];
 /// The XML engine's tools whose result is the person's reply.
 const ASKING_TOOLS: [&str; 3] = ["[attempt_completion", "[ask_followup_question", "[plan_mode_respond"];
 
@@ -122,12 +122,17 @@ fn persons_words(parts: &[Cow<str>]) -> String {
             parts.iter().filter_map(|text| Some(text.split_once("The user provided the following feedback")?.1));
         return feedback.filter_map(|text| element(text, "feedback")).map(|[_, inside, _]| inside.trim()).collect();
     }
-    let parts: Vec<_> = parts.iter().map(|text| without_padding(text)).collect();
+    let canned = |text: &String| CANNED_OPENINGS.iter().any(|opening| text.trim_start().starts_with(opening));
+    let parts: Vec<_> = parts.iter().map(|text| without_padding(text)).filter(|text| !canned(text)).collect();
     let tagged = parts.iter().flat_map(|text| SPEECH_TAGS.iter().filter_map(|tag| Some(element(text, tag)?[1].trim())));
     let mut words: Vec<_> = tagged.collect();
     if words.is_empty() && !is_result {
-        let canned = |text: &&str| text.is_empty() || CANNED_OPENINGS.iter().any(|opening| text.starts_with(opening));
-        words.extend(parts.iter().map(|text| text.trim()).filter(|text| !canned(text)));
+        words.extend(
+            parts
+                .iter()
+                .map(|text| text.trim())
+                .filter(|text| !text.is_empty() && !text.starts_with("[TASK RESUMPTION]")),
+        );
     }
     words.join("\n")
 }

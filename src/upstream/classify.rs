@@ -201,7 +201,7 @@ mod tests {
 
     fn cause(status: u16, body: &str) -> Cause {
         let prompt = json!({ "messages": [{ "role": "user", "content": "why is my credit balance so odd" }] });
-        let (config, prompt) = (&three_models(""), &request(Protocol::OpenAi, prompt));
+        let (config, request) = (&three_models(""), &request(Protocol::OpenAi, prompt));
         let context = Context { config, prompt: &request.body, protocol: Protocol::OpenAi, now: Timestamp::UNIX_EPOCH };
         classify(status, &HeaderMap::new(), body.as_bytes(), context).cause
     }

@@ -102,7 +102,11 @@ async fn every_route_with_every_kind_of_key() {
     ] {
         let keys = [None, Some("wrong"), Some(&client), Some(&admin), Some("the-shared-key")];
         for (n, (key, status)) in keys.into_iter().zip(expected).enumerate() {
-            let request = || standin.request(method.clone(), path).body(r#"{"model":"a","messages":[{}],"input":"x"}"#);
+            let request = || {
+                standin
+                    .request(method.clone(), path)
+                    .body(r#"{"model":"a","messages":[{"role":"user","content":"x"}],"input":"x"}"#)
+            };
             let spellings = key.map_or(vec![request()], |key| {
                 vec![
                     request().bearer_auth(key),

@@ -68,7 +68,9 @@ def anthropic_events(text, inputs):
     ]
     for arguments in inputs:
         deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces(json.dumps(arguments))]
-        blocks.append(({"type": "tool_use", "id": f"toolu_{arguments['city']}", "name": "weather", "input": {}}, deltas))
+        blocks.append(
+            ({"type": "tool_use", "id": f"toolu_{arguments['city']}", "name": "weather", "input": {}}, deltas)
+        )
     for index, (block, deltas) in enumerate(blocks):
         yield {"type": "content_block_start", "index": index, "content_block": block}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
@@ -105,11 +107,15 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(fault, json.dumps({"error": {"type": "error", "message": "Not now."}}))
         turn = {0: 0, 2: 1, 3: 2}[len(results)] if "tools" in body else 2
         inputs = [{"city": city} for city in CITIES[turn]] if turn < 2 else []
-        events = list((anthropic_events if speaks_anthropic else openai_events)(CLOSING if turn == 2 else "On it.", inputs))
+        events = list(
+            (anthropic_events if speaks_anthropic else openai_events)(CLOSING if turn == 2 else "On it.", inputs)
+        )
         if fault == "cut":
             events = events[:-5]
         names = [f"event: {event['type']}\n" if speaks_anthropic else "" for event in events]
-        self.reply(200, "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True)))
+        self.reply(
+            200, "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True))
+        )
 
 
 @pytest.fixture

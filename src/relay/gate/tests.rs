@@ -6,7 +6,8 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    config::{Config, Protocol, tests::three_models},
+    config::{Config, Model, Protocol, tests::three_models},
+    relay::structure,
     sim::{Answer, Break, Reading, Wire},
     testing::{request, seeded},
     upstream::Decoder,
@@ -105,21 +106,38 @@ fn continuation(answer: &Answer, sent: &str, asked_from: usize, dice: &mut Rng) 
     Answer { text: said, calls: answer.calls.clone() }
 }
 
-/// Cuts the first reply at `cut`, and lets the dice decide the rest. Says whether the answer arrived whole.
-fn keeps_the_promise(
-    answer: &Answer,
-    client: Protocol,
-    first: &Model,
-    stream: &str,
-    cut: usize,
-    dice: &mut Rng,
-) -> bool {
+/// The answer cut at every byte of its text, and at every byte on the wire from there to the end.
+fn cut_streams(answer: &Answer, wire: Wire, dice: &mut Rng) -> Vec<Vec<u8>> {
+    let up_to = |end: usize, piece| {
+        let (mut events, _) =
+            wire.stream("first", &Answer { text: answer.text[..end].into(), calls: Vec::new() }, piece);
+        events.retain(|event| !event.contains("content_block_stop"));
+        events.concat().into_bytes()
+    };
+    let in_the_text = (0..answer.text.len()).map(|cut| {
+        let mut stream = up_to(answer.text.floor_char_boundary(cut), dice.usize(5..40));
+        if !answer.text.is_char_boundary(cut) {
+            stream.extend(
+                [b"data: {\"text\":\"", &answer.text.as_bytes()[answer.text.floor_char_boundary(cut)..cut]].concat(),
+            );
+        }
+        stream
+    });
+    let mut streams: Vec<_> = in_the_text.collect();
+    let (events, end) = wire.stream("first", answer, 200);
+    let whole = [events, end].concat().concat().into_bytes();
+    streams.extend((up_to(answer.text.len(), 200).len()..=whole.len()).map(|cut| whole[..cut].to_vec()));
+    streams
+}
+
+/// Begins with `stream`, and lets the dice decide the rest. Says whether the answer arrived whole.
+fn keeps_the_promise(answer: &Answer, client: Protocol, first: &Model, stream: &[u8], dice: &mut Rng) -> bool {
     let (request, options) =
         (streamed(client), RouteOptions { unproven_seams: dice.bool(), ..RouteOptions::default() });
     let (mut gate, mut out, mut unproven) = (Gate::new(&request, &options, false), Vec::new(), false);
     let mut sizes = dice.fork();
     gate.begin(first, None);
-    let mut ended = reply(&mut gate, first, &stream.as_bytes()[..cut], || sizes.usize(1..400), &mut out);
+    let mut ended = reply(&mut gate, first, stream, || sizes.usize(1..400), &mut out);
     for attempt in 0..5 {
         if ended.is_ok() {
             break;
@@ -135,7 +153,7 @@ fn keeps_the_promise(
             _ => continuation(answer, &sent, sent.len() - seam.quote(&sent).len(), dice),
         };
         let (wire, id) = (wire(model.protocol), format!("again{attempt}"));
-        let (mut events, end) = wire.stream(&id, &said, dice.usize(1..30));
+        let (mut events, end) = wire.stream(&id, &said, dice.usize(4..60));
         if dice.usize(..3) == 0 {
             events.truncate(dice.usize(..=events.len()));
             events.push(wire.closing(&id, dice.choice(Break::ALL).unwrap()));
@@ -152,7 +170,7 @@ fn keeps_the_promise(
     let reading = Reading::of(wire(client), std::str::from_utf8(&out).unwrap());
     match ended {
         Ok(()) => {
-            assert!(reading.is_whole(answer) || unproven && reading.faults.is_empty(), "cut at {cut}: {reading:#?}")
+            assert!(reading.is_whole(answer) || unproven && reading.faults.is_empty(), "{reading:#?}")
         }
         Err(_) => assert!(
             reading.finish.is_none()
@@ -172,11 +190,9 @@ proptest! {
     fn a_cut_at_any_byte_keeps_the_promise(seed: u64) {
         let (mut dice, mut cuts, mut whole) = (Rng::with_seed(seed), 0, 0);
         for (answer, first) in answers().iter().flat_map(|answer| ["a", "claude"].map(|name| (answer, &CONFIG.models[name]))) {
-            let (events, end) = wire(first.protocol).stream("first", answer, dice.usize(9..20));
-            let stream = events.concat() + &end.concat();
-            for cut in 0..=stream.len() {
+            for stream in cut_streams(answer, wire(first.protocol), &mut dice) {
                 let client = dice.choice([Protocol::OpenAi, Protocol::Anthropic]).unwrap();
-                whole += usize::from(keeps_the_promise(answer, client, first, &stream, cut, &mut dice));
+                whole += usize::from(keeps_the_promise(answer, client, first, &stream, &mut dice));
                 cuts += 1;
             }
         }

@@ -72,6 +72,8 @@ fn repetitive_text_is_quoted_until_it_is_unique() {
         Some((Join::Echo, "0, 0, 0, 0,\nend".into()))
     );
     assert_eq!(join(&sent, Method::Echo, "0, 0, 0, 0,\n0, 0, 0, 0,\nend"), None, "two more rows, or an echo of two?");
+    let (row, one_row) = ("\n0,false,0,false,0", "The table that you asked for:\n```csv\nid,flag\n0,false,0,false,0");
+    assert_eq!(join(one_row, Method::Echo, &row.repeat(3)), None, "three more rows, or an echo and two?");
 }
 
 #[test]

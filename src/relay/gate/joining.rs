@@ -1,0 +1,141 @@
+//! How the next reply is asked for, and whether it may be joined to what the client has.
+
+use bytes::Bytes;
+
+use super::{Gate, Take};
+use crate::{
+    config::{Model, Prefill},
+    outcome::{Cause, Failure, Join},
+    protocol::{Kind, Usage, tokens},
+    relay::{
+        seam::{Fit, Method, Seam},
+        structure,
+    },
+    upstream::Sequel,
+};
+
+const DEFAULT_MESSAGE: &str = "Your reply was cut off. It ended with:\n\n{tail}\n\nBegin your next reply by repeating \
+                               those last words exactly, then go on from there to the end. Add no remarks.";
+const CALLS_MESSAGE: &str = " Then make the tool calls that you were about to make.";
+
+impl Gate<'_> {
+    /// False once the client has text that the route does not let us continue.
+    pub fn can_go_on(&self) -> bool {
+        self.sent.is_empty() || self.options.continuation
+    }
+
+    pub fn last_event_id(&self) -> Option<&Bytes> {
+        self.cursor.last_event_id().filter(|_| !self.sent.is_empty())
+    }
+
+    /// The ways in which `model` could continue the answer, best first. Empty if there is nothing to continue.
+    pub fn methods(&self, model: &Model, spoke_last: bool) -> Vec<Method> {
+        if self.sent.is_empty() {
+            return Vec::new();
+        }
+        let resumes = spoke_last && self.last_event_id().is_some();
+        let prefills = model.settings.prefill != Prefill::Plain(false)
+            && !Seam::new(&self.sent, Method::Prefill).prefill(&self.sent).is_empty();
+        let methods =
+            [(Method::Resume, resumes), (Method::Prefill, prefills), (Method::Echo, true), (Method::Replay, true)];
+        methods.into_iter().filter_map(|(method, possible)| possible.then_some(method)).collect()
+    }
+
+    /// Forgets all that was held from the last reply, and says what to add to the request for the next.
+    pub fn begin(&mut self, model: &Model, method: Option<Method>) -> Option<Sequel<'_>> {
+        self.writer.rejoin();
+        if self.released.tokens() > 0 {
+            self.copy = None;
+        }
+        self.calls_due |= !self.sent.is_empty() && !self.take.calls.is_empty();
+        let seam =
+            method.map(|method| Seam::new(&self.sent, if method == Method::Resume { Method::Replay } else { method }));
+        let sequel = seam.as_ref().and_then(|seam| match method? {
+            Method::Resume | Method::Replay => None,
+            Method::Prefill => Some(Sequel { said: seam.prefill(&self.sent), instruction: None }),
+            Method::Echo => {
+                let wording = self.options.continuation_message.as_deref().unwrap_or(DEFAULT_MESSAGE);
+                let instruction = wording.replace("{tail}", seam.quote(&self.sent));
+                Some(Sequel {
+                    said: &self.sent,
+                    instruction: Some(instruction + if self.calls_due { CALLS_MESSAGE } else { "" }),
+                })
+            }
+        });
+        self.take = Take {
+            foreign: model.protocol != self.request.protocol,
+            trusts_done: model.provider.settings.trust_done,
+            model_id: model.id.clone(),
+            owed: structure::open_block(&self.sent).filter(|_| !self.calls_due),
+            overhead: Usage { input: sequel.as_ref().map_or(0, Sequel::added_tokens), ..Usage::default() },
+            carried: self.released.tokens(),
+            bytes: self.sent.len(),
+            method,
+            seam,
+            ..Take::default()
+        };
+        sequel
+    }
+
+    /// The reply's text is over, by its own account: tool calls begin, or it has finished.
+    pub(super) fn end_text(&mut self) -> Result<bool, Failure> {
+        let speaks = self.end_seam()?;
+        let take = &self.take;
+        let all_text = || {
+            take.held.iter().fold(self.sent.clone(), |all, event| match &event.kind {
+                Kind::Text(text) => all + text,
+                _ => all,
+            })
+        };
+        if take.owed.is_some() && structure::open_block(&all_text()) == take.owed {
+            return Err(self.astray(Cause::LeftOpen));
+        }
+        // A model that is asked to repeat some words may do just that and stop, wherever the answer had got to.
+        let only_echoed = take.method == Some(Method::Echo) && !take.has_output && !self.calls_due;
+        let said_more = || {
+            take.join == Some(Join::Replay)
+                && Seam::new(&self.sent, Method::Echo).quote(&self.sent).trim() != self.sent.trim()
+        };
+        if only_echoed && !said_more() && !structure::is_whole_json(&self.sent) {
+            if !self.may_guess() || !structure::looks_finished(&self.sent) {
+                return Err(Cause::LeftOpen.into());
+            }
+            self.take.join = Some(Join::Unproven);
+        }
+        Ok(speaks)
+    }
+
+    fn may_guess(&self) -> bool {
+        self.options.unproven_seams && !structure::needs_proof(&self.sent)
+    }
+
+    pub(super) fn end_seam(&mut self) -> Result<bool, Failure> {
+        let fit = self.take.seam.as_mut().map(|seam| seam.end(&self.sent));
+        fit.map_or(Ok(false), |fit| self.settle(fit))
+    }
+
+    pub(super) fn settle(&mut self, fit: Fit) -> Result<bool, Failure> {
+        let (join, new_text) = match fit {
+            // The text was complete, so whatever else the model says on the way to its calls can go.
+            Fit::Misfit | Fit::Joined(Join::Unproven, _) if self.calls_due => (Join::Calls, String::new()),
+            Fit::Joined(join, text) if join != Join::Unproven || self.may_guess() => (join, text),
+            _ => return Err(self.astray(Cause::Unjoined)),
+        };
+        let take = &mut self.take;
+        take.overhead.output = take.produced.tokens().saturating_sub(tokens::of_text(&new_text));
+        (take.seam, take.join) = (None, Some(join));
+        take.has_output = !new_text.trim_start().is_empty();
+        let speaks = !new_text.is_empty();
+        take.held.extend(speaks.then(|| Kind::Text(new_text).into()));
+        Ok(speaks)
+    }
+
+    /// Where a better method failed, the same model may still manage an echo.
+    pub(super) fn astray(&self, cause: Cause) -> Failure {
+        match self.take.method {
+            Some(Method::Resume) => Failure::with_detail(Cause::MethodFailed, "resume"),
+            Some(Method::Prefill) => Failure::with_detail(Cause::MethodFailed, "prefill"),
+            _ => cause.into(),
+        }
+    }
+}
