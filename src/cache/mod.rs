@@ -40,33 +40,45 @@ impl Policy {
 }
 
 pub async fn serve(
-    engine: Arc<Engine>,
-    store: Store,
-    mut job: Job,
+    engine: &Arc<Engine>,
+    store: &Store,
+    job: Job,
     policy: Option<Policy>,
     record: Record,
-    outlet: Outlet,
+    outlet: &Outlet,
 ) {
-    let Some(Policy { identity, reads }) = policy else {
-        relay(&engine, &job, record, &outlet).await;
-        return;
-    };
+    match policy {
+        // Boxed, so that a request which uses no cache does not carry the room for one.
+        Some(policy) => Box::pin(serve_cached(engine, store, job, policy, record, outlet)).await,
+        None => drop(relay(engine, &job, record, outlet).await),
+    }
+}
+
+async fn serve_cached(
+    engine: &Arc<Engine>,
+    store: &Store,
+    mut job: Job,
+    policy: Policy,
+    record: Record,
+    outlet: &Outlet,
+) {
+    let Policy { identity, reads } = policy;
     let (began, settings) = (Instant::now(), &job.config.settings.cache);
     let mut found = if reads { store.get(identity.key.clone(), settings.ttl.0).await } else { None };
     let mut vector = None;
     if let (None, Some(question)) = (&found, &identity.question) {
-        vector = semantic::embed(&engine, &job, &question.text).await;
+        vector = semantic::embed(engine, &job, &question.text).await;
         if let (true, Some(vector)) = (reads, &vector) {
-            found = semantic::find(&engine, &job, &store, question, vector).await;
+            found = semantic::find(engine, &job, store, question, vector).await;
         }
     }
     if let Some(stored) = found
-        && replay(&engine, &job, stored, &record, began, &outlet).await
+        && replay(engine, &job, stored, &record, began, outlet).await
     {
         return;
     }
     job.keeps_a_copy = true;
-    if let Some(answer) = relay(&engine, &job, record, &outlet).await {
+    if let Some(answer) = relay(engine, &job, record, outlet).await {
         let question = identity.question.zip(vector);
         store.put(Entry { key: identity.key, question, answer }, &job.config.settings.cache).await;
     }

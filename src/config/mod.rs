@@ -104,6 +104,13 @@ impl Config {
         models.into_values().collect()
     }
 
+    /// Whether `model` is evidently one that makes vectors.
+    pub fn embeds(&self, model: &Model) -> bool {
+        model.settings.embedding_space.is_some()
+            || model.id.contains("embed")
+            || self.settings.cache.embeddings_model.as_ref() == Some(&model.name)
+    }
+
     /// Removes every provider key from `text`.
     pub fn redact(&self, text: &str) -> String {
         let keys = self.providers.values().flat_map(|provider| &provider.keys);

@@ -78,7 +78,7 @@ impl Limiter {
         let deadline = Instant::now() + patience;
         if let Some(wait) = self.spend_quota(model, key, &tokens) {
             if wait > patience {
-                return Err(at_limit(wait));
+                return Err(Failure { cause: Cause::QuotaSpent, ..at_limit(wait) });
             }
             sleep(wait).await;
         }

@@ -10,7 +10,7 @@ use rmcp::{
     service::RequestContext,
     tool, tool_handler, tool_router,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::{
     backend::{Ask, Backend, Completion},
@@ -22,6 +22,21 @@ type Context = RequestContext<RoleServer>;
 
 #[derive(Clone)]
 pub struct Tools(pub Arc<Backend>);
+
+// Arguments whose errors name the one that is wrong.
+#[derive(JsonSchema)]
+#[schemars(transparent)]
+struct Named<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
+    fn deserialize<D: Deserializer<'de>>(arguments: D) -> Result<Self, D::Error> {
+        let plain =
+            |words: String| words.replace("u16", "a whole number").replace("expected u32", "expected a whole number");
+        serde_path_to_error::deserialize(arguments)
+            .map(Self)
+            .map_err(|error| de::Error::custom(plain(error.to_string())))
+    }
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -97,7 +112,7 @@ impl Tools {
     )]
     async fn code_assist(
         &self,
-        Parameters(args): Parameters<CodeAssist>,
+        Parameters(Named(args)): Parameters<Named<CodeAssist>>,
         context: Context,
     ) -> Result<Json<Completion>, String> {
         if !(64..=8192).contains(&args.max_tokens) {
@@ -124,7 +139,7 @@ impl Tools {
     )]
     async fn smart_complete(
         &self,
-        Parameters(args): Parameters<SmartComplete>,
+        Parameters(Named(args)): Parameters<Named<SmartComplete>>,
         context: Context,
     ) -> Result<Json<Completion>, String> {
         let (model, max_tokens) = (args.model.as_deref().unwrap_or_default(), args.max_tokens.map(u32::from));
@@ -140,7 +155,7 @@ impl Tools {
     )]
     async fn plan_draft_review(
         &self,
-        Parameters(Task { task }): Parameters<Task>,
+        Parameters(Named(Task { task })): Parameters<Named<Task>>,
         context: Context,
     ) -> Result<CallToolResult, String> {
         if task.trim().is_empty() {

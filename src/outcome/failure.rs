@@ -42,6 +42,7 @@ pub enum Cause {
     LeftOpen,
     CallMissing,
     AtLimit,
+    QuotaSpent,
     ContentPolicy,
     BadRequest,
 }
@@ -62,7 +63,7 @@ pub enum Class {
     Fixable,
     /// The model is well, but what it said does not continue the answer.
     Astray,
-    /// One of our own limits; no call was made.
+    /// A limit that we knew of; no call was made.
     AtLimit,
     /// No model should be expected to serve this request.
     Clients,
@@ -103,6 +104,7 @@ impl Cause {
             Self::LeftOpen => (Astray, "continuation stopped short"),
             Self::CallMissing => (Astray, "continuation brought no tool call"),
             Self::AtLimit => (AtLimit, "at its configured limit"),
+            Self::QuotaSpent => (AtLimit, "at the limit that its provider announced"),
             Self::ContentPolicy => (Clients, "refused by content policy"),
             Self::BadRequest => (Clients, "invalid request"),
         }

@@ -161,7 +161,7 @@ impl Attempt {
     /// False if the model was passed over without being asked.
     pub fn made_a_call(&self) -> bool {
         let ruled_out = |failure: &Failure| {
-            matches!(failure.cause, Cause::AtLimit | Cause::Untranslatable | Cause::Overflow)
+            matches!(failure.cause, Cause::AtLimit | Cause::QuotaSpent | Cause::Untranslatable | Cause::Overflow)
                 && failure.status.is_none()
         };
         self.bill.is_some() || !self.failure.as_ref().is_some_and(ruled_out)

@@ -24,6 +24,8 @@ pub struct ToolCall {
     /// Exactly as the model wrote them.
     pub arguments: String,
     pub style: CallStyle,
+    /// The provider's own JSON for it would trip a strict client.
+    pub irregular: bool,
     /// Fields that must come back with the call, such as Gemini's thought signature.
     pub extra: Map<String, Value>,
 }
@@ -57,17 +59,22 @@ impl Calls {
         };
         let Some(call) = at.map(|at| &mut self.open[at].part) else { return self.begin(piece) };
 
-        let names_again = !new.name.is_empty() && (new.id.is_empty() || new.id != call.id) && new.name != call.name;
-        let json_again = new.arguments.trim_start().starts_with('{');
-        let is_over = |call: &ToolCall| call.arguments.trim_end().ends_with('}') && is_object(&call.arguments);
-        if call.style == CallStyle::Function && (json_again || names_again) && is_over(call) {
-            let name = if new.name.is_empty() { call.name.clone() } else { new.name.clone() };
-            // The closing summary of some gateways repeats a call word for word.
-            if new.id.is_empty() || new.id != call.id || new.arguments != call.arguments {
-                self.begin(CallPiece { part: ToolCall { name, ..piece.part }, ..piece });
+        let is_unnamed = new.name.is_empty() || !new.id.is_empty() && new.id == call.id;
+        let names_another = !is_unnamed && !call.name.is_empty() && new.name != call.name;
+        let begins_json = new.arguments.trim_start().starts_with('{');
+        let is_over = || call.arguments.trim_end().ends_with('}') && is_object(&call.arguments);
+        if call.style == CallStyle::Function && (begins_json || names_another) && is_over() {
+            // Some gateways open a call with `{}`, and some close it by saying it all again.
+            if is_unnamed && (call.arguments == "{}" || call.arguments == new.arguments) {
+                call.arguments.clear();
+            } else {
+                let name = if new.name.is_empty() { call.name.clone() } else { new.name.clone() };
+                return self.begin(CallPiece { part: ToolCall { name, ..piece.part }, ..piece });
             }
-            return;
+        } else if names_another && begins_json {
+            return self.begin(piece);
         }
+        call.irregular |= piece.part.irregular;
         if call.id.is_empty() {
             call.id = piece.part.id;
         }
@@ -86,25 +93,26 @@ impl Calls {
         }
     }
 
-    /// The whole calls, and whether those are all. `None` if one is damaged and the finish reason does not say so.
+    /// The whole calls, and whether they are just as they were sent. `None` if one is damaged and the finish reason does not say so.
     pub fn finish(self, finish: &Finish) -> Option<(Vec<ToolCall>, bool)> {
         let count = self.open.len();
         let mut whole: Vec<ToolCall> = Vec::new();
         for (n, CallPiece { part: mut call, .. }) in self.open.into_iter().enumerate() {
             let may_be_cut = finish.admits_a_cut() && n + 1 == count;
-            if call.style != CallStyle::Freeform && call.arguments.trim().is_empty() && !may_be_cut {
+            if call.style != CallStyle::Freeform && ["", "null"].contains(&call.arguments.trim()) && !may_be_cut {
                 call.arguments = "{}".into();
             }
             let intact = if call.style == CallStyle::Freeform { !may_be_cut } else { is_object(&call.arguments) };
             if call.id.is_empty() || whole.iter().any(|earlier| earlier.id == call.id) {
-                call.id = random_id("call_");
+                (call.id, call.irregular) = (random_id("call_"), true);
             }
             if intact && !call.name.is_empty() {
                 whole.push(call);
             }
         }
         let all = whole.len() == count;
-        (!self.overflowed && (all || finish.admits_a_cut())).then_some((whole, all))
+        let as_sent = all && !whole.iter().any(|call| call.irregular);
+        (!self.overflowed && (all || finish.admits_a_cut())).then_some((whole, as_sent))
     }
 }
 
@@ -140,9 +148,11 @@ mod tests {
     #[test]
     fn every_numbering_gives_the_same_two_calls() {
         let (a, b, c) = (Some(0), Some(1), Some(2));
-        let spellings: [&[Piece]; 8] = [
+        let spellings: [&[Piece]; 10] = [
             &[(a, "1", "f", ""), (b, "2", "g", "{"), (a, "", "", r#"{"x":1}"#), (b, "", "", "}")],
             &[(a, "1", "f", r#"{"x":1}"#), (a, "2", "g", "{}")],
+            &[(a, "1", "f", "{}"), (a, "", "", r#"{"x":1}"#), (b, "2", "g", "null")],
+            &[(a, "1", "f", r#"{"x":1}"#), (a, "", "", r#"{"x":1}"#), (b, "2", "g", "")],
             &[(None, "", "f", r#"{"x":"#), (None, "", "", "1}"), (None, "", "g", "")],
             &[(a, "1", "f", r#"{"x":1}"#), (a, "", "g", "{}")],
             &[(b, "1", "f", r#"{"x""#), (b, "1", "f", ":1}"), (c, "2", "g", "")],

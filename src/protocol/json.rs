@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
+use hashlink::DefaultHashBuilder;
 use indexmap::IndexMap;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -14,12 +15,12 @@ const MAX_FIELDS: usize = 1024;
 
 /// A repeated key keeps only its last value, so that a provider cannot read another one than we did.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Object(IndexMap<String, Bytes>);
+pub struct Object(IndexMap<String, Bytes, DefaultHashBuilder>);
 
 impl Object {
     pub fn parse(json: &Bytes) -> Result<Self, String> {
         simdutf8::basic::from_utf8(json).map_err(|_| "it is not UTF-8")?;
-        let mut fields = IndexMap::new();
+        let mut fields = IndexMap::with_capacity_and_hasher(8, DefaultHashBuilder::default());
         let scanned = scan::members(json, |key, value| {
             if fields.len() <= MAX_FIELDS {
                 fields.insert(text(key).unwrap_or_default().into_owned(), json.slice_ref(value));

@@ -91,7 +91,7 @@ struct Relay<'a> {
 /// What this request has learned about one model.
 #[derive(Default)]
 struct Notes {
-    fixes: Vec<Fix>,
+    fixes: Vec<(Fix, Holds)>,
     failed_methods: Vec<Method>,
     failure_counted_at: Option<Instant>,
 }
@@ -166,11 +166,15 @@ impl Relay<'_> {
         }
         let method = methods.into_iter().find(|method| !notes.failed_methods.contains(method));
         let mut fixes = engine.lessons.lock().of(model.fingerprint);
-        fixes.extend_from_slice(&notes.fixes);
+        fixes.extend(notes.fixes.iter().map(|(fix, _)| fix.clone()));
 
-        self.record.model = model.name.clone();
-        let instead_of = Some(self.record.first_choice.clone()).filter(|first| *first != model.name);
-        self.outlet.send(Output::Serving(Served { model: model.name.clone(), instead_of, from_cache: false })).await?;
+        if self.record.model != model.name {
+            self.record.model = model.name.clone();
+            let instead_of = Some(self.record.first_choice.clone()).filter(|first| *first != model.name);
+            self.outlet
+                .send(Output::Serving(Served { model: model.name.clone(), instead_of, from_cache: false }))
+                .await?;
+        }
         let (began, changes) = (Instant::now(), Vec::new());
         let flight =
             self.in_flight.insert(InFlight { model: model.clone(), began, changes, billable: false, permit: None });
@@ -225,10 +229,7 @@ impl Relay<'_> {
     ) -> Failure {
         let notes = &mut self.notes[step.slot];
         if let Some((fix, holds)) = diagnose(&failure, sent, fixes) {
-            if holds == Holds::Always {
-                self.engine.lessons.lock().learn(step.model.fingerprint, fix.clone());
-            }
-            notes.fixes.push(fix);
+            notes.fixes.push((fix, holds));
             failure.cause = Cause::Fixable;
         } else if failure.cause == Cause::BadRequest && matches!(method, Some(Method::Resume | Method::Prefill)) {
             failure.cause = Cause::MethodFailed;

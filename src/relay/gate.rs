@@ -17,6 +17,8 @@ use crate::{
     upstream::{Batch, MAX_ANSWER_BYTES},
 };
 
+const ROOMY_BYTES: usize = MAX_ANSWER_BYTES / 2;
+
 pub struct Gate<'a> {
     request: &'a Request,
     options: &'a RouteOptions,
@@ -63,6 +65,8 @@ struct Take {
     finish: Option<(Finish, Option<Bytes>)>,
     /// Output came after the finish reason, which then proves nothing by itself.
     overran: bool,
+    /// The finish reason came with output. Some servers put one on every chunk.
+    finished_in_passing: bool,
     usage: Option<(Usage, Option<Bytes>)>,
     done: bool,
 }
@@ -90,6 +94,7 @@ impl<'a> Gate<'a> {
     pub fn accept(&mut self, batch: &mut Batch) -> Result<bool, Failure> {
         let mut progress = false;
         let mut speaks = false;
+        let ends_here = batch.events.iter().any(|event| matches!(event.kind, Kind::Finish(_)));
         for mut event in batch.events.drain(..) {
             let take = &mut self.take;
             let output = match &event.kind {
@@ -113,6 +118,8 @@ impl<'a> Gate<'a> {
             }
             speaks |= self.sort(event, batch.event_id.as_ref())?;
         }
+        self.take.finished_in_passing =
+            self.take.finish.is_some() && (progress || self.take.finished_in_passing && !ends_here);
         self.cursor.saw(batch.event_id.as_ref());
         if speaks && self.live && !self.calls_due {
             self.release();
@@ -122,7 +129,7 @@ impl<'a> Gate<'a> {
         Ok(progress)
     }
 
-    /// Says whether the event is worth a release.
+    /// Puts the event where it belongs, and says whether that is worth a release.
     fn sort(&mut self, mut event: Event, event_id: Option<&Bytes>) -> Result<bool, Failure> {
         let take = &mut self.take;
         match event.kind {
@@ -158,14 +165,36 @@ impl<'a> Gate<'a> {
             _ if take.seam.is_some() => return Ok(false),
             _ => {}
         }
+        Ok(self.hold(event))
+    }
+
+    /// Says whether the event is worth a release.
+    fn hold(&mut self, event: Event) -> bool {
+        let take = &mut self.take;
+        // After an echo, a model with nothing more to say often adds dots or a closing quote.
+        let is_filler = |c: char| c.is_whitespace() || take.method == Some(Method::Echo) && ".…\"”*".contains(c);
+        take.has_output |= match &event.kind {
+            Kind::Text(text) => !text.chars().all(is_filler),
+            kind => *kind == Kind::Opaque,
+        };
         let speaks = match &event.kind {
-            Kind::Text(text) => !self.sent.is_empty() || !text.trim_start().is_empty(),
+            Kind::Text(_) => take.has_output,
             kind => matches!(kind, Kind::Reasoning(_)),
         };
-        let says_something = matches!(&event.kind, Kind::Text(text) if !text.trim_start().is_empty());
-        self.take.has_output |= says_something || event.kind == Kind::Opaque;
-        self.take.held.push(event);
-        Ok(speaks)
+        if take.bytes > ROOMY_BYTES {
+            self.copy = None;
+            // A token's chunk is a hundred times its size, so a long answer is held as bare text.
+            if let Some(last) = take.held.last_mut()
+                && let (Kind::Text(all), Kind::Text(more)) | (Kind::Reasoning(all), Kind::Reasoning(more)) =
+                    (&mut last.kind, &event.kind)
+            {
+                all.push_str(more);
+                (last.raw, take.bytes) = (None, take.bytes.saturating_sub(weight(&event) - more.len()));
+                return speaks;
+            }
+        }
+        take.held.push(event);
+        speaks
     }
 
     fn start(&mut self, head: &mut Head, event_id: Option<&Bytes>) {
@@ -199,6 +228,10 @@ impl<'a> Gate<'a> {
                 None => self.take.bytes -= weight(&event).saturating_sub(text_weight(&event)).min(self.take.bytes),
             }
         }
+        // White space alone is nothing to continue from.
+        if self.sent.trim_start().is_empty() {
+            self.sent.clear();
+        }
     }
 
     /// The bytes that are ready for the client.
@@ -211,9 +244,14 @@ impl<'a> Gate<'a> {
         self.take.done
     }
 
-    /// The answer is whole, and only its usage may still come.
+    /// The answer is whole if nothing more comes.
     pub fn is_finished(&self) -> bool {
         self.take.finish.is_some() && !self.take.overran
+    }
+
+    /// Nothing but the usage can be expected any more.
+    pub fn has_signed_off(&self) -> bool {
+        self.is_finished() && !self.take.finished_in_passing
     }
 
     pub fn join(&self) -> Option<Join> {

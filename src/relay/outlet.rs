@@ -12,6 +12,7 @@ const LONGEST_BLOCK: Duration = Duration::from_secs(600);
 
 #[derive(Debug)]
 pub enum Output {
+    /// Until this is said, the first choice is at work.
     Serving(Served),
     Part(Bytes),
     /// The end of a whole answer, or all of it.

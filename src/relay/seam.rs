@@ -13,6 +13,7 @@ const QUOTE_CHARS: usize = 40;
 const LONGEST_WORD_CHARS: usize = 24;
 const LONGEST_PREFACE_BYTES: usize = 256;
 const DECORATION: [char; 9] = ['"', '\'', '`', '“', '”', '.', '…', '>', '*'];
+const WRAPPERS: [(char, char); 5] = [('"', '"'), ('`', '`'), ('\'', '\''), ('*', '*'), ('“', '”')];
 
 /// How a model is asked to go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,16 @@ pub enum Fit {
     /// With the text that is new.
     Joined(Join, String),
     Misfit,
+}
+
+enum Sighting {
+    Proves(Join),
+    TooEarlyToTell,
+    /// So little was sent that it means nothing.
+    Chance,
+    /// Not here, but perhaps further on.
+    Doubtful,
+    Hopeless,
 }
 
 /// Offsets are into the sent text, which every method is handed again.
@@ -123,62 +134,52 @@ impl Seam {
     }
 
     fn find_proof(&mut self, sent: &str, ended: bool) -> Option<(Join, usize)> {
-        let (core, proof) = (&sent[..self.end], &sent.as_bytes()[self.proof..self.end]);
+        let proof = &sent.as_bytes()[self.proof..self.end];
         while let Some(found) = self.heard.as_bytes().get(self.searched..).and_then(|rest| memmem::find(rest, proof)) {
             self.searched += found;
             let after = self.searched + proof.len();
-            let matched = common_suffix(&self.heard[..after], core);
-            let (preface, rest) = (&self.heard[..after - matched], &self.heard[after..]);
-            let is_all = matched >= core.trim_start().len();
-            // "You asked me to repeat "…"" talks about the words without continuing them.
-            let is_mention = ['"', '`', '\''].iter().any(|&mark| preface.ends_with(mark) && rest.starts_with(mark))
-                || preface.ends_with('“') && rest.starts_with('”');
-            let is_long_enough = core.trim_start().chars().nth(PROOF_CHARS - 1).is_some();
-            if is_all && preface.trim().is_empty() {
-                return Some((Join::Replay, after));
-            } else if is_long_enough
-                && self.method != Method::Replay
-                && !is_mention
-                && self.is_preface(preface, matched, core)
-            {
-                // A row that comes over and over is a table going on, unless it is the very quote that was asked for.
-                let (row, is_the_quote) = (&self.heard[..after], matched >= self.end - self.quote);
-                if !ended && (rest.is_empty() || !is_the_quote && rest.len() < row.len() && row.starts_with(rest)) {
-                    return None;
-                } else if is_the_quote || !rest.starts_with(row) {
-                    return Some((Join::Echo, after));
-                }
-                (self.repeats, self.searched) = (true, usize::MAX);
-                return None;
+            match self.weigh(sent, after, ended) {
+                Sighting::Proves(join) => return Some((join, after)),
+                Sighting::TooEarlyToTell => return None,
+                Sighting::Chance => self.searched += 1,
+                Sighting::Doubtful => (self.repeats, self.searched) = (true, self.searched + 1),
+                Sighting::Hopeless => (self.repeats, self.searched) = (true, usize::MAX),
             }
-            self.repeats |= is_long_enough;
-            self.searched += 1;
         }
         self.searched = self.searched.max(self.heard.len().saturating_sub(proof.len()));
         None
     }
 
-    /// Whether `text` is a remark before the echo, and not answer that would be lost with it.
-    fn is_preface(&self, text: &str, matched: usize, core: &str) -> bool {
-        let text = text.trim_end();
-        let last_line = text.lines().next_back().unwrap_or_default();
-        let text = if last_line.trim_start().starts_with("```") { &text[..text.len() - last_line.len()] } else { text };
-        let bare = text.trim_matches(|c: char| c.is_whitespace() || DECORATION.contains(&c));
-        let lowercase = bare.to_lowercase();
-        let speaks = bare.starts_with(|c: char| c.is_alphabetic() && !c.is_lowercase())
-            || ["continu", "resum"].iter().any(|stem| lowercase.contains(stem));
-        let closes = text
-            .trim_end()
-            .trim_end_matches(['"', '“', '`'])
-            .trim_end()
-            .ends_with([':', '.', '!', '…', ')', ']', '：', '。']);
-        let is_answer =
-            bare.contains("```") || bare.contains("\n<") || common_prefix(bare, core.trim_start()) >= PROOF_CHARS;
-        bare.is_empty()
-            || text.len() <= LONGEST_PREFACE_BYTES
-                && speaks
-                && !is_answer
-                && (closes || matched >= self.end - self.quote)
+    /// What it means that the proof was heard, ending at `after`.
+    fn weigh(&self, sent: &str, after: usize, ended: bool) -> Sighting {
+        let (core, (so_far, rest)) = (sent[..self.end].trim_start(), self.heard.split_at(after));
+        let matched = common_suffix(so_far, core);
+        let (preface, is_the_quote) = (&so_far[..after - matched], matched >= core.len().min(self.end - self.quote));
+        // "You asked me to repeat "…"" talks about the words without continuing them.
+        let wrapper = WRAPPERS.iter().find(|(opener, _)| preface.ends_with(*opener));
+        let is_mention = wrapper.is_some_and(|(_, closer)| rest.starts_with(*closer) || structure::needs_proof(sent));
+        // A fence of the model's own is harmless only if its end is the end of the code that was open.
+        let is_fenced = preface.trim_end().lines().next_back().is_some_and(|line| line.trim_start().starts_with("```"));
+        let may_be_followed_by = |text: &str, rest: &str| !ended && rest.len() < text.len() && text.starts_with(rest);
+        if matched == core.len() && preface.trim().is_empty() {
+            Sighting::Proves(Join::Replay)
+        } else if core.chars().nth(PROOF_CHARS - 1).is_none() {
+            Sighting::Chance
+        } else if self.method == Method::Replay || is_mention || !is_preface(preface, is_the_quote, core) {
+            Sighting::Doubtful
+        } else if !ended && rest.is_empty()
+            || !is_the_quote && may_be_followed_by(so_far, rest)
+            || is_fenced && may_be_followed_by("```", rest.trim_start())
+        {
+            Sighting::TooEarlyToTell
+        } else if is_fenced && (rest.trim_start().starts_with("```") || !structure::is_in_a_fence(sent)) {
+            Sighting::Doubtful
+        } else if !is_the_quote && rest.starts_with(so_far) {
+            // A row that comes over and over is a table going on.
+            Sighting::Hopeless
+        } else {
+            Sighting::Proves(Join::Echo)
+        }
     }
 
     fn still_follows(&mut self, sent: &str, latest: &str) -> bool {
@@ -216,6 +217,24 @@ impl Seam {
         let rest = twice.filter_map(|words| heard.strip_prefix(words)).last();
         Fit::Joined(Join::Unproven, rest.unwrap_or(&self.heard).to_owned())
     }
+}
+
+/// Whether `text` is a remark before the echo, and not answer that would be lost with it.
+fn is_preface(text: &str, before_the_quote: bool, core: &str) -> bool {
+    let text = text.trim_end();
+    let last_line = text.lines().next_back().unwrap_or_default();
+    let text = if last_line.trim_start().starts_with("```") { &text[..text.len() - last_line.len()] } else { text };
+    let bare = text.trim_matches(|c: char| c.is_whitespace() || DECORATION.contains(&c));
+    let lowercase = bare.to_lowercase();
+    let speaks = bare.starts_with(|c: char| c.is_alphabetic() && !c.is_lowercase())
+        || ["continu", "resum"].iter().any(|stem| lowercase.contains(stem));
+    let closes = text
+        .trim_end()
+        .trim_end_matches(['"', '“', '`'])
+        .trim_end()
+        .ends_with([':', '.', '!', '…', ')', ']', '：', '。']);
+    let is_answer = bare.contains("```") || bare.contains("\n<") || common_prefix(bare, core) >= PROOF_CHARS;
+    bare.is_empty() || text.len() <= LONGEST_PREFACE_BYTES && speaks && !is_answer && (closes || before_the_quote)
 }
 
 /// Where the last `count` characters begin.

@@ -29,10 +29,16 @@ pub fn needs_proof(text: &str) -> bool {
     is_json(text) || open_block(text).is_some()
 }
 
+pub fn is_in_a_fence(text: &str) -> bool {
+    let first_line = open_block(text).and_then(|at| text[at..].split_inclusive('\n').next());
+    matches!(first_line.and_then(opener), Some(Opener::Fence(_)))
+}
+
 /// Whether a writer could have meant to stop here.
 pub fn looks_finished(text: &str) -> bool {
     let end = text.trim_end().trim_end_matches(['*', '_', '"', '”', ')']);
-    end.ends_with(['.', '!', '?', ':', '。', '！', '？', '`', '>', '}', ']', '|'])
+    let trails_off = end.ends_with("..");
+    !trails_off && end.ends_with(['.', '!', '?', ':', '。', '！', '？', '`', '>', '}', ']', '|'])
         || end.ends_with(|c| c >= '\u{1F300}')
 }
 

@@ -46,7 +46,7 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
 /// Causes that mean the same to a client.
 fn reason(failure: &Failure) -> Cause {
     match failure.cause {
-        Cause::AtLimit => Cause::RateLimited,
+        Cause::AtLimit | Cause::QuotaSpent => Cause::RateLimited,
         Cause::Fixable | Cause::Unsupported | Cause::BadRequest => Cause::Rejected,
         other => other,
     }
@@ -57,7 +57,7 @@ fn status(failure: &Failure) -> Option<StatusCode> {
     let stated =
         failure.status.and_then(|status| StatusCode::from_u16(status).ok()).filter(StatusCode::is_client_error);
     match failure.cause {
-        Cause::AtLimit | Cause::RateLimited => Some(StatusCode::TOO_MANY_REQUESTS),
+        Cause::AtLimit | Cause::QuotaSpent | Cause::RateLimited => Some(StatusCode::TOO_MANY_REQUESTS),
         Cause::Overflow | Cause::Untranslatable | Cause::ContentPolicy => stated.or(Some(StatusCode::BAD_REQUEST)),
         cause if cause.class() == Class::Transient || cause == Cause::MethodFailed => None,
         _ => stated,

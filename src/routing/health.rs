@@ -134,9 +134,8 @@ impl Health {
     }
 
     fn history(&mut self, model: &Model) -> &mut History {
-        if self.histories.get(&model.fingerprint).is_none() {
-            self.histories.insert(model.fingerprint, History::default());
-        }
+        // Unlike `entry`, `get` marks it as recently used.
+        self.histories.get(&model.fingerprint);
         self.histories.entry(model.fingerprint).or_insert_with(History::default)
     }
 

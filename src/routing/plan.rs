@@ -39,6 +39,15 @@ struct Slot {
     not_before: Option<Instant>,
 }
 
+impl Slot {
+    /// Says whether it is one that has not been found at its limit.
+    fn next_key(&mut self) -> bool {
+        self.keys.rotate_left(1);
+        self.keys_limited += 1;
+        self.keys_limited < self.keys.len()
+    }
+}
+
 #[derive(Debug)]
 pub struct Step {
     /// Names the model within this plan.
@@ -173,9 +182,7 @@ impl Plan {
                 if short.is_some() && std::mem::take(&mut slot.may_wait_out_a_hint) {
                     self.again = short;
                 } else {
-                    slot.keys.rotate_left(1);
-                    slot.keys_limited += 1;
-                    self.again = (slot.keys_limited < slot.keys.len()).then_some(Duration::ZERO);
+                    self.again = slot.next_key().then_some(Duration::ZERO);
                 }
             }
             Class::Refused if slot.keys.len() > 1 && failure.cause != Cause::UnknownModel => {
@@ -189,6 +196,9 @@ impl Plan {
                     slot.connection = Connection::New;
                 }
                 self.again = Some(Duration::ZERO);
+            }
+            Class::AtLimit if failure.cause == Cause::QuotaSpent && slot.next_key() => {
+                (slot.not_before, self.again) = (None, Some(Duration::ZERO));
             }
             Class::Astray => {}
             Class::AtLimit if self.at_limit == AtLimit::Spill && others_untried => {}

@@ -50,11 +50,11 @@ pub async fn relay(State(app): State<Arc<App>>, request: Request, protocol: Prot
     let (record, policy, (outlet, outputs)) =
         (job.open_record(Purpose::Client), Policy::of(&job, &head.headers), Outlet::new());
     let waiter = respond::Waiter::new(&job, &record, policy.is_some());
-    let serve = cache::serve(engine.clone(), app.cache.clone(), job, policy, record, outlet);
-    engine.tasks.spawn(Box::pin(async move {
-        serve.await;
+    let (engine, store) = (engine.clone(), app.cache.clone());
+    app.engine.tasks.spawn(async move {
+        cache::serve(&engine, &store, job, policy, record, &outlet).await;
         drop(memory);
-    }));
+    });
     drop(head);
     let response = waiter.respond(outputs).await;
     match estimate {

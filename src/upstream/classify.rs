@@ -1,7 +1,7 @@
 //! Names a provider's error from its status, code and wording together. Statuses alone mislead: an empty account is
 //! a 429 at one provider, a 400 at another and a 403 at a third.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use http::HeaderMap;
 use jiff::Timestamp;
@@ -162,19 +162,22 @@ fn by_signs(status: Option<u16>, complaint: &Complaint, prompt: &Object) -> Opti
         return Some(Cause::NoCredit);
     }
     let lowercase = complaint.message.to_ascii_lowercase();
-    let says = |words: &&str| {
-        lowercase.match_indices(words).any(|(at, _)| !is_an_echo(&complaint.message, at..at + words.len(), prompt))
-    };
-    let matches = |sign: &&Sign| {
+    let shows = |sign: &Sign, counts: &dyn Fn(Range<usize>) -> bool| {
+        let says = |words: &&str| lowercase.match_indices(words).any(|(at, _)| counts(at..at + words.len()));
         complaint.codes.iter().any(|code| sign.codes.contains(&code.as_str()))
             || status.is_none_or(|status| sign.statuses.contains(&status)) && sign.words.iter().any(says)
     };
-    SIGNS.iter().find(matches).map(|sign| sign.cause)
+    let certain = SIGNS.iter().find(|sign| shows(sign, &|words| !is_an_echo(&complaint.message, words, prompt)));
+    // If the words may be an echo, nothing is held against the model, but another is still asked.
+    let possible =
+        || (status == Some(400) && SIGNS.iter().any(|sign| shows(sign, &|_| true))).then_some(Cause::Rejected);
+    certain.map(|sign| sign.cause).or_else(possible)
 }
 
-/// Whether the telling words, with a little of what stands beside them, come from the prompt.
-fn is_an_echo(message: &str, words: std::ops::Range<usize>, prompt: &Object) -> bool {
-    let wider = [words.start.checked_sub(4).map(|start| start..words.end), Some(words.start..words.end + 4)];
+/// Whether the telling words, with some of what stands beside them, come from the prompt.
+fn is_an_echo(message: &str, words: Range<usize>, prompt: &Object) -> bool {
+    const BESIDE: usize = 10;
+    let wider = [words.start.checked_sub(BESIDE).map(|start| start..words.end), Some(words.start..words.end + BESIDE)];
     wider.into_iter().filter_map(|range| message.as_bytes().get(range?)).any(|text| in_prompt(text, prompt))
 }
 
@@ -213,7 +216,7 @@ mod tests {
             (429, "rate_limit_error", "Please reduce the prompt length", Cause::RateLimited),
             (429, "rate_limit_exceeded", "Request too large for m: Limit 3, Requested 4", Cause::OverMinuteLimit),
             (400, "invalid_request_error", "Your credit balance is too low", Cause::NoCredit),
-            (400, "invalid_request_error", "bad input: why is my credit balance so odd", Cause::BadRequest),
+            (400, "invalid_request_error", "bad input: why is my credit balance so odd", Cause::Rejected),
             (401, "", "该令牌额度已用尽", Cause::NoCredit),
             (400, "", "API key not valid. Pass another", Cause::BadKey),
             (403, "content_policy_violation", "", Cause::ContentPolicy),

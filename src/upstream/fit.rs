@@ -70,8 +70,9 @@ pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[F
         append(&mut body, sequel, settings.prefill);
     }
 
+    let mut altered = translated || sequel.is_some() || !settings.set_fields.is_empty();
     for field in &settings.drop_fields {
-        body.remove(field);
+        altered |= body.remove(field).is_some();
     }
     for (field, value) in &settings.set_fields {
         body.set(field, value);
@@ -80,7 +81,7 @@ pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[F
     let unsigned = (model.protocol == Protocol::Anthropic && !translated).then_some(Fix::StripUnsignedThinking);
     let applied = stated.iter().chain(&unsigned).chain(fixes).filter(|fix| fix.apply(&mut body));
     changes.extend(applied.map(Fix::to_string));
-    Ok(Fitted { altered: translated || sequel.is_some() || !changes.is_empty(), body, changes })
+    Ok(Fitted { altered: altered || !changes.is_empty(), body, changes })
 }
 
 /// Both protocols spell a plain message alike, so this serves either.

@@ -26,7 +26,7 @@ pub enum Holds {
 #[rustfmt::skip]
 const REFUSES: &[&str] = &[
     "unsupported", "not support", "n't support", "unknown", "unrecognized", "unrecognised", "not permitted", "not allowed",
-    "only allowed", "unexpected", "deprecated", "extra_forbidden", "only the default", "additional properties",
+    "unexpected", "deprecated", "extra_forbidden", "only the default", "additional properties",
 ];
 const CAP: &[&str] = &["max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens", "output tokens"];
 const TOO_HIGH: &[&str] = &["too large", "at most", "range", "maximum", "exceed", "less than", "<=", "too high"];
@@ -54,6 +54,7 @@ const SYMPTOMS: &[Symptom] = {
         row(&[&["reasoning_content"], REFUSES], |_| Some(Fix::DropInside("reasoning_content")), Always),
         row(&[&["reasoning_details"], REFUSES], |_| Some(Fix::DropInside("reasoning_details")), Always),
         row(&[&["extra_content"], REFUSES], |_| Some(Fix::DropInside("extra_content")), Always),
+        row(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control")), Once),
         row(&[&["cache_control"], REFUSES], |_| Some(Fix::DropInside("cache_control")), Always),
         row(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures), Always),
         row(&[&["thought_signature", "thought signature"]], |_| Some(Fix::DropInside("extra_content")), Once),
@@ -63,6 +64,7 @@ const SYMPTOMS: &[Symptom] = {
         row(&[&["tools with reasoning_effort"]], |_| Some(Fix::NoReasoningWithTools), Always),
         row(&[&["effort", "output_config"], REFUSES], |_| Some(Fix::DropEffort), Always),
         row(&[&["top_p"], &["cannot both"]], |_| Some(Fix::Drop("top_p".into())), Once),
+        row(&[&["only allowed"]], named_field, Once),
         row(&[&["include_usage", "stream_options"]], |_| Some(Fix::Drop("stream_options".into())), Always),
         row(&[&["reasoning_effort"], &["value"], REFUSES], |_| Some(Fix::Drop("reasoning_effort".into())), Once),
         row(&[REFUSES], named_field, Always),
@@ -116,7 +118,8 @@ fn stated_cap(evidence: &Evidence) -> Option<Fix> {
     let asked = output_cap(evidence.sent)?;
     let exclusive = u64::from(evidence.text.contains("(exclusive)"));
     let caps = numbers(&evidence.text).map(|number| number.saturating_sub(exclusive));
-    caps.filter(|cap| (64..asked).contains(cap)).max().map(Fix::CapOutput)
+    // Gateways put the status in the message.
+    caps.filter(|cap| (64..asked).contains(cap) && !(400..500).contains(cap)).max().map(Fix::CapOutput)
 }
 
 /// "... is 8192 tokens ... (6000 in the messages, 4000 in the completion)", or "... limit: 6000 + 4000 > 8192".
@@ -235,13 +238,13 @@ mod tests {
 
     #[test]
     fn what_changes_the_answer_is_never_dropped() {
-        let request =
-            json!({ "stop": ["x"], "tools": [{}], "response_format": { "type": "json_object" }, "temperature": 9 });
+        let request = json!({ "stop": ["x"], "tools": [{}], "response_format": { "type": "json_object" }, "temperature": 9, "max_tokens": 900 });
         for message in [
             "Unsupported parameter: 'stop'",
             "Unknown field `tools`",
             "response_format is unsupported",
             "temperature must be under 2",
+            "Error code: 400 - max_tokens exceeds the limit",
         ] {
             assert_eq!(cure(Cause::BadRequest, message, &request), None, "{message}");
         }

@@ -130,6 +130,21 @@ async fn a_rejected_key_gives_way_to_the_next() {
 }
 
 #[tokio::test]
+async fn a_key_that_has_used_its_quota_gives_way_to_the_next() {
+    let provider = Provider::start().await.unwrap();
+    let home = Home::new(&TWO_MODELS.replace("\"SIM_KEY\"", "['SIM_KEY', 'SPARE_KEY']"), &provider);
+    home.add_variable("SPARE_KEY", "sk-spare");
+    let headers = vec![("x-ratelimit-remaining-requests", "0".into()), ("x-ratelimit-reset-requests", "10m".into())];
+    let body = Wire::OpenAi.whole("x", &Answer::default()).to_string();
+    provider.script("a", [Act::Reply { status: 200, headers, body }]);
+    let standin = Standin::start(home).await;
+    for served in ["a", "a", "b"] {
+        assert_eq!(send(standin.chat()).await.header("x-served-model"), served);
+    }
+    assert_eq!(provider.seen("a")[1].headers["authorization"], "Bearer sk-spare");
+}
+
+#[tokio::test]
 async fn an_unknown_name_costs_one_call() {
     let (provider, standin) = two_models("").await;
     provider.script("made-up", [Act::error(404, "model_not_found", "no")]);

@@ -107,4 +107,8 @@ async fn embeddings_fail_over_only_to_the_same_model() {
     assert_eq!((reply.header("x-served-model"), &reply.json()["data"][0]["embedding"][1]), ("e2", &json!(2)));
     provider.script("vendor/embed", [crate::support::reply(200, json!({ "data": [] }))]);
     assert_eq!((embed().await.status, provider.seen("a").len()), (502, 0));
+
+    provider.script("a", [Act::error(404, "not_found", "no")]);
+    assert_eq!(send(standin.request(Method::POST, "/v1/embeddings").body(r#"{"input":"x"}"#)).await.status, 404);
+    assert_eq!(standin.get("/health").await.json()["models"]["a"]["state"], "healthy");
 }

@@ -24,6 +24,9 @@ def test_every_tool_answers_while_the_primary_is_rate_limited(provider, config, 
             assert {tool.name for tool in tools} == {"code_assist", "smart_complete", "plan_draft_review", "status"}
             assert all(tool.description and tool.input_schema and tool.output_schema for tool in tools)
 
+            assist = next(tool.input_schema for tool in tools if tool.name == "code_assist")
+            assert (assist["required"], assist["properties"]["max_tokens"]["maximum"]) == (["prompt"], 8192)
+
             hard = (await client.call_tool("code_assist", {"prompt": "Find the deadlock"})).structured_content
             assert (hard["content"], hard["model_used"], hard["usage"]["total_tokens"]) == (CLOSING, "anthropic", 90)
             assert "hard keyword deadlock" in hard["reason"]

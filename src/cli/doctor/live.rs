@@ -17,14 +17,8 @@ pub async fn examine(config: Config) -> Result<Vec<Finding>, Exit> {
     let config = direct.config();
     let is_routed = |model: &Model| config.routes.values().any(|route| route.settings.models.contains(&model.name));
     let has_keys = |model: &Model| !model.provider.keys.is_empty() || model.provider.settings.api_key_env.is_empty();
-    let models = config.models.values().filter(|model| has_keys(model) && (is_routed(model) || embeds(model, &config)));
-    Ok(join_all(models.map(|model| try_out(&direct, model, embeds(model, &config)))).await)
-}
-
-fn embeds(model: &Model, config: &Config) -> bool {
-    model.settings.embedding_space.is_some()
-        || model.id.contains("embed")
-        || config.settings.cache.embeddings_model.as_ref() == Some(&model.name)
+    let models = config.models.values().filter(|model| has_keys(model) && (is_routed(model) || config.embeds(model)));
+    Ok(join_all(models.map(|model| try_out(&direct, model, config.embeds(model)))).await)
 }
 
 async fn try_out(direct: &Direct, model: &Arc<Model>, embeds: bool) -> Finding {

@@ -2,13 +2,13 @@
 
 use serde_json::{Map, Value, json};
 
+use super::valid_id;
 use crate::protocol::{
     conversation::{
         Conversation, MALFORMED, Part, PastCall, Tool, ToolChoice, ToolResult, Turn, Untranslatable, compact,
         only_text, parts, string, strings, take,
     },
     json::each,
-    substitute_id,
 };
 
 /// The protocol requires a cap. A model whose own is lower says so, and is then remembered.
@@ -138,7 +138,7 @@ fn write_turn(turn: Turn) -> Result<(&'static str, Vec<Value>), Untranslatable> 
     match turn {
         Turn::User { results, parts } => {
             let result = |ToolResult { id, parts, failed }| {
-                let (id, content, failed) = (valid_id(id), write_parts(parts)?, failed.then_some(true));
+                let (id, content, failed) = (valid_id(&id), write_parts(parts)?, failed.then_some(true));
                 Ok(compact(json!({ "type": "tool_result", "tool_use_id": id, "content": content, "is_error": failed })))
             };
             let mut blocks = results.into_iter().map(result).collect::<Result<Vec<_>, _>>()?;
@@ -147,15 +147,10 @@ fn write_turn(turn: Turn) -> Result<(&'static str, Vec<Value>), Untranslatable> 
         }
         // Reasoning stays behind: without a signature it would be refused.
         Turn::Assistant { parts, calls, reasoning: _ } => {
-            let call = |PastCall { id, name, input }| json!({ "type": "tool_use", "id": valid_id(id), "name": name, "input": input });
+            let call = |PastCall { id, name, input }| json!({ "type": "tool_use", "id": valid_id(&id), "name": name, "input": input });
             Ok(("assistant", write_parts(parts)?.into_iter().chain(calls.into_iter().map(call)).collect()))
         }
     }
-}
-
-fn valid_id(id: String) -> String {
-    let valid = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    if valid { id } else { substitute_id(&id) }
 }
 
 fn write_parts(mut parts: Vec<Part>) -> Result<Vec<Value>, Untranslatable> {

@@ -62,3 +62,9 @@ impl Dialect for Anthropic {
         conversation::write(conversation)
     }
 }
+
+/// Other providers make ids such as `functions.run:0`, which this protocol refuses when they come back.
+fn valid_id(id: &str) -> String {
+    let valid = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if valid { id.to_owned() } else { super::substitute_id(id) }
+}

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::UNSIGNED;
+use super::{UNSIGNED, valid_id};
 use crate::protocol::{
     BlockKind, Ending, Event, Finish, Head, Kind, ToolCall, Usage, Writer,
     json::{self, Object},
@@ -211,7 +211,7 @@ fn empty_block(kind: BlockKind) -> Value {
 }
 
 fn tool_use(call: &ToolCall, input: Value) -> Value {
-    let mut block = json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": input });
+    let mut block = json!({ "type": "tool_use", "id": valid_id(&call.id), "name": call.name, "input": input });
     for (key, value) in &call.extra {
         block[key] = value.clone();
     }

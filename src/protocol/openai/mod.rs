@@ -1,6 +1,7 @@
 //! OpenAI's chat completions, which most providers speak.
 
 mod conversation;
+mod delta;
 mod reader;
 mod writer;
 

@@ -3,13 +3,11 @@
 use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
-use crate::protocol::{
-    CallPiece, Event, Finish, Head, Kind, ReadError, Reader, ToolCall, Usage, calls::CallStyle, json, sse::Frame,
-    stencil::Stencil,
-};
+use super::delta::Delta;
+use crate::protocol::{Event, Finish, Head, Kind, ReadError, Reader, Usage, json, sse::Frame, stencil::Stencil};
 
 const MAX_CHOICES: usize = 128;
 
@@ -21,7 +19,7 @@ struct Chunk<'a> {
     created: Option<&'a RawValue>,
     choices: Option<Vec<Choice<'a>>>,
     usage: Option<&'a RawValue>,
-    error: Option<IgnoredAny>,
+    error: Option<&'a RawValue>,
     object: Option<Cow<'a, str>>,
 }
 
@@ -32,24 +30,7 @@ struct Choice<'a> {
     delta: Option<Delta<'a>>,
     message: Option<Delta<'a>>,
     finish_reason: Option<String>,
-    error: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-struct Delta<'a> {
-    role: Option<IgnoredAny>,
-    #[serde(borrow)]
-    content: Option<&'a RawValue>,
-    refusal: Option<String>,
-    reasoning_content: Option<String>,
-    reasoning: Option<Value>,
-    tool_calls: Option<Vec<&'a RawValue>>,
-    function_call: Option<&'a RawValue>,
-    audio: Option<IgnoredAny>,
-    images: Option<Vec<IgnoredAny>>,
-    annotations: Option<IgnoredAny>,
-    reasoning_details: Option<IgnoredAny>,
-    extra_content: Option<IgnoredAny>,
+    error: Option<&'a RawValue>,
 }
 
 #[derive(Default)]
@@ -61,6 +42,12 @@ pub struct ChunkReader {
     finished: BTreeMap<usize, bool>,
     /// The first choice's finish, which waits for the others'.
     finish: Option<Event>,
+    /// Some servers give every chunk an id of its own.
+    keeps_its_id: bool,
+    /// Bytes of text so far.
+    said: usize,
+    /// The escape for the first half of an emoji, when a chunk ends between the two.
+    half_a_character: String,
     stencil: Stencil,
 }
 
@@ -70,6 +57,7 @@ impl Reader for ChunkReader {
         if frame.is_error {
             return Err(ReadError::Reported(data.clone()));
         } else if let Some(text) = self.stencil.text_of(data) {
+            (self.said, self.keeps_its_id) = (self.said + text.len(), true);
             events.push(Event { kind: Kind::Text(text), raw: Some(data.clone()) });
         } else if data.trim_ascii() == b"[DONE]" {
             self.end(events);
@@ -90,6 +78,16 @@ impl Reader for ChunkReader {
 enum Form {
     Chunk,
     Completion,
+}
+
+/// Where a choice stands.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    data: &'a Bytes,
+    form: Form,
+    position: usize,
+    /// Its chunk has the answer's id, and nothing else to say.
+    is_alone: bool,
 }
 
 /// The part of a chunk that an event stands for.
@@ -116,8 +114,7 @@ impl ChunkReader {
     fn chunk(&mut self, data: &Bytes, form: Form, events: &mut Vec<Event>) -> Result<(), ReadError> {
         let mut chunk: Chunk = serde_json::from_slice(data)?;
         let choices = chunk.choices.take().unwrap_or_default();
-        let reports = chunk.error.is_some() || choices.iter().any(|choice| choice.error.is_some());
-        if reports || chunk.object.as_deref() == Some("error") || choices.is_empty() && form == Form::Completion {
+        if chunk.reports_an_error(&choices) || choices.is_empty() && form == Form::Completion {
             return Err(ReadError::Reported(data.clone()));
         }
         let id = chunk.id.map_or("null", RawValue::get);
@@ -125,72 +122,85 @@ impl ChunkReader {
         if self.id.is_none() && !choices.is_empty() {
             self.id = Some(id.to_owned());
             let (id, model, created) = (field(chunk.id), field(chunk.model), field(chunk.created));
-            head = Some(Kind::Start(Box::new(Head { id, model, created, input_tokens: 0 })));
+            head = Some(Head { id, model, created, input_tokens: 0 });
         }
-        let usage = chunk.usage.and_then(read_usage);
         let same_id = self.id.as_deref() == Some(id);
-        let count = choices.len();
-        let alone = form == Form::Chunk && same_id && count == 1 && usage.is_none();
+        let has_a_role = choices.iter().any(|choice| choice.delta.as_ref().is_some_and(|delta| delta.role.is_some()));
+        // A gateway has tried again by itself, and begun another answer inside this one.
+        if self.keeps_its_id && !same_id && has_a_role {
+            return Err(ReadError::Unreadable);
+        }
+        self.keeps_its_id |= same_id && head.is_none();
 
-        let mut finishes = false;
-        for (position, mut choice) in choices.into_iter().enumerate() {
-            let index = choice.index.unwrap_or(position);
-            let finish = choice.finish_reason.as_deref().map(Finish::read).transpose()?.flatten();
-            if index >= MAX_CHOICES {
-                return Err(ReadError::Unreadable);
-            }
-            *self.finished.entry(index).or_default() |= finish.is_some();
-            finishes |= finish.is_some();
-            if index > 0 && self.wanted_choices > 1 {
-                events.extend(head.take().map(Event::from));
-                events.push(Event { kind: Kind::Opaque, raw: self.reduce(data, Keep::Choice(position)) });
-                continue;
-            }
-            // Some servers end a stream with the whole message again, beside an empty delta.
-            let first = form == Form::Completion || head.is_some();
-            let message =
-                choice.message.take().filter(|_| first && (form == Form::Completion || choice.delta.is_none()));
-            let mut delta = message.or(choice.delta).unwrap_or_default();
-            let (speech, calls) = (delta.take_speech()?, delta.take_calls()?);
-            let only = |said: bool, finishing: bool| {
-                alone && calls.is_empty() && speech.is_empty() != said && finish.is_some() == finishing
-            };
-            if let Some(kind) = head.take() {
-                events.push(Event { kind, raw: (only(false, false) && delta.role.is_some()).then(|| data.clone()) });
-            }
-            let verbatim = |said, finishing| (only(said, finishing) && delta.role.is_none()).then(|| data.clone());
-            let reduced = |keep| (form == Form::Chunk).then(|| self.reduce(data, keep)).flatten();
-            let (plain_speech, plain_finish) = (verbatim(true, false), verbatim(false, true));
-            let raw =
-                if speech.len() == 1 { plain_speech.clone().or_else(|| reduced(Keep::Speech(position))) } else { None };
-            let finish = finish.map(|finish| Event {
-                kind: Kind::Finish(finish),
-                raw: plain_finish.or_else(|| reduced(Keep::Finish(position))),
-            });
-            if let ([Kind::Text(_)], Some(_), Some(content)) = (&speech[..], plain_speech, delta.content)
-                && content.get().len() > 2
-                && content.get().starts_with('"')
-                && delta.refusal.is_none()
-            {
-                self.stencil.cut(data, content.get());
-            }
-            events.extend(speech.into_iter().map(|kind| Event { kind, raw: raw.clone() }));
-            events.extend(calls.into_iter().map(|piece| Kind::Call(Box::new(piece)).into()));
-            self.finish = finish.or(self.finish.take());
+        let (usage, count) = (chunk.usage.and_then(read_usage), choices.len());
+        let finishes = choices.iter().any(|choice| choice.finish_reason.is_some());
+        let is_alone = same_id && count == 1 && usage.is_none() && chunk.error.is_none();
+        for (position, choice) in choices.into_iter().enumerate() {
+            self.choice(choice, Place { data, form, position, is_alone }, head.take(), events)?;
         }
         if self.finished.len() >= self.wanted_choices && self.finished.values().all(|&finished| finished) {
             events.extend(self.finish.take());
         }
         if let Some(usage) = usage {
             let raw = match form {
-                Form::Chunk if count == 0 && same_id && data.windows(9).any(|w| w == b"\"choices\"") => {
+                Form::Completion => None,
+                Form::Chunk if count == 0 && same_id && json::pick(data, ["choices"])[0].is_some() => {
                     Some(data.clone())
                 }
-                Form::Chunk if count == 0 || finishes => self.reduce(data, Keep::NoChoice),
-                _ => None,
+                Form::Chunk => (count == 0 || finishes).then(|| self.reduce(data, Keep::NoChoice)).flatten(),
             };
             events.push(Event { kind: Kind::Usage(usage), raw });
         }
+        Ok(())
+    }
+
+    fn choice(
+        &mut self,
+        choice: Choice,
+        place: Place,
+        head: Option<Head>,
+        events: &mut Vec<Event>,
+    ) -> Result<(), ReadError> {
+        let Place { data, form, position, is_alone } = place;
+        let index = choice.index.unwrap_or(position);
+        let finish = choice.finish_reason.as_deref().map(Finish::read).transpose()?.flatten();
+        if index >= MAX_CHOICES {
+            return Err(ReadError::Unreadable);
+        }
+        *self.finished.entry(index).or_default() |= finish.is_some();
+        let start = head.map(|head| Kind::Start(Box::new(head)));
+        if index > 0 && self.wanted_choices > 1 {
+            events.extend(start.map(Event::from));
+            events.push(Event { kind: Kind::Opaque, raw: self.reduce(data, Keep::Choice(position)) });
+            return Ok(());
+        }
+        let is_a_message = form == Form::Completion && choice.message.is_some() || choice.delta.is_none();
+        let mut delta = if is_a_message { choice.message } else { choice.delta }.unwrap_or_default();
+        let was_torn = !self.half_a_character.is_empty();
+        let (mut speech, calls) =
+            (delta.take_speech(&mut self.half_a_character)?, delta.take_calls(form == Form::Completion)?);
+        // Some servers end a stream with the whole message again.
+        speech.retain(
+            |kind| !matches!(kind, Kind::Text(text) if is_a_message && finish.is_some() && text.len() == self.said),
+        );
+        self.said += speech.iter().map(|kind| if let Kind::Text(text) = kind { text.len() } else { 0 }).sum::<usize>();
+
+        let is_usable = form == Form::Chunk && !is_a_message && !was_torn && self.half_a_character.is_empty();
+        let things = speech.len() + calls.len() + usize::from(finish.is_some()) + usize::from(delta.role.is_some());
+        let is_plain = is_usable && is_alone && things == 1;
+        let raw = |keep| if is_plain { Some(data.clone()) } else { is_usable.then(|| self.reduce(data, keep))? };
+        events.extend(start.map(|kind| Event { kind, raw: (is_plain && delta.role.is_some()).then(|| data.clone()) }));
+        let raw_speech = (speech.len() == 1).then(|| raw(Keep::Speech(position))).flatten();
+        let finish = finish.map(|finish| Event { kind: Kind::Finish(finish), raw: raw(Keep::Finish(position)) });
+        self.finish = finish.or(self.finish.take());
+        if let ([Kind::Text(_)], Some(content), None) = (&speech[..], delta.content, &delta.refusal)
+            && is_plain
+            && content.get().starts_with('"')
+        {
+            self.stencil.cut(data, content.get());
+        }
+        events.extend(speech.into_iter().map(|kind| Event { kind, raw: raw_speech.clone() }));
+        events.extend(calls.into_iter().map(|piece| Kind::Call(Box::new(piece)).into()));
         Ok(())
     }
 
@@ -198,6 +208,7 @@ impl ChunkReader {
     fn reduce(&self, data: &[u8], keep: Keep) -> Option<Bytes> {
         let mut chunk: Map<String, Value> = json::decode(data)?;
         chunk.insert("id".into(), json::decode(self.id.as_ref()?.as_bytes())?);
+        chunk.shift_remove("error");
         chunk.insert("object".into(), "chat.completion.chunk".into());
         let mut choices = chunk.insert("choices".into(), json!([])).unwrap_or_default();
         let (Keep::Speech(position) | Keep::Finish(position) | Keep::Choice(position)) = keep else {
@@ -229,63 +240,11 @@ impl ChunkReader {
     }
 }
 
-impl Delta<'_> {
-    fn take_speech(&mut self) -> Result<Vec<Kind>, ReadError> {
-        let other_reasoning = || self.reasoning.as_ref()?.as_str().map(String::from);
-        let mut reasoning =
-            self.reasoning_content.take().filter(|r| !r.is_empty()).or_else(other_reasoning).unwrap_or_default();
-        let mut text = self.refusal.clone().unwrap_or_default();
-        match self.content.map(|raw| serde_json::from_str(raw.get())).transpose()? {
-            None => {}
-            Some(Value::String(content)) if text.is_empty() => text = content,
-            Some(Value::String(content)) => text += &content,
-            Some(Value::Array(parts)) => {
-                for part in &parts {
-                    text.extend(part["text"].as_str());
-                    reasoning.extend(json::each(&part["thinking"]).filter_map(|thought| thought["text"].as_str()));
-                }
-            }
-            Some(_) => return Err(ReadError::Unreadable),
-        }
-        let mut speech = Vec::new();
-        speech.extend((!reasoning.is_empty()).then_some(Kind::Reasoning(reasoning)));
-        speech.extend((!text.is_empty()).then_some(Kind::Text(text)));
-        if speech.is_empty() && (self.audio.is_some() || self.images.as_ref().is_some_and(|all| !all.is_empty())) {
-            speech.push(Kind::Opaque);
-        } else if speech.is_empty() && self.annotations.or(self.reasoning_details).or(self.extra_content).is_some() {
-            speech.push(Kind::Extra);
-        }
-        Ok(speech)
+impl Chunk<'_> {
+    fn reports_an_error(&self, choices: &[Choice]) -> bool {
+        let mut errors = choices.iter().filter_map(|choice| choice.error).chain(self.error);
+        errors.any(|error| !["{}", "\"\"", "false"].contains(&error.get())) || self.object.as_deref() == Some("error")
     }
-
-    fn take_calls(&mut self) -> Result<Vec<CallPiece>, ReadError> {
-        let listed = self.tool_calls.take().unwrap_or_default().into_iter().map(|call| {
-            let [function, custom] = json::pick(call.get().as_bytes(), ["function", "custom"]);
-            let style = if custom.is_some() { CallStyle::Freeform } else { CallStyle::Function };
-            let mut extra: Map<String, Value> = serde_json::from_str(call.get())?;
-            let index = extra.get("index").and_then(Value::as_u64).map(|index| index as usize);
-            let id = extra.get("id").and_then(Value::as_str).unwrap_or_default().to_owned();
-            extra.retain(|key, _| !["index", "id", "type", "function", "custom"].contains(&key.as_str()));
-            Ok(CallPiece { index, part: ToolCall { id, extra, ..read_function(custom.or(function), style)? } })
-        });
-        let legacy =
-            self.function_call.take().map(|call| read_function(Some(call.get().as_bytes()), CallStyle::Legacy));
-        let mut pieces = listed
-            .chain(legacy.map(|part| Ok(CallPiece { index: None, part: part? })))
-            .collect::<Result<Vec<_>, ReadError>>()?;
-        pieces.retain(|CallPiece { part, .. }| *part != ToolCall { style: part.style, ..ToolCall::default() });
-        Ok(pieces)
-    }
-}
-
-fn read_function(function: Option<&[u8]>, style: CallStyle) -> Result<ToolCall, ReadError> {
-    let [name, arguments, input] = json::pick(function.unwrap_or_default(), ["name", "arguments", "input"]);
-    let arguments = match arguments.or(input) {
-        Some(string @ [b'"', ..]) => serde_json::from_slice(string)?,
-        object => String::from_utf8_lossy(object.unwrap_or_default()).into_owned(),
-    };
-    let name = name.map(serde_json::from_slice).transpose()?.unwrap_or_default();
-    Ok(ToolCall { name, arguments, style, ..ToolCall::default() })
 }
 
 fn field<T: serde::de::DeserializeOwned + Default>(raw: Option<&RawValue>) -> T {
@@ -293,7 +252,7 @@ fn field<T: serde::de::DeserializeOwned + Default>(raw: Option<&RawValue>) -> T 
 }
 
 /// A usage that cannot be read is no reason to lose the answer.
-pub fn read_usage(raw: &RawValue) -> Option<Usage> {
+fn read_usage(raw: &RawValue) -> Option<Usage> {
     #[derive(Default, Deserialize)]
     struct Counts {
         prompt_tokens: Option<u32>,

@@ -4,16 +4,34 @@ use tokio::time::Instant;
 
 use super::{InFlight, Relay, millis};
 use crate::{
-    config::Endpoint,
+    config::{Endpoint, Model},
     outcome::{Attempt, Bill, Class, Failure, Purpose},
     routing::{Plan, Step},
+    upstream::Holds,
 };
 
 impl Relay<'_> {
+    /// That a chat model cannot count tokens or make vectors says nothing about its health.
+    fn reflects_on(&self, model: &Model) -> bool {
+        let config = &self.job.config;
+        match self.job.request.endpoint {
+            Endpoint::Chat => true,
+            Endpoint::CountTokens => false,
+            Endpoint::Embeddings => {
+                config.embeds(model)
+                    || !config.reachable_models(&config.default_route).iter().any(|m| m.name == model.name)
+            }
+        }
+    }
+
     pub(super) fn succeeded(&mut self, step: &Step) {
         let (began, now) = (self.in_flight.as_ref().map_or(self.began, |flight| flight.began), Instant::now());
         self.uncounted = None;
-        if self.job.request.endpoint == Endpoint::CountTokens {
+        // Only now is it known that the fixes were right.
+        for (fix, _) in self.notes[step.slot].fixes.drain(..).filter(|(_, holds)| *holds == Holds::Always) {
+            self.engine.lessons.lock().learn(step.model.fingerprint, fix);
+        }
+        if !self.reflects_on(&step.model) {
             return;
         }
         self.engine.update_health(|health| {
@@ -30,7 +48,7 @@ impl Relay<'_> {
         let class = failure.cause.class();
         let resumable = self.gate.last_event_id().is_some() && self.speaker.as_ref() == Some(&step.model.name);
         plan.failed(&failure, now - began, resumable, now);
-        if self.job.request.endpoint != Endpoint::CountTokens {
+        if self.reflects_on(&step.model) {
             let is_probe = self.record.purpose == Purpose::Probe;
             self.engine.update_health(|health| match class {
                 // A model that objects to the probe itself is there to object.

@@ -29,12 +29,12 @@ impl Relay<'_> {
         let mut decoder = Decoder::new(model.protocol, &self.job.request, reply.is_gzipped());
         let mut batch = Batch::default();
         while !self.gate.is_done() && !decoder.has_ended() {
-            let was_finished = self.gate.is_finished();
+            let had_signed_off = self.gate.has_signed_off();
             let read = timeout_at(patience.deadline, reply.read()).await.unwrap_or_else(|_| Err(patience.cause.into()));
             let progress = match read.and_then(|input| self.digest(input, &mut decoder, &mut batch, context)) {
                 Ok(progress) => progress,
-                // The answer is whole. What was lost can only have been its usage.
-                Err(failure) if self.gate.is_finished() && failure.cause != Cause::FailedFinish => break,
+                // The answer is whole, and what was lost can only have been its usage.
+                Err(failure) if self.gate.is_finished() && !self.gate.is_taken_back_by(&failure) => break,
                 Err(failure) => return Err(failure.into()),
             };
             if progress && self.record.first_token_millis.is_none() {
@@ -44,7 +44,7 @@ impl Relay<'_> {
                 self.flush(model).await?;
             }
             // After the flush, so that a slow client is not held against the model.
-            if self.gate.is_finished() && !was_finished {
+            if self.gate.has_signed_off() && !had_signed_off {
                 patience.deadline = Instant::now() + USAGE_WAIT;
             } else if progress {
                 patience.renew(Instant::now());

@@ -7,6 +7,7 @@ use crate::{
     config::Endpoint,
     outcome::{Cause, Failure, Join},
     protocol::{Ending, Event, Finish, Usage, json},
+    relay::structure,
     upstream::Batch,
 };
 
@@ -20,6 +21,12 @@ pub struct Conclusion {
 }
 
 impl Gate<'_> {
+    /// Whether a failure after the finish reason casts doubt on it. A lost connection does not.
+    pub fn is_taken_back_by(&self, failure: &Failure) -> bool {
+        let looks_cut = || self.take.finished_in_passing || structure::open_block(&self.sent).is_some();
+        failure.cause == Cause::FailedFinish || failure.refusal.is_some() && looks_cut()
+    }
+
     /// What this reply used, and whether that is our estimate.
     pub fn metered(&self) -> (Usage, bool) {
         let take = &self.take;
@@ -77,7 +84,7 @@ impl Gate<'_> {
             self.end_text()?;
         }
         self.calls_due |= had_calls && !self.sent.is_empty();
-        let (calls, all_kept) = std::mem::take(&mut self.take.calls).finish(&finish).ok_or(Cause::DamagedCall)?;
+        let (calls, as_sent) = std::mem::take(&mut self.take.calls).finish(&finish).ok_or(Cause::DamagedCall)?;
         if !calls.is_empty() && matches!(finish, Finish::Stop | Finish::StopSequence(_)) {
             (finish, raw_finish) = (Finish::Calls, None);
         }
@@ -85,7 +92,7 @@ impl Gate<'_> {
             self.check_complete(&finish, !calls.is_empty())?;
         }
         let (usage, raw_usage) = self.answer_usage();
-        Ok((Ending { calls, finish, raw_finish, usage, raw_usage }, all_kept))
+        Ok((Ending { calls, finish, raw_finish, usage, raw_usage }, as_sent))
     }
 
     /// An answer that says it is complete must be.

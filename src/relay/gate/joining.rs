@@ -96,11 +96,12 @@ impl Gate<'_> {
             take.join == Some(Join::Replay)
                 && Seam::new(&self.sent, Method::Echo).quote(&self.sent).trim() != self.sent.trim()
         };
-        if only_echoed && !said_more() && !structure::is_whole_json(&self.sent) {
-            if !self.may_guess() || !structure::looks_finished(&self.sent) {
+        if only_echoed && !said_more() && !structure::is_whole_json(&all_text()) {
+            if !self.may_guess() || !structure::looks_finished(&all_text()) {
                 return Err(Cause::LeftOpen.into());
             }
             self.take.join = Some(Join::Unproven);
+            return Ok(true);
         }
         Ok(speaks)
     }
@@ -124,10 +125,7 @@ impl Gate<'_> {
         let take = &mut self.take;
         take.overhead.output = take.produced.tokens().saturating_sub(tokens::of_text(&new_text));
         (take.seam, take.join) = (None, Some(join));
-        take.has_output = !new_text.trim_start().is_empty();
-        let speaks = !new_text.is_empty();
-        take.held.extend(speaks.then(|| Kind::Text(new_text).into()));
-        Ok(speaks)
+        Ok(!new_text.is_empty() && self.hold(Kind::Text(new_text).into()))
     }
 
     /// Where a better method failed, the same model may still manage an echo.

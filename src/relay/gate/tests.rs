@@ -236,6 +236,11 @@ fn what_looks_finished_but_is_not_fails() {
         ("lax", says("Hi", None) + "data: [DONE]\n\n", Ok(())),
         ("lax", says("Hi", None), Err(Cause::EndedEarly)),
         ("a", says("Hi", Some("")), Err(Cause::EndedEarly)),
+        (
+            "a",
+            says("Hi", None).repeat(2) + &Wire::OpenAi.stream("another", &answers()[2], 9).0[0],
+            Err(Cause::Unreadable),
+        ),
         ("a", says("Hi", Some("stop")) + &says(" and", None), Err(Cause::EndedEarly)),
         ("a", says("Hi", None) + "ta: {\"torn\": 1}\n\n" + &says("", Some("stop")), Err(Cause::Unreadable)),
         ("a", half_call.clone() + &says("", Some("tool_calls")), Err(Cause::DamagedCall)),
@@ -246,6 +251,48 @@ fn what_looks_finished_but_is_not_fails() {
         let (got, ends) = play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &[(model, &stream)]);
         assert_eq!((ends[0], got.contains("tool_calls")), (expected, false), "{stream}");
     }
+}
+
+#[test]
+fn odd_but_honest_replies_are_taken() {
+    let (stop, as_message) =
+        (says("", Some("stop")), |text| json!({ "message": { "content": text }, "finish_reason": "stop" }));
+    for stream in [
+        says("Hi HIGH", None).replace("HIGH", "\\ud83d") + &says("LOW", None).replace("LOW", "\\ude42") + &stop,
+        says("Hi 🙂", None).replace(r#""id""#, r#""error":{},"id""#) + &stop,
+        says("Hi ", None) + &chunks(&[as_message("🙂")]),
+        says("Hi 🙂", None) + &chunks(&[as_message("Hi 🙂")]),
+    ] {
+        let (got, _) = play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &[("a", &stream)]);
+        assert!(Reading::of(Wire::OpenAi, &got).is_whole(&Answer { text: "Hi 🙂".into(), calls: Vec::new() }), "{got}");
+    }
+}
+
+#[test]
+fn a_bare_echo_does_not_finish_half_a_sentence() {
+    let sent = "First of all, stop the service and back up the database and then";
+    for dressing in ["", "...", " …"] {
+        let echo = says(&format!("{}{dressing}", &sent[sent.len() - 40..]), Some("stop"));
+        let (got, ends) =
+            play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &[("a", &says(sent, None)), ("a", &echo)]);
+        assert_eq!((Reading::of(Wire::OpenAi, &got).text.as_str(), ends[1]), (sent, Err(Cause::LeftOpen)));
+    }
+}
+
+#[test]
+fn white_space_before_a_thought_is_nothing_to_continue() {
+    let thinks = says("\n", None) + &chunks(&[json!({ "delta": { "reasoning": "Hm" } })]);
+    let replies = [("a", thinks.as_str()), ("a", &says("Hi", Some("stop")))];
+    assert_eq!(play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &replies).1[1], Ok(()));
+}
+
+#[test]
+fn a_long_held_answer_is_not_taken_for_an_endless_one() {
+    let padded = says("word ", None).replace(r#""id""#, &format!(r#""padding":"{}","id""#, "x".repeat(20_000)));
+    let (stream, buffered) =
+        (padded.repeat(2000) + &says("", Some("stop")), RouteOptions { buffer: true, ..RouteOptions::default() });
+    let (got, ends) = play(&streamed(Protocol::OpenAi), &buffered, &[("a", &stream)]);
+    assert_eq!((ends[0], got.matches("word ").count()), (Ok(()), 2000));
 }
 
 #[test]

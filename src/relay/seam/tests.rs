@@ -84,6 +84,19 @@ fn code_that_happens_to_repeat_the_tail_is_no_preface() {
 }
 
 #[test]
+fn the_end_of_a_wrapper_never_lands_in_the_answer() {
+    let (tail, in_a_tag) = ("    seconds = 2 ** attempt", CODE.replace("```python", "<write_to_file>"));
+    for (sent, heard) in [
+        (CODE, format!("```python\n{tail}\n```")),
+        (CODE, format!("**{tail}**\n    return")),
+        (CODE, format!("\"{tail}\n    return\"")),
+        (&in_a_tag, format!("```\n{tail}\n    return\n```\n</write_to_file>")),
+    ] {
+        assert_eq!(join(sent, Method::Echo, &heard), None, "{heard}");
+    }
+}
+
+#[test]
 fn a_prefill_stops_before_the_last_word_which_is_its_proof() {
     assert!(Seam::new(PROSE, Method::Prefill).prefill(PROSE).ends_with("from the"));
     for heard in [" load.", "load.", &format!("{PROSE}ad.")] {

@@ -120,7 +120,7 @@ impl Page<'_> {
         html! {
             section.grid.figures {
                 (figure("Requests", &count(total.requests), html! { (percent(total.success_rate)) " answered whole" }))
-                (figure("Rescued", &count(total.rescued), html! { (count(total.failed)) " could not be" }))
+                (figure("Rescued", &count(total.rescued), html! { (count(total.failed)) " failed" }))
                 (figure("Saved", &saving(total.saved_usd), html! { "against the first choice alone" }))
                 (spend("Spent today", self.spent.today, budget.daily_limit_usd.or(budget.daily_alert_usd).map(|usd| usd.0)))
                 (spend("This month", self.spent.this_month, budget.monthly_limit_usd.map(|usd| usd.0)))
