@@ -15,13 +15,18 @@ use super::{
 
 impl Config {
     pub(super) fn from_document(document: &Document, env: &Env, flags: &Overrides) -> Result<Self, ConfigError> {
-        let layers = Layers::new(document, env, flags)?;
-        layers.settings().and_then(|settings| build(settings, env, &document.path)).map_err(|flaw| layers.blame(&flaw))
+        let mut layers = Layers::new(document, env, flags)?;
+        loop {
+            match layers.settings().and_then(|settings| build(settings, env, &document.path)) {
+                Err(flaw) if layers.correct(&flaw) => {}
+                result => return result.map_err(|flaw| layers.blame(&flaw)),
+            }
+        }
     }
 
     /// A configuration that needs no file and no keys.
     pub fn from_text(text: &str) -> Result<Self, ConfigError> {
-        let document = Document { path: "config.toml".into(), text: text.to_owned() };
+        let document = Document::new("config.toml".into(), text.to_owned());
         Self::from_document(&document, &Env::default(), &Overrides::default())
     }
 }

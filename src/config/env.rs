@@ -21,7 +21,7 @@ impl Env {
         let mut entries = Vec::new();
         let mut lines = text.lines().map(trim).zip(1..);
         while let Some((line, number)) = lines.next() {
-            if line.is_empty() || line.starts_with(['#', ';']) {
+            if line.is_empty() || line.starts_with(['#', ';']) || line.starts_with("```") {
                 continue;
             }
             let failed = |why| ConfigError::new(format!("{}:{number}: {why}", path.display()));

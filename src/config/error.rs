@@ -18,11 +18,13 @@ impl ConfigError {
 pub struct Flaw {
     pub path: Vec<String>,
     pub message: String,
+    /// The value that was plainly meant.
+    pub correction: Option<String>,
 }
 
 impl Flaw {
     pub fn at(path: &[&str], message: impl Into<String>) -> Self {
-        Self { path: path.iter().map(|&step| step.to_owned()).collect(), message: message.into() }
+        Self { path: path.iter().map(|&step| step.to_owned()).collect(), message: message.into(), correction: None }
     }
 
     pub fn unknown<'a>(path: &[&str], what: &str, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Self {
@@ -30,7 +32,8 @@ impl Flaw {
             "" => format!("name a {what}"),
             _ => format!("there is no {what} called {name:?}"),
         };
-        Self::at(path, format!("{hint}; {}", suggestion(name, known)))
+        let correction = respelling(name, known.clone());
+        Self { correction, ..Self::at(path, format!("{hint}; {}", suggestion(name, known))) }
     }
 
     fn key(&self) -> String {
@@ -44,26 +47,27 @@ impl Flaw {
 }
 
 /// The configuration file, kept so that a flaw can be given its line.
-#[derive(Default)]
 pub struct Document {
     pub path: PathBuf,
-    pub text: String,
+    text: String,
 }
 
 impl Document {
+    /// Text that is not TOML as it stands may have been pasted from a web page or a chat.
+    pub fn new(path: PathBuf, text: String) -> Self {
+        if DeTable::parse(&text).is_ok() {
+            return Self { path, text };
+        }
+        let unfenced: String =
+            text.split_inclusive('\n').map(|line| if line.starts_with("```") { "\n" } else { line }).collect();
+        Self { path, text: unfenced.replace('\u{a0}', " ").replace(['“', '”'], "\"") }
+    }
+
     pub fn parse(&self) -> Result<toml::Table, ConfigError> {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = self.text.lines().nth(self.line_at(offset) - 1).unwrap_or_default();
-            let hint = if line.contains(['“', '”', '‘', '’']) {
-                " (use straight quotes)"
-            } else if line.contains('\u{a0}') {
-                " (the line holds a no-break space; retype it)"
-            } else if line.contains('\\') {
-                " (put a path with backslashes in 'single quotes')"
-            } else {
-                ""
-            };
+            let hint = if line.contains('\\') { " (put a path with backslashes in 'single quotes')" } else { "" };
             let key = line.split_once('=').map(|(key, _)| format!("{}: ", key.trim())).unwrap_or_default();
             ConfigError(format!("{}:{}: {key}{}{hint}", self.path.display(), self.line_at(offset), error.message()))
         })
@@ -105,6 +109,15 @@ pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&
     let name = name.trim().to_lowercase();
     let scored = known.map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate));
     scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+}
+
+/// The one known name that differs from `name` only in case, character width, spaces around it or a full stop.
+pub fn respelling<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let narrow =
+        |c: char| if ('！'..='～').contains(&c) { char::from_u32(c as u32 - 0xFEE0).unwrap_or(c) } else { c };
+    let plain = |name: &str| name.trim().trim_end_matches('.').chars().map(narrow).collect::<String>().to_lowercase();
+    let mut alike = known.filter(|candidate| plain(candidate) == plain(name));
+    alike.next().filter(|_| alike.next().is_none()).map(String::from)
 }
 
 pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {

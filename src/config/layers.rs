@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     ConfigError, Env, Name, Overrides, Settings,
-    error::{Document, Flaw, suggestion},
+    error::{Document, Flaw, respelling, suggestion},
 };
 
 pub const DEFAULT_KEY_ENV: &str = "HOLYSHEEP_API_KEY";
@@ -59,7 +59,7 @@ impl<'a> Layers<'a> {
     pub fn settings(&self) -> Result<Settings, Flaw> {
         let base = Figment::from(Serialized::defaults(&self.defaults)).merge(Serialized::defaults(&self.file));
         let stack = self.overrides.iter().fold(base, |stack, one| stack.merge(one.layer()));
-        let mut settings: Settings = stack.extract().map_err(flaw)?;
+        let mut settings: Settings = stack.extract_lossy().map_err(flaw)?;
         self.restore_order("providers", &mut settings.providers);
         self.restore_order("models", &mut settings.models);
         self.restore_order("routes", &mut settings.routes);
@@ -73,6 +73,18 @@ impl<'a> Layers<'a> {
             None => self.defaults[table].as_object().into_iter().flat_map(|table| table.keys()).collect(),
         };
         entries.sort_by_cached_key(|name, _| written.iter().position(|key| **key == **name).unwrap_or(usize::MAX));
+    }
+
+    /// Puts the flaw's correction in the file's place, if it has one. Says whether that changed anything.
+    pub fn correct(&mut self, flaw: &Flaw) -> bool {
+        fn step<'v>(value: &'v mut toml::Value, key: &String) -> Option<&'v mut toml::Value> {
+            if value.is_array() { value.get_mut(key.parse::<usize>().ok()?) } else { value.get_mut(key) }
+        }
+        let place = flaw.path.split_first().and_then(|(top, rest)| rest.iter().try_fold(self.file.get_mut(top)?, step));
+        match (place, &flaw.correction) {
+            (Some(toml::Value::String(given)), Some(meant)) => std::mem::replace(given, meant.clone()) != *meant,
+            _ => false,
+        }
     }
 
     pub fn blame(&self, flaw: &Flaw) -> ConfigError {
@@ -145,7 +157,7 @@ fn default_tables(file: &toml::Table, env: &Env, flags: &Overrides) -> Result<se
 
 /// Words figment's error without the rejected value, which could be a key.
 fn flaw(error: figment::Error) -> Flaw {
-    let mut path = error.path;
+    let (mut path, mut correction) = (error.path, None);
     let message = match error.kind {
         Kind::UnknownField(name, known) => {
             let message = format!("unknown key; {}", suggestion(&name, known.iter().copied()));
@@ -154,7 +166,10 @@ fn flaw(error: figment::Error) -> Flaw {
             }
             message
         }
-        Kind::UnknownVariant(name, known) => format!("unknown value; {}", suggestion(&name, known.iter().copied())),
+        Kind::UnknownVariant(name, known) => {
+            correction = respelling(&name, known.iter().copied());
+            format!("unknown value; {}", suggestion(&name, known.iter().copied()))
+        }
         Kind::MissingField(name) => format!("`{name}` is missing"),
         Kind::InvalidType(_, expected) | Kind::InvalidValue(_, expected) => {
             let plain = match expected.as_str() {
@@ -170,5 +185,5 @@ fn flaw(error: figment::Error) -> Flaw {
         }
         other => other.to_string(),
     };
-    Flaw { path, message }
+    Flaw { path, message, correction }
 }

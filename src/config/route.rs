@@ -110,7 +110,7 @@ fn rules(name: &str, own: &RouteSettings, all: &Settings) -> Result<Target, Flaw
     require_route(all, &otherwise, &["routes", name, "otherwise"])?;
     let rule = |(n, when): (usize, &RuleSettings)| {
         let path = ["routes", name, "rules", &n.to_string()];
-        require_route(all, &when.route, &path)?;
+        require_route(all, &when.route, &[&path[..], &["route"]].concat())?;
         if *when == (RuleSettings { route: when.route.clone(), ..RuleSettings::default() }) {
             return Err(Flaw::at(&path, "a rule needs a condition, such as `min_chars`; use `otherwise` for the rest"));
         }

@@ -82,7 +82,7 @@ impl Sources {
             let text = text::read(&self.config_file)?.ok_or_else(|| error.clone())?;
             let listen = text.lines().find(|line| line.starts_with("listen")).unwrap_or_default().to_owned();
             let env = self.process_env.clone().over(self.file_env().unwrap_or_default());
-            Config::from_document(&Document { path: self.config_file.clone(), text: listen }, &env, &self.overrides)
+            Config::from_document(&Document::new(self.config_file.clone(), listen), &env, &self.overrides)
                 .map_err(|_| error)
         })
     }
@@ -93,7 +93,7 @@ impl Sources {
             text => text.unwrap_or_default(),
         };
         let env = self.process_env.clone().over(self.file_env()?);
-        Config::from_document(&Document { path: self.config_file.clone(), text }, &env, &self.overrides)
+        Config::from_document(&Document::new(self.config_file.clone(), text), &env, &self.overrides)
     }
 }
 

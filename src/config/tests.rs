@@ -22,7 +22,7 @@ pub fn three_models(more: &str) -> Config {
 }
 
 pub fn load(text: &str, env: &[(&str, &str)], flags: &Overrides) -> Result<Config, ConfigError> {
-    let document = Document { path: "c.toml".into(), text: text.into() };
+    let document = Document::new("c.toml".into(), text.into());
     Config::from_document(&document, &env.iter().copied().collect(), flags)
 }
 
@@ -85,13 +85,25 @@ fn errors_name_the_line_the_key_and_the_near_miss() {
         ("[routes.r]\nmodels = []", "c.toml:15: routes.r: give exactly one of"),
         ("[providers.q]\nbase_url = 'api.example.com'", "c.toml:16: providers.q.base_url: expected a URL"),
         ("[providers.q]\nprotocol = 'openai'", "c.toml:15: providers.q: `base_url` is missing"),
-        ("[retry]\nmax_wait = “5s”", "c.toml:16: max_wait: "),
+        ("[retry]\nmax_wait = 5s", "c.toml:16: max_wait: "),
     ] {
         let error = load(&format!("{THREE_MODELS}{more}"), &[], &Overrides::default()).unwrap_err().to_string();
         assert!(error.starts_with(expected), "{error}");
     }
     let error = load("", &[("STANDIN_LISTEN", "nowhere")], &Overrides::default()).unwrap_err();
     assert!(error.to_string().starts_with("STANDIN_LISTEN: listen: expected an address"), "{error}");
+}
+
+#[test]
+fn what_is_plainly_meant_is_taken() {
+    let pasted = "```toml\n[routes.r]\notherwise\u{a0}= “Default.”\nat_limit = 'ｓｐｉｌｌ'\nbuffer = 'true'\n[retry]\nmax_attempts = '3'\n[health]\nfailure_rate = '0.3'\n```";
+    let config = three_models(pasted);
+    let route = &config.routes["r"].settings;
+    assert_eq!(
+        (route.otherwise.as_deref(), route.at_limit, route.buffer),
+        (Some("default"), Some(AtLimit::Spill), Some(true))
+    );
+    assert_eq!((config.settings.retry.max_attempts, config.settings.health.failure_rate.0), (3, 0.3));
 }
 
 #[test]

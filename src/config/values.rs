@@ -92,6 +92,9 @@ impl TryFrom<f64> for Amount {
     type Error = &'static str;
 
     fn try_from(value: f64) -> Result<Self, Self::Error> {
+        // figment reads a number in quotes at single precision.
+        let single = value as f32;
+        let value = if f64::from(single) == value { single.to_string().parse().unwrap_or(value) } else { value };
         (0.0..1e12).contains(&value).then_some(Self(value)).ok_or("expected a number, zero or more")
     }
 }
