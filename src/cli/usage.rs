@@ -90,8 +90,9 @@ fn table(report: &UsageReport) {
         total
             .saved_usd
             .map(|usd| format!("Saved {} against sending every request to its first-choice model.", dollars(usd))),
-        (total.unpriced_calls > 0)
-            .then(|| format!("{} calls went to models with no `price`, and are in no cost.", total.unpriced_calls)),
+        (total.unpriced_calls > 0).then(|| {
+            format!("{} calls went to models with no `price`, so their cost is not counted.", total.unpriced_calls)
+        }),
         (total.estimated_calls > 0)
             .then(|| format!("{} calls reported no usage, so their tokens are estimates.", total.estimated_calls)),
     ];

@@ -31,7 +31,7 @@ impl Override {
 
     /// Other programs use the prefix too, and Kubernetes invents `STANDIN_PORT`.
     fn is_a_setting(&self) -> bool {
-        let alone = Figment::from(self.layer()).extract::<Settings>();
+        let alone = Figment::from(self.layer()).extract_lossy::<Settings>();
         !alone.is_err_and(|error| matches!(error.kind, Kind::UnknownField(..)))
     }
 }

@@ -252,6 +252,7 @@ pub struct ModelSettings {
     /// Models with the same value make vectors that mix.
     pub embedding_space: Option<String>,
     pub drop_fields: Vec<String>,
+    pub drop_tools: Vec<String>,
     pub set_fields: serde_json::Map<String, serde_json::Value>,
     pub headers: BTreeMap<String, String>,
     pub timeouts: TimeoutOverrides,

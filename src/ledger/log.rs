@@ -19,7 +19,7 @@ const MAX_WAITING_LINES: usize = 20_000;
 pub fn log(record: &Record) {
     let usage = record.usage();
     let eventful = record.attempts.iter().any(|a| a.failure.is_some() || a.join.is_some() || !a.changes.is_empty());
-    let story = eventful.then(|| record.story());
+    let story = (eventful || record.outcome == Outcome::Rescued).then(|| record.story());
     tracing::info!(
         model = &*record.model,
         attempts = record.attempts.len(),

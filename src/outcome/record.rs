@@ -153,7 +153,9 @@ impl Record {
 
     /// Each attempt in plain words.
     pub fn story(&self) -> String {
-        self.attempts.iter().map(Attempt::to_string).collect::<Vec<_>>().join("; ")
+        let was_spared = self.attempts.first().is_some_and(|first| first.model != self.first_choice);
+        let rested = was_spared.then(|| format!("{}: resting", self.first_choice));
+        rested.into_iter().chain(self.attempts.iter().map(Attempt::to_string)).collect::<Vec<_>>().join("; ")
     }
 }
 

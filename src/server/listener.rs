@@ -5,7 +5,11 @@ use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::D
 use axum::Router;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::{
+    io::AsyncWriteExt,
+    net::{TcpListener, TcpSocket, TcpStream},
+    time::timeout,
+};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{App, guard};
@@ -13,6 +17,7 @@ use super::{App, guard};
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_CONNECTIONS: usize = 16_384;
+const LINGER: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
@@ -50,7 +55,7 @@ pub async fn serve(
     }
 }
 
-async fn converse(stream: TcpStream, app: Arc<App>, router: Router, draining: CancellationToken) {
+async fn converse(mut stream: TcpStream, app: Arc<App>, router: Router, draining: CancellationToken) {
     let _ = stream.set_nodelay(true);
     let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
         let (app, router) = (app.clone(), router.clone());
@@ -58,9 +63,14 @@ async fn converse(stream: TcpStream, app: Arc<App>, router: Router, draining: Ca
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
-    if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
-        connection.as_mut().graceful_shutdown();
-        let _ = connection.await;
+    {
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
+        if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            let _ = connection.await;
+        }
     }
+    // Closing on a client that is still uploading would reset the connection, and it would never read our refusal.
+    let _ = stream.shutdown().await;
+    draining.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
 }

@@ -45,12 +45,13 @@ pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[F
         return Err(Failure::with_detail(Cause::Overflow, "over its context_window"));
     }
     let translated = model.protocol != request.protocol;
-    let mut changes = Vec::new();
+    let mut own = request.body.clone();
+    let mut changes = drop_tools(&mut own, &settings.drop_tools);
     let mut body = match request.endpoint {
-        _ if !translated => request.body.clone(),
+        _ if !translated => own,
         Endpoint::Chat => {
             let takes_prefill = settings.prefill != Prefill::Plain(false);
-            let (mut body, left_out) = translate(&request.body, request.protocol, model.protocol, takes_prefill)
+            let (mut body, left_out) = translate(&own, request.protocol, model.protocol, takes_prefill)
                 .map_err(|what| Failure::with_detail(Cause::Untranslatable, what.0))?;
             changes.extend(
                 left_out.iter().filter_map(|field| Failure::code(field)).take(16).map(|f| format!("left out {f}")),
@@ -82,6 +83,24 @@ pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[F
     let applied = stated.iter().chain(&unsigned).chain(fixes).filter(|fix| fix.apply(&mut body));
     changes.extend(applied.map(Fix::to_string));
     Ok(Fitted { altered: altered || !changes.is_empty(), body, changes })
+}
+
+/// Some clients offer a provider's own web search in every request, which would bar all other providers.
+fn drop_tools(body: &mut Object, names: &[String]) -> Vec<String> {
+    let mut changes = Vec::new();
+    for name in names {
+        body.edit("tools", |tools| {
+            let is_it = |tool: &mut Value| tool["name"] == *name || tool["function"]["name"] == *name;
+            if tools.as_array_mut().is_some_and(|tools| tools.extract_if(.., is_it).count() > 0) {
+                changes.push(format!("left out the tool {name}"));
+            }
+        });
+    }
+    if !changes.is_empty() && body.get("tools") == Some(json!([])) {
+        body.remove("tools");
+        body.remove("tool_choice");
+    }
+    changes
 }
 
 /// Both protocols spell a plain message alike, so this serves either.
@@ -137,6 +156,15 @@ mod tests {
                 "stream_options": { "include_usage": true },
             })
         );
+    }
+
+    #[test]
+    fn a_server_tool_can_be_waived() {
+        let tools =
+            json!([{ "type": "web_search_20250305", "name": "web_search" }, { "name": "run", "input_schema": {} }]);
+        let body = json!({ "messages": [{ "role": "user", "content": "Hi" }], "tools": tools });
+        let sent = fitted("drop_tools = ['web_search']", Protocol::Anthropic, body, None);
+        assert_eq!(sent["tools"], json!([{ "type": "function", "function": { "name": "run", "parameters": {} } }]));
     }
 
     #[test]

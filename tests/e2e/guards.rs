@@ -52,6 +52,9 @@ async fn bodies_may_be_packed_but_not_over_the_limit() {
     let announced =
         standin.raw("POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 67108865\r\n\r\n").await;
     assert!(announced.starts_with("HTTP/1.1 413"), "{announced}");
+    let size = 65 << 20;
+    let head = format!("POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: {size}\r\n\r\n");
+    assert!(standin.raw(&(head + &" ".repeat(size))).await.starts_with("HTTP/1.1 413"), "sent in full before reading");
 }
 
 #[tokio::test]

@@ -106,17 +106,20 @@ fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
             || *listed == id
     };
     let missing = format!("{} does not list {id:?}", model.provider.name);
+    let is_one_local_model = ids.len() == 1 && model.provider.keys.is_empty();
     match nearest(id, ids.iter().copied()) {
         _ if ids.iter().any(stands_for) => Finding::ok(&subject, format!("listed by {}", model.provider.name)),
+        near if ids.is_empty() || is_one_local_model && near.is_none_or(|near| near.ends_with(".gguf")) => {
+            Finding::warning(
+                &subject,
+                missing,
+                "A server with one model may take any name. `standin doctor --live` tries it.",
+            )
+        }
         Some(near) => Finding::failure(
             &subject,
             format!("{missing}; did you mean `{}`?", config.redact(near)),
             "Correct its name or `id`.",
-        ),
-        None if ids.len() <= 1 && model.provider.keys.is_empty() || ids.is_empty() => Finding::warning(
-            &subject,
-            missing,
-            "A server with one model may take any name. `standin doctor --live` tries it.",
         ),
         None => Finding::failure(
             &subject,

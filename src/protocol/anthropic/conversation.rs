@@ -89,7 +89,10 @@ fn read_part(block: &Value) -> Result<Option<Part>, Untranslatable> {
 
 fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
     Ok(Tool {
-        schema: tool.get("input_schema").ok_or(Untranslatable("a tool that the provider defines"))?.clone(),
+        schema: tool
+            .get("input_schema")
+            .ok_or(Untranslatable("a server tool; the model's `drop_tools` can leave it out"))?
+            .clone(),
         name: string(&tool["name"])?,
         description: string(&tool["description"]).ok(),
         strict: tool["strict"] == true,
