@@ -120,9 +120,9 @@ impl Summary {
             runs: results.len(),
             success_rate: records.len() as f64 / results.len() as f64,
             mean_ms: (!times.is_empty()).then(|| total_millis / times.len() as f64),
-            median_ms: percentile(&times, 50),
+            median_ms: median(&times),
             p95_ms: percentile(&times, 95),
-            first_token_ms: percentile(&firsts, 50),
+            first_token_ms: median(&firsts),
             tokens_per_second: (total_millis > 0.0).then(|| tokens * 1000.0 / total_millis),
             cost_usd: model
                 .settings
@@ -131,6 +131,10 @@ impl Summary {
             failures,
         }
     }
+}
+
+fn median(sorted: &[u64]) -> Option<f64> {
+    Some(percentile(sorted, 50)?.midpoint(*sorted.get(sorted.len() / 2)? as f64))
 }
 
 /// By nearest rank.
@@ -160,11 +164,12 @@ fn print(summaries: &[Summary]) {
 
 #[cfg(test)]
 mod tests {
-    use super::percentile;
+    use super::{median, percentile};
 
     #[test]
     fn percentiles_are_by_nearest_rank() {
         let times = Vec::from_iter(1..=20);
+        assert_eq!([median(&times), median(&times[1..]), median(&[])], [Some(10.5), Some(11.0), None]);
         assert_eq!([50, 95].map(|percent| percentile(&times, percent)), [Some(10.0), Some(19.0)]);
         assert_eq!([percentile(&[7], 95), percentile(&[], 50)], [Some(7.0), None]);
     }

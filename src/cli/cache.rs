@@ -21,7 +21,7 @@ impl Args {
         let (Action::Clear, folder) = (self.action, sources.load()?.data_dir);
         let count = crate::cache::clear(&folder)
             .map_err(|error| Exit::at(&folder, format!("cannot clear the cache: {error}")))?;
-        say(format!("Removed {count} cached answers."));
+        say(format!("Cached answers removed: {count}."));
         Ok(())
     }
 }

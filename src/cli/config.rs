@@ -26,11 +26,12 @@ impl Args {
         if let Action::Check = self.action {
             let config = config.ready_to_serve()?;
             say(format!(
-                "{}: fine, with {} models and {} routes",
+                "{}: fine. Models: {}. Routes: {}.",
                 sources.describe(),
                 config.models.len(),
                 config.routes.len()
             ));
+            config.unpriced_route().iter().for_each(|problem| say(format!("But {problem}.")));
             return Ok(());
         }
         let mut table = toml::Table::try_from(shown(&config)).map_err(Exit::failure)?;

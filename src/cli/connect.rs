@@ -38,6 +38,11 @@ impl Args {
             let Launch { program, arguments, .. } = Launch::of(sources, "mcp")?;
             let timeout = mcp::longest_call(&config).as_secs();
             note("Add this to ~/.cline/data/settings/cline_mcp_settings.json:");
+            if config.requires_key() {
+                note(
+                    r#"This standin needs a key, so add to the entry: "env": {"STANDIN_API_KEY": "YOUR_STANDIN_KEY"}"#,
+                );
+            }
             output::json(
                 &json!({ "mcpServers": { "standin": { "command": program, "args": arguments, "timeout": timeout } } }),
             );
@@ -45,6 +50,13 @@ impl Args {
         }
         let (url, route) = (Client::url_of(config.settings.listen.0), &config.default_route.name);
         let key = if config.requires_key() { "YOUR_STANDIN_KEY" } else { "unused" };
+        let is_ours_too = config
+            .providers
+            .values()
+            .any(|provider| provider.settings.api_key_env.iter().any(|name| name == "OPENAI_API_KEY"));
+        if is_ours_too && [Agent::Aider, Agent::Openai].contains(&self.client) {
+            note("Use these in another shell than standin's: it reads its own key from OPENAI_API_KEY.");
+        }
         let (model, quoted) = (shell_word(route), json!(route));
         say(match self.client {
             Agent::Cline => format!(

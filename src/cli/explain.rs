@@ -10,7 +10,7 @@ use super::{
     output::{self, say},
 };
 use crate::{
-    config::{Config, Endpoint, Protocol, Sources, decode_text},
+    config::{Config, Endpoint, Model, Protocol, Sources, decode_text},
     protocol::{Request, json::Object},
     routing::{Facts, Tiers, Wish, choose},
     upstream::fit,
@@ -21,7 +21,7 @@ const MAX_INPUT_BYTES: u64 = 64 << 20;
 /// Show which models a request would go to, and why, without calling any
 #[derive(clap::Args)]
 pub struct Args {
-    /// A request body or plain text; - reads standard input
+    /// A file with a request body or plain text; - reads standard input
     file: PathBuf,
     /// The model or route to ask for [default: the body's; else `auto` if there is one]
     #[arg(long)]
@@ -57,7 +57,11 @@ impl Args {
             "images": facts.signals.images,
             "prompt_tokens": request.prompt_tokens(),
         });
-        let skipped = |model| fit(&request, model, None, &[]).err().map(|failure| failure.to_string());
+        let skipped = |model: &Model| {
+            let is_unpriced = config.settings.budget.is_hard() && model.settings.price.is_none();
+            let unfit = || fit(&request, model, None, &[]).err().map(|failure| failure.to_string());
+            is_unpriced.then(|| "no price, under a budget limit".to_owned()).or_else(unfit)
+        };
         let models: Vec<_> = choice.models.iter().map(|model| (&model.name, skipped(model))).collect();
         if self.json {
             let models: Vec<_> =

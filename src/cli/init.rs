@@ -38,8 +38,26 @@ const PRESETS: [Preset; 6] = [
     Preset { name: "local", base_url: "http://127.0.0.1:8080/v1", key: None, models: &["local"] },
 ];
 
+const AUTO_ROUTE: &str = r#"
+# Ask for the model "auto" to send only hard tasks to the default route.
+[routes.auto]
+rules = [
+  { mode = "plan", route = "default" },
+  { min_chars = 800, route = "default" },
+  { hard_keyword = true, route = "default" },
+]
+otherwise = "economy""#;
+
 impl Args {
     pub fn run(self, sources: &Sources) -> Result<(), Exit> {
+        let flags = &sources.overrides;
+        if [&flags.upstream, &flags.api_key_env, &flags.primary, &flags.listen].iter().any(|flag| flag.is_some())
+            || !flags.fallback.is_empty()
+        {
+            return Err(Exit::usage(
+                "init takes only a preset and --config; edit the file that it writes for the rest",
+            ));
+        }
         let env = sources.process_env.clone().over(sources.file_env()?);
         let key_of = |preset: &Preset| Key::from_env(&env, preset.key?).ok();
         let named = self.preset.or(self.preset_flag);
@@ -72,8 +90,11 @@ impl Args {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => say(format!("Kept {}", env_file.display())),
             Err(error) => return Err(Exit::at(&env_file, error)),
         }
-        for missing in presets.iter().filter(|preset| key_of(preset).is_none()).filter_map(|preset| preset.key) {
-            say(format!("Put your key after {missing}= in that file."));
+        let stored = sources.file_env()?;
+        for missing in
+            presets.iter().filter_map(|preset| preset.key).filter(|name| Key::from_env(&stored, name).is_err())
+        {
+            say(format!("Put your key in that file, as {missing}=..."));
         }
         say("Next: `standin doctor`, then `standin service install` and `standin connect cline`.");
         Ok(())
@@ -110,7 +131,12 @@ fn config_text(presets: &[Preset], env: &Env) -> String {
         }
         names.push(name);
     }
-    text + &format!("\n# Tried in this order.\n[routes.default]\nmodels = {names:?}\n")
+    let _ = writeln!(text, "\n# Tried in this order.\n[routes.default]\nmodels = {names:?}");
+    if names.len() > 1 {
+        names.rotate_left(presets.len());
+        let _ = writeln!(text, "\n[routes.economy]\nmodels = {names:?}\n{AUTO_ROUTE}");
+    }
+    text
 }
 
 pub fn env_line(name: &str, value: &str) -> String {

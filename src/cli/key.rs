@@ -41,6 +41,9 @@ impl Args {
             sha256_hex(key.as_bytes()),
             if admin { "\nadmin = true" } else { "" },
         ));
+        super::output::note(
+            "\nOnce the config has a key, every client needs one, and the dashboard needs one made with --admin.",
+        );
         Ok(())
     }
 }

@@ -90,11 +90,10 @@ fn table(report: &UsageReport) {
         total
             .saved_usd
             .map(|usd| format!("Saved {} against sending every request to its first-choice model.", dollars(usd))),
-        (total.unpriced_calls > 0).then(|| {
-            format!("{} calls went to models with no `price`, so their cost is not counted.", total.unpriced_calls)
-        }),
+        (total.unpriced_calls > 0)
+            .then(|| format!("Calls to models with no `price`, whose cost is not counted: {}.", total.unpriced_calls)),
         (total.estimated_calls > 0)
-            .then(|| format!("{} calls reported no usage, so their tokens are estimates.", total.estimated_calls)),
+            .then(|| format!("Calls that reported no usage, whose tokens are estimates: {}.", total.estimated_calls)),
     ];
     say(notes.into_iter().flatten().fold(String::new(), |all, note| all + "\n" + &note));
 }

@@ -178,6 +178,7 @@ fn flaw(error: figment::Error) -> Flaw {
                 "f64" => "a number",
                 "a boolean" => "true or false",
                 "a sequence" => "a list in [square brackets]",
+                other if other.starts_with("enum") => "a word in quotes, as in config/example.toml",
                 other if other.starts_with("struct") || other == "a map" => "a table",
                 other => other,
             };

@@ -104,6 +104,14 @@ impl Config {
         models.into_values().collect()
     }
 
+    /// Under a budget limit a model with no price is not used, which leaves some routes with nothing.
+    pub fn unpriced_route(&self) -> Option<String> {
+        let has_no_price =
+            |route: &&Arc<Route>| self.reachable_models(route).iter().all(|model| model.settings.price.is_none());
+        let route = self.routes.values().filter(|_| self.settings.budget.is_hard()).find(has_no_price)?;
+        Some(format!("route {} is refused under the budget limit, since none of its models has a `price`", route.name))
+    }
+
     /// Whether `model` is evidently one that makes vectors.
     pub fn embeds(&self, model: &Model) -> bool {
         model.settings.embedding_space.is_some()

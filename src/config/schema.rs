@@ -175,6 +175,12 @@ pub struct Budget {
     pub over_limit_route: Option<Name>,
 }
 
+impl Budget {
+    pub fn is_hard(&self) -> bool {
+        self.daily_limit_usd.is_some() || self.monthly_limit_usd.is_some()
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 pub struct AlertSettings {

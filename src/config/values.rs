@@ -69,7 +69,7 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
-/// Reads `"a"` as `["a"]`.
+/// Reads `"a, b"`, which is how a variable spells a list, as `["a", "b"]`.
 pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a string or a list of strings")]
@@ -78,7 +78,7 @@ pub fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Str
         Many(Vec<String>),
     }
     Ok(match Spelling::deserialize(deserializer)? {
-        Spelling::One(one) => vec![one],
+        Spelling::One(text) => text.split(',').map(|one| one.trim().to_owned()).collect(),
         Spelling::Many(many) => many,
     })
 }

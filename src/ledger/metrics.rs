@@ -76,7 +76,11 @@ impl Metrics {
         let model = |name: &Name| ("model", Label::known(name, config.models.contains_key(name)));
         let client = ("client", record.account.clone().map_or(Label::Fixed("other"), Label::Named));
         if record.purpose == Purpose::Client {
-            let route = ("route", Label::known(&record.route, config.routes.contains_key(&record.route)));
+            let is_a_route = |name: &str| config.routes.contains_key(name);
+            let route = (
+                "route",
+                Label::known(&record.route, is_a_route(&record.route) || is_an_arm(&record.route, is_a_route)),
+            );
             let outcome = ("outcome", Label::Fixed(record.outcome.name()));
             self.requests.get_or_create(&[route, model(&record.model), client.clone(), outcome]).inc();
         }
@@ -117,6 +121,10 @@ impl Metrics {
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
         text
     }
+}
+
+fn is_an_arm(label: &str, is_a_route: impl Fn(&str) -> bool) -> bool {
+    label.split_once('/').is_some_and(|(split, arm)| is_a_route(split) && is_a_route(arm))
 }
 
 fn result(class: Option<Class>) -> &'static str {

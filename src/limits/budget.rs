@@ -56,13 +56,9 @@ pub struct Threshold {
 
 impl fmt::Display for Threshold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of ${}", self.name, self.usd)
-    }
-}
-
-impl Budget {
-    pub fn is_hard(&self) -> bool {
-        self.daily_limit_usd.is_some() || self.monthly_limit_usd.is_some()
+        // Cents, unless the amount is finer than that.
+        let digits = if (self.usd * 100.0 - (self.usd * 100.0).round()).abs() < 1e-6 { 2 } else { 6 };
+        write!(f, "{} of ${:.digits$}", self.name, self.usd)
     }
 }
 

@@ -178,7 +178,7 @@ impl Attempt {
         });
         let ended = self.failure.as_ref().map(Failure::to_string);
         let words: Vec<_> = self.changes.iter().cloned().chain(joined).chain(ended).collect();
-        if words.is_empty() { "no fault".into() } else { words.join(", ") }
+        if words.is_empty() { "ok".into() } else { words.join(", ") }
     }
 }
 

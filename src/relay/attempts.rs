@@ -132,7 +132,9 @@ impl Relay<'_> {
     async fn run(&mut self) -> Result<Conclusion, Halt> {
         let Self { engine, job, .. } = *self;
         let (retry, at_limit) = (job.retry, job.choice.options.at_limit);
-        let _client_permit = engine.admit_client(job).await.map_err(Halt::Failed)?;
+        let admitted = engine.admit_client(job).await;
+        let _client_permit =
+            admitted.inspect_err(|_| self.record.reason += "; the client is at its limit").map_err(Halt::Failed)?;
         let mut plan = Plan::new(&job.choice.models, &engine.health(), retry, at_limit, fastrand::u64(..), self.began);
         plan.queued(self.began.elapsed());
 

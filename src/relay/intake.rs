@@ -67,7 +67,7 @@ impl Job {
     pub fn open_record(&self, purpose: Purpose) -> Record {
         Record {
             account: self.caller.account.clone(),
-            route: self.choice.route.clone(),
+            route: self.choice.label(),
             reason: self.choice.reason.clone(),
             first_choice: self.first_choice().name.clone(),
             model: self.first_choice().name.clone(),
@@ -104,7 +104,9 @@ impl Engine {
         let wish = Wish { request, headers, client: &caller.label, permitted, imposed };
         let mut choice = choose(config, &wish, &mut self.tiers.lock())?;
         if !budgets.is_empty() {
-            choice.models.retain(|model| model.settings.price.is_some());
+            for unpriced in choice.models.extract_if(.., |model| model.settings.price.is_none()) {
+                choice.reason += &format!("; not {}, which has no price for the budget", unpriced.name);
+            }
         }
         if choice.models.is_empty() {
             let advice =

@@ -26,6 +26,8 @@ pub struct Wish<'a> {
 pub struct Choice {
     /// The route that listed the models.
     pub route: Name,
+    /// The split that chose it, if one did.
+    pub split: Option<Name>,
     pub reason: String,
     /// Never empty.
     pub models: Vec<Arc<Model>>,
@@ -65,9 +67,14 @@ impl RouteOptions {
 }
 
 impl Choice {
+    /// The route's name in the ledger, where an arm of a split stands apart from other traffic on the same route.
+    pub fn label(&self) -> Name {
+        self.split.as_ref().map_or_else(|| self.route.clone(), |split| format!("{split}/{}", self.route).into())
+    }
+
     pub fn only(model: Arc<Model>, reason: &str) -> Self {
         let (route, options) = (model.name.clone(), RouteOptions::default());
-        Self { route, reason: reason.into(), models: vec![model.clone()], baseline: model, options }
+        Self { route, split: None, reason: reason.into(), models: vec![model.clone()], baseline: model, options }
     }
 }
 
@@ -84,6 +91,7 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
     let facts = LazyCell::new(|| Facts::new(config, wish.request, wish.headers, wish.client));
     let (mut models, mut options) = (Vec::from_iter(first), RouteOptions::default());
     let mut name = models.first().map(|model| model.name.clone()).unwrap_or_default();
+    let mut split = None;
     while let Some(current) = route {
         (name, options) = (current.name.clone(), options.refined_by(&current.settings));
         let next = match &current.target {
@@ -92,7 +100,7 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
                 None
             }
             Target::Rules { rules, otherwise } => Some(facts.by_rules(&name, rules, otherwise, tiers)),
-            Target::Split(arms) => facts.by_split(&name, arms),
+            Target::Split(arms) => facts.by_split(split.insert(name.clone()), arms),
         };
         route = next.and_then(|(next, why)| {
             reason += &format!("; {name} -> {next} ({why})");
@@ -121,7 +129,7 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
     let distinct = (0..models.len()).filter(|&n| models[..n].iter().all(|earlier| earlier.name != models[n].name));
     let models = distinct.map(|n| models[n].clone()).collect();
     options.buffer |= header("x-stream-buffer").is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"));
-    Ok(Choice { route: name, reason, models, baseline: baseline.unwrap_or(primary), options })
+    Ok(Choice { route: name, split, reason, models, baseline: baseline.unwrap_or(primary), options })
 }
 
 /// The first model of a route's first rule, or of its dearest arm.

@@ -58,7 +58,7 @@ impl Client {
 
     pub async fn health(&self) -> Result<HealthReport, String> {
         if !self.is_up().await {
-            return Err(format!("standin is not running at {}. Start it with `standin serve`.", self.url));
+            return Err(format!("the daemon is not running at {}. Start it with `standin serve`.", self.url));
         }
         self.get("/health").await
     }

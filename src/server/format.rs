@@ -8,8 +8,9 @@ pub fn dollars(usd: f64) -> String {
 }
 
 pub fn percent(share: Option<f64>) -> String {
-    // Rounded down, so that one failure among thousands does not read as 100%.
-    share.map_or(UNKNOWN.into(), |share| format!("{}%", (share * 1000.0 + 1e-9).floor() / 10.0))
+    // One failure among thousands must not read as 100%.
+    let tenths = |share: f64| if share < 1.0 { (share * 1000.0).round().min(999.0) } else { 1000.0 };
+    share.map_or(UNKNOWN.into(), |share| format!("{}%", tenths(share) / 10.0))
 }
 
 pub fn millis(millis: Option<f64>) -> String {

@@ -48,7 +48,7 @@ pub struct HealthReport {
     pub fallback: Option<Name>,
     pub primary_failure_rate_5m: f64,
     pub models: IndexMap<Name, ModelReport>,
-    /// By part: `config`, `ledger`, `cache` or `redis`.
+    /// By part: `budget`, `config`, `ledger`, `cache` or `redis`.
     pub problems: IndexMap<String, String>,
     pub version: String,
 }
@@ -59,7 +59,9 @@ impl App {
         engine.probe(config.models.values());
         let report = |model| engine.health().report(model, &config.settings.health, now);
         let models: IndexMap<_, _> = config.models.iter().map(|(name, model)| (name.clone(), report(model))).collect();
+        let limit = engine.spending.lock().spent(None, jiff::Timestamp::now()).limit_reached(&config.settings.budget);
         let problems = [
+            ("budget", limit.map(|limit| format!("the {limit} is spent")).or_else(|| config.unpriced_route())),
             ("config", self.config_problem.lock().clone()),
             ("ledger", engine.ledger.problem()),
             ("cache", self.cache.problem()),

@@ -42,6 +42,7 @@ pub enum Fix {
     SkipThoughtSignatures,
     StripThinking,
     StripUnsignedThinking,
+    StripBlankText,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,8 +93,13 @@ impl Fix {
                     first.entry("extra_content").or_insert(skip);
                 }
             }),
-            Self::StripThinking => strip_thinking(body, "thinking", |_| true),
-            Self::StripUnsignedThinking => strip_thinking(body, UNSIGNED, |block| block["signature"] == UNSIGNED),
+            Self::StripThinking => strip_blocks(body, "thinking", |block| {
+                matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking"))
+            }),
+            Self::StripBlankText => {
+                strip_blocks(body, "text", |block| block["text"].as_str().is_some_and(|text| text.trim().is_empty()))
+            }
+            Self::StripUnsignedThinking => strip_blocks(body, UNSIGNED, |block| block["signature"] == UNSIGNED),
         }
         *body != before
     }
@@ -109,6 +115,7 @@ impl fmt::Display for Fix {
             Self::DropEffort => f.write_str("left out effort"),
             Self::NoReasoningWithTools => f.write_str("turned reasoning off"),
             Self::DeveloperAsSystem => f.write_str("sent developer as system"),
+            Self::StripBlankText => f.write_str("left out blank text"),
             Self::FlattenContent => f.write_str("joined text parts"),
             Self::ReplaceIds(_) => f.write_str("replaced tool-call ids"),
             Self::SupplyReasoning => f.write_str("filled in reasoning_content"),
@@ -201,15 +208,13 @@ fn replace_ids(body: &mut Object, rule: IdRule) {
     });
 }
 
-fn strip_thinking(body: &mut Object, clue: &str, unwanted: impl Fn(&Value) -> bool) {
+fn strip_blocks(body: &mut Object, clue: &str, unwanted: impl Fn(&Value) -> bool) {
     if !mentions(body, "messages", clue) {
         return;
     }
     body.edit("messages", |messages| {
         for blocks in objects(Some(messages)).filter_map(|message| message.get_mut("content")?.as_array_mut()) {
-            blocks.retain(|block| {
-                !(matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking")) && unwanted(block))
-            });
+            blocks.retain(|block| !unwanted(block));
         }
         if let Some(messages) = messages.as_array_mut() {
             messages.retain(|message| message["content"] != json!([]));

@@ -48,6 +48,7 @@ const SYMPTOMS: &[Symptom] = {
         row(&[&["max_completion_tokens"], REFUSES], |_| Some(Fix::Rename { from: "max_completion_tokens", to: "max_tokens" }), Always),
         row(&[&["developer"]], |_| Some(Fix::DeveloperAsSystem), Always),
         row(&[&["sequence, expected a string", "be a string", "valid string", "expected string", "expected a string, but got an array"]], |_| Some(Fix::FlattenContent), Always),
+        row(&[&["text content blocks must"]], |_| Some(Fix::StripBlankText), Always),
         row(&[ID, &["length of 9"]], |_| Some(Fix::ReplaceIds(IdRule::NineAlphanumerics)), Always),
         row(&[ID, &["too long", "length", "pattern", "unique", "duplicate", "characters"]], |_| Some(Fix::ReplaceIds(IdRule::Plain)), Always),
         row(&[&["reasoning_content"], &["passed back", "missing", "required"]], |_| Some(Fix::SupplyReasoning), Always),
@@ -195,6 +196,11 @@ mod tests {
                 one(json!({ "content": "a\n\nb" })),
             ),
             ("property 'reasoning_content' is unsupported", one(json!({ "reasoning_content": "x" })), one(json!({}))),
+            (
+                "text content blocks must contain non-whitespace text",
+                one(json!({ "content": [{ "text": "\n" }, { "type": "tool_use" }] })),
+                one(json!({ "content": [{ "type": "tool_use" }] })),
+            ),
             (
                 "Missing reasoning_content field",
                 one(call.clone()),

@@ -18,7 +18,7 @@ async fn a_hit_is_free_in_either_form_and_outlives_a_restart() {
 
     let standin = Standin::start(standin.stop().await).await;
     assert_eq!(standin.ask(Wire::OpenAi, true, true).await.header("x-cache"), "hit");
-    standin.home.run(&["cache", "clear"]).await.expect(0, &["Removed 2"]);
+    standin.home.run(&["cache", "clear"]).await.expect(0, &["removed: 2"]);
     assert_eq!(standin.ask(Wire::OpenAi, true, true).await.header("x-cache"), "miss");
 }
 

@@ -15,7 +15,7 @@ async fn init_writes_a_working_config_once() {
     );
     home.run_with(&keys, &["init"]).await.expect(0, &["Wrote"]);
     assert_eq!(home.path(".config/standin/.env").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    home.run(&["config", "check"]).await.expect(0, &["6 models"]);
+    home.run(&["config", "check"]).await.expect(0, &["Models: 6. Routes: 3."]);
     let before = home.read(".config/standin/config.toml");
     home.run(&["init", "local"]).await.expect(1, &["already there"]);
     assert!(before == home.read(".config/standin/config.toml") && !before.contains("sk-"));

@@ -106,7 +106,7 @@ async fn a_dead_primary_rests_until_a_probe_finds_it_well() {
         assert_eq!(send(standin.chat()).await.whole(false), "b");
     }
     assert!(provider.seen("a").iter().filter(|seen| seen.body()["messages"][0]["content"] == PROMPT).count() <= 4);
-    standin.logged("a: resting; b: no fault", 1).await;
+    standin.logged("a: resting; b: ok", 1).await;
     let health = standin.get("/health").await.json();
     assert_eq!([&health["status"], &health["primary"], &health["fallback"]], ["degraded", "a", "b"]);
     assert_eq!(health["primary_failure_rate_5m"], 1.0);

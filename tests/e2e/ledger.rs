@@ -46,6 +46,22 @@ async fn a_clients_text_stays_text_and_an_unpriced_model_is_not_free() {
 }
 
 #[tokio::test]
+async fn the_arms_of_a_split_stand_apart_from_other_traffic() {
+    let (_provider, standin) =
+        two_models("[routes.cheap]\nmodels = ['b']\n[routes.trial]\nsplit = { default = 1, cheap = 1 }").await;
+    for n in 0..20 {
+        let route = if n == 0 { "cheap" } else { "trial" };
+        send(standin.post(Wire::OpenAi, &Wire::OpenAi.request(route, &n.to_string(), false, false))).await.whole(false);
+    }
+    standin.totals(20).await;
+    standin
+        .home
+        .run(&["usage", "--by", "route", "--csv"])
+        .await
+        .expect(0, &["\"trial/default\"", "\"trial/cheap\"", "\"cheap\",1,"]);
+}
+
+#[tokio::test]
 async fn a_corrupt_or_newer_file_is_reported_and_left_alone() {
     let provider = Provider::start().await.unwrap();
     for says in ["not a database", "newer standin"] {
@@ -104,6 +120,7 @@ async fn a_budget_survives_a_restart_and_alerts_once() {
     alerts(2).await;
     let standin = Standin::start(standin.stop().await).await;
     assert_eq!(send(standin.chat()).await.refusal(), (402, "budget_exceeded"));
+    assert_eq!(standin.get("/health").await.json()["problems"]["budget"], "the monthly limit of $0.05 is spent");
     standin.home.configure(&config("over_limit_route = 'cheap'"));
     standin.logged("reloaded", 1).await;
     provider.script("b", [Act::error(402, "x", "no"), Act::error(402, "x", "no"), Act::Answer]);

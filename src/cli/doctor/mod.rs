@@ -89,6 +89,19 @@ impl Args {
             let advice = "standin trims them, but other tools may not: remove them.";
             findings.push(Finding::warning(&key.variable, "has stray whitespace or quotes around it", advice));
         }
+        let (shell, files) = (&sources.process_env, sources.file_env()?);
+        for name in config.providers.values().flat_map(|provider| &provider.settings.api_key_env) {
+            if shell.get(name).zip(files.get(name)).is_some_and(|(shell, file)| shell.trim() != file.trim()) {
+                findings.push(Finding::warning(
+                    name,
+                    "this shell's value hides another in .env",
+                    format!("To use that one: unset {name}"),
+                ));
+            }
+        }
+        findings.extend(
+            config.unpriced_route().map(|problem| Finding::failure("budget", problem, "Give those models a price.")),
+        );
         let pool = Pool::default();
         findings.extend(
             join_all(config.providers.values().map(|one| provider::examine(one, &config, &pool)))

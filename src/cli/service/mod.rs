@@ -35,8 +35,10 @@ enum Action {
     Status,
     /// Print the service file
     Print {
+        /// A systemd user unit, on any platform
         #[arg(long, conflicts_with = "launchd")]
         systemd: bool,
+        /// A launchd agent, on any platform
         #[arg(long)]
         launchd: bool,
     },
