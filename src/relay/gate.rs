@@ -9,6 +9,7 @@ pub use self::ending::Conclusion;
 use super::{
     resume::Cursor,
     seam::{Method, Seam},
+    structure::Next,
 };
 use crate::{
     outcome::{Cause, Failure, Join},
@@ -18,6 +19,7 @@ use crate::{
 };
 
 const ROOMY_BYTES: usize = MAX_ANSWER_BYTES / 2;
+const CLOSING_MARKS: &str = ".!?…。！？\"”*";
 
 pub struct Gate<'a> {
     request: &'a Request,
@@ -143,7 +145,7 @@ impl<'a> Gate<'a> {
                 if take.foreign {
                     piece.part.extra.clear();
                 }
-                let speaks = take.calls.is_empty() && self.end_text()?;
+                let speaks = take.calls.is_empty() && self.end_text(Next::Calls)?;
                 self.take.calls.push(*piece);
                 return Ok(speaks);
             }
@@ -171,8 +173,8 @@ impl<'a> Gate<'a> {
     /// Says whether the event is worth a release.
     fn hold(&mut self, event: Event) -> bool {
         let take = &mut self.take;
-        // After an echo, a model with nothing more to say often adds dots or a closing quote.
-        let is_filler = |c: char| c.is_whitespace() || take.method == Some(Method::Echo) && ".…\"”*".contains(c);
+        // After an echo, a model with nothing more to say often adds a closing mark.
+        let is_filler = |c: char| c.is_whitespace() || take.method == Some(Method::Echo) && CLOSING_MARKS.contains(c);
         take.has_output |= match &event.kind {
             Kind::Text(text) => !text.chars().all(is_filler),
             kind => *kind == Kind::Opaque,

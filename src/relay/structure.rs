@@ -34,12 +34,24 @@ pub fn is_in_a_fence(text: &str) -> bool {
     matches!(first_line.and_then(opener), Some(Opener::Fence(_)))
 }
 
-/// Whether a writer could have meant to stop here.
-pub fn looks_finished(text: &str) -> bool {
-    let end = text.trim_end().trim_end_matches(['*', '_', '"', '”', ')']);
-    let trails_off = end.ends_with("..");
-    !trails_off && end.ends_with(['.', '!', '?', ':', '。', '！', '？', '`', '>', '}', ']', '|'])
-        || end.ends_with(|c| c >= '\u{1F300}')
+/// What comes after an answer's text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Calls,
+    Nothing,
+}
+
+/// Whether a writer could have meant the text to stop here.
+pub fn could_end(text: &str, next: Next) -> bool {
+    let last_line = text.trim_end().lines().next_back().unwrap_or_default().trim_start();
+    let end = last_line.trim_end_matches(['*', '_', '"', '”', ')']);
+    let numbers_an_item = end.strip_suffix('.').is_some_and(|start| start.chars().all(|c| c.is_numeric() || c == '*'));
+    let opens_code = !end.starts_with("```") && end.matches('`').count() % 2 == 1;
+    match end.chars().next_back() {
+        _ if numbers_an_item || opens_code || end.ends_with("..") => false,
+        Some(':' | '：') => next == Next::Calls,
+        last => last.is_some_and(|c| ".!?。！？`>}]|".contains(c) || c >= '\u{1F300}'),
+    }
 }
 
 pub fn is_whole_json(text: &str) -> bool {
@@ -154,6 +166,26 @@ mod tests {
             (r#"{"a": 1}"#, None),
         ] {
             assert_eq!(open_block(text), expected, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn only_some_places_can_be_the_end() {
+        for (text, before_calls, before_nothing) in [
+            ("That is all.\n", true, true),
+            ("**Is that all?**", true, true),
+            ("```sh\nls\n```", true, true),
+            ("Run `make`", true, true),
+            ("It was written in 2024.", true, true),
+            ("Here it is:\n", true, false),
+            ("Run `", false, false),
+            ("Run `make.", false, false),
+            ("Steps:\n\n1.", false, false),
+            ("And then...", false, false),
+            ("And then", false, false),
+        ] {
+            let got = [Next::Calls, Next::Nothing].map(|next| could_end(text, next));
+            assert_eq!(got, [before_calls, before_nothing], "{text:?}");
         }
     }
 }

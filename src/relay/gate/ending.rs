@@ -7,7 +7,7 @@ use crate::{
     config::Endpoint,
     outcome::{Cause, Failure, Join},
     protocol::{Ending, Event, Finish, Usage, json},
-    relay::structure,
+    relay::structure::{self, Next},
     upstream::Batch,
 };
 
@@ -81,7 +81,7 @@ impl Gate<'_> {
         if finish.admits_a_cut() {
             self.end_seam()?;
         } else if !had_calls {
-            self.end_text()?;
+            self.end_text(Next::Nothing)?;
         }
         self.calls_due |= had_calls && !self.sent.is_empty();
         let (calls, as_sent) = std::mem::take(&mut self.take.calls).finish(&finish).ok_or(Cause::DamagedCall)?;

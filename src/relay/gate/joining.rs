@@ -9,7 +9,7 @@ use crate::{
     protocol::{Kind, Usage, tokens},
     relay::{
         seam::{Fit, Method, Seam},
-        structure,
+        structure::{self, Next},
     },
     upstream::Sequel,
 };
@@ -77,8 +77,8 @@ impl Gate<'_> {
         sequel
     }
 
-    /// The reply's text is over, by its own account: tool calls begin, or it has finished.
-    pub(super) fn end_text(&mut self) -> Result<bool, Failure> {
+    /// The reply's text is over, by its own account.
+    pub(super) fn end_text(&mut self, next: Next) -> Result<bool, Failure> {
         let speaks = self.end_seam()?;
         let take = &self.take;
         let all_text = || {
@@ -92,12 +92,10 @@ impl Gate<'_> {
         }
         // A model that is asked to repeat some words may do just that and stop, wherever the answer had got to.
         let only_echoed = take.method == Some(Method::Echo) && !take.has_output && !self.calls_due;
-        let said_more = || {
-            take.join == Some(Join::Replay)
-                && Seam::new(&self.sent, Method::Echo).quote(&self.sent).trim() != self.sent.trim()
-        };
-        if only_echoed && !said_more() && !structure::is_whole_json(&all_text()) {
-            if !self.may_guess() || !structure::looks_finished(&all_text()) {
+        if only_echoed && !structure::is_whole_json(&all_text()) {
+            // A full stop that the model adds does not make a sentence whole.
+            let could_end_here = [&self.sent, &all_text()].iter().all(|text| structure::could_end(text, next));
+            if !self.may_guess() || !could_end_here {
                 return Err(Cause::LeftOpen.into());
             }
             self.take.join = Some(Join::Unproven);

@@ -269,13 +269,35 @@ fn odd_but_honest_replies_are_taken() {
 }
 
 #[test]
-fn a_bare_echo_does_not_finish_half_a_sentence() {
-    let sent = "First of all, stop the service and back up the database and then";
-    for dressing in ["", "...", " …"] {
-        let echo = says(&format!("{}{dressing}", &sent[sent.len() - 40..]), Some("stop"));
-        let (got, ends) =
-            play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &[("a", &says(sent, None)), ("a", &echo)]);
-        assert_eq!((Reading::of(Wire::OpenAi, &got).text.as_str(), ends[1]), (sent, Err(Cause::LeftOpen)));
+fn a_bare_echo_does_not_finish_half_an_answer() {
+    for sent in [
+        "First of all, stop the service and back up the database and then",
+        "Here is a Python function that reverses a list:\n",
+    ] {
+        for repeated in [&sent[sent.len() - 40..], sent] {
+            for dressing in ["", ".", "!", "...", " …"] {
+                let (cut, echo) = (says(sent, None), says(&format!("{repeated}{dressing}"), Some("stop")));
+                let replies = [("a", cut.as_str()), ("a", &echo)];
+                let (got, ends) = play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &replies);
+                let got = Reading::of(Wire::OpenAi, &got).text;
+                assert_eq!((got.as_str(), ends[1]), (sent, Err(Cause::LeftOpen)), "{echo}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_bare_echo_after_a_whole_sentence_is_unproven() {
+    let (request, options) = (streamed(Protocol::OpenAi), RouteOptions::default());
+    let sent = "First of all, stop the service and back up the database.";
+    for repeated in [&sent[sent.len() - 40..], sent] {
+        let (mut gate, model) = (Gate::new(&request, &options, false), &CONFIG.models["a"]);
+        let ends =
+            [(None, says(sent, None)), (Some(Method::Echo), says(repeated, Some("stop")))].map(|(method, body)| {
+                gate.begin(model, method);
+                reply(&mut gate, model, body.as_bytes(), || 1000, &mut Vec::new())
+            });
+        assert_eq!((ends[1], gate.join()), (Ok(()), Some(Join::Unproven)));
     }
 }
 
