@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 PROMPTS = ["Describe the water cycle in detail.", "Write a Python function that reverses a list."]
-POINTS = range(2, 22)
+POINTS = range(3, 63, 3)
 HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 Server = tuple[subprocess.Popen[str], int]
 
@@ -42,7 +42,7 @@ def serving(command: list[str], log: int = subprocess.DEVNULL) -> Iterator[Serve
 def stream(port: int, prompt: str) -> Iterator[str | None]:
     """The text of each chunk, or None for an error."""
     messages = [{"role": "user", "content": prompt}]
-    body = {"messages": messages, "stream": True, "temperature": 0, "max_tokens": 100, "cache_prompt": False}
+    body = {"messages": messages, "stream": True, "temperature": 0, "max_tokens": 120, "cache_prompt": False}
     with HTTP.open(f"http://127.0.0.1:{port}/v1/chat/completions", json.dumps(body).encode()) as response:
         for line in response:
             if line.startswith(b"data: {"):
@@ -72,10 +72,9 @@ def trial(binary: str, llama: list[str], spare: int, prefill: bool, how: int, po
                 if len(pieces) == point:
                     doomed.send_signal(how)
             cause = next(line for line in map(json.loads, standin.stderr or []) if "attempts" in line).get("cause", "")
-    if None in pieces:
-        return "error", ""
     joins = [word for word in ("unproven", "by echo", "by replay", "by prefill") if word in cause]
-    return (joins[0] if joins else "not cut"), "".join(filter(None, pieces))
+    end = "error" if None in pieces else joins[0] if joins else "not cut"
+    return end, "".join(filter(None, pieces))
 
 
 def main() -> None:
@@ -84,32 +83,15 @@ def main() -> None:
     parser.add_argument("model", help="a chat model in GGUF")
     parser.add_argument("--binary", default="target/release/standin")
     args = parser.parse_args()
-    llama = [
-        args.server,
-        "-m",
-        args.model,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        "PORT",
-        "-t",
-        "1",
-        "-c",
-        "1024",
-        "-np",
-        "1",
-    ]
+    llama = [args.server, "-m", args.model, *"--host 127.0.0.1 --port PORT -t 1 -c 1024 -np 1".split()]
     with serving(llama) as (_, spare):
-        unbroken = ["".join(filter(None, stream(spare, prompt))) for prompt in PROMPTS]
         for prefill in (True, False):
             for how in (signal.SIGKILL, signal.SIGTERM):
                 ends: Counter[str] = Counter()
                 for point in POINTS:
                     end, text = trial(args.binary, llama, spare, prefill, how, point)
                     ends[end] += 1
-                    # The cap is lowered by an estimate, so a rescued answer may run out a little sooner or later.
-                    shorter, longer = sorted([text, unbroken[point % 2]], key=len)
-                    ends["same words as an unbroken answer"] += bool(text) and longer.startswith(shorter)
+                    print(f"  {point}, {end}: {text!r}", flush=True)
                 print(f"prefill = {prefill}, {how.name}: {dict(ends)}", flush=True)
 
 

@@ -74,6 +74,7 @@ pub fn route(body: &Bytes) -> Option<String> {
         client: "",
         permitted: None,
         imposed: None,
+        now: tokio::time::Instant::now(),
     };
     Some(choose(CONFIG.as_ref()?, &wish, &mut Tiers::default()).ok()?.reason)
 }
@@ -92,7 +93,7 @@ pub fn judge_error(status: u16, error: &[u8], body: &Bytes) -> Option<String> {
 pub fn fill_ledger(folder: &Path, records: u32) {
     let (now, mut dice, month) = (Timestamp::now(), fastrand::Rng::with_seed(1), SignedDuration::from_hours(30 * 24));
     for batch in Vec::from_iter(0..records).chunks(40_000) {
-        let ledger = Ledger::start(folder, month.unsigned_abs() * 2, TimeZone::system());
+        let ledger = Ledger::start(folder, month.unsigned_abs() * 2, TimeZone::system(), None);
         for &n in batch {
             let model: std::sync::Arc<str> = format!("model-{}", dice.u8(..3)).into();
             let bill = Some(Bill {

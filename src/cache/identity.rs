@@ -32,7 +32,11 @@ impl Identity {
         body.retain(|key, _| !["model", "stream", "stream_options"].contains(&key.as_str()));
         let model = job.first_choice();
         let header = |name| headers.get(name).map(|value| value.as_bytes());
+        // The order of a schema's properties is the order of the answer's.
+        let schemas =
+            ["response_format", "output_config", "output_format"].map(|key| body.get(key).map(Value::to_string));
         let mut all = json!({
+            "schemas": schemas,
             "body": body,
             "protocol": job.request.protocol,
             "model": [model.fingerprint, model.settings.set_fields, model.settings.drop_fields, model.settings.max_output_tokens],

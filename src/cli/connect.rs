@@ -38,6 +38,9 @@ impl Args {
             let Launch { program, arguments, .. } = Launch::of(sources, "mcp")?;
             let timeout = mcp::longest_call(&config).as_secs();
             note("Add this to ~/.cline/data/settings/cline_mcp_settings.json:");
+            if !config.providers.values().all(|provider| provider.settings.api_key_env.is_empty()) {
+                note("With no daemon running, it needs its provider keys in the .env beside the config file.");
+            }
             if config.requires_key() {
                 note(
                     r#"This standin needs a key, so add to the entry: "env": {"STANDIN_API_KEY": "YOUR_STANDIN_KEY"}"#,

@@ -45,7 +45,14 @@ impl Args {
         let request = self.request(&config).map_err(|why| Exit::usage(format!("{}: {why}", self.file.display())))?;
         let headers = HeaderMap::from_iter(self.header);
         let client = headers.get("x-client-source").and_then(|label| label.to_str().ok()).unwrap_or_default();
-        let wish = Wish { request: &request, headers: &headers, client, permitted: None, imposed: None };
+        let wish = Wish {
+            request: &request,
+            headers: &headers,
+            client,
+            permitted: None,
+            imposed: None,
+            now: tokio::time::Instant::now(),
+        };
         let choice = choose(&config, &wish, &mut Tiers::default()).map_err(|error| Exit::failure(error.message))?;
         let facts = Facts::new(&config, &request, &headers, client);
         let signals = json!({

@@ -75,6 +75,7 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
         primary: first_model(&default_route, &routes).ok_or_else(no_route)?,
         data_dir: source::data_dir(settings.data_dir.as_deref(), file),
         key_problems: secrets.problems,
+        stays_locked: false,
         default_route,
         providers,
         models,

@@ -50,6 +50,8 @@ pub struct Config {
     pub primary: Arc<Model>,
     pub hard_keywords: Keywords,
     pub admin_key: Option<Key>,
+    /// The running daemon has asked for keys, so removing the last one must not let everyone in.
+    pub stays_locked: bool,
     pub webhook_url: Option<Key>,
     pub redis_url: Option<Key>,
     /// Kept apart from other errors, because commands that call no provider work without keys.
@@ -86,7 +88,7 @@ impl Config {
     }
 
     pub fn requires_key(&self) -> bool {
-        self.admin_key.is_some() || !self.settings.clients.is_empty()
+        self.stays_locked || self.admin_key.is_some() || !self.settings.clients.is_empty()
     }
 
     /// The models that `route` can lead to, each once, with its usual choice first.
@@ -119,9 +121,10 @@ impl Config {
             || self.settings.cache.embeddings_model.as_ref() == Some(&model.name)
     }
 
-    /// Removes every provider key from `text`.
+    /// Removes every provider key from `text`. One that is the provider's name is a dummy.
     pub fn redact(&self, text: &str) -> String {
-        let keys = self.providers.values().flat_map(|provider| &provider.keys);
-        keys.fold(text.to_owned(), |text, key| key.redact(&text))
+        let keys = self.providers.values().flat_map(|provider| &provider.keys).map(Key::expose);
+        let secrets = keys.chain(self.models.values().flat_map(|model| model.secrets()));
+        secrets.filter(|secret| !self.providers.contains_key(*secret)).fold(text.to_owned(), secret::redact)
     }
 }

@@ -180,6 +180,19 @@ impl Model {
         }
     }
 
+    /// The keys that are written into its headers or its provider's URL.
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
+        let url = &self.provider.base_url;
+        let in_headers = self.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let in_query = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        let is_telling = |name: &str| {
+            ["key", "token", "auth", "secret", "sig", "code"].iter().any(|word| name.to_lowercase().contains(word))
+        };
+        let values = in_headers.chain(in_query).filter(move |(name, _)| is_telling(name));
+        // A short value is more likely a setting, such as the kind of authentication.
+        values.filter_map(|(_, value)| value.rsplit(' ').next().filter(|word| word.len() >= 10)).chain(url.password())
+    }
+
     /// Stands for this model when it is called with that key of its provider.
     pub fn with_key(&self, key: usize) -> Fingerprint {
         self.fingerprint ^ self.provider.key_fingerprints.get(key).copied().unwrap_or_default()

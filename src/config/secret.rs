@@ -41,20 +41,19 @@ impl Key {
     pub fn expose(&self) -> &str {
         self.value.expose_secret()
     }
+}
 
-    pub fn redact(&self, text: &str) -> String {
-        let key = self.expose();
-        // A word such as "none" protects nothing, and removing it would garble the message.
-        if key.len() < 6 {
-            return text.to_owned();
-        }
-        let text = text.replace(key, REDACTED).replace(&key.replace('/', "\\/"), REDACTED);
-        let Some(prefix) = key.get(..TELLING_PREFIX) else { return text };
-        let mut pieces = text.split(prefix);
-        let first = pieces.next().unwrap_or_default().to_owned();
-        let in_key = |c: char| c.is_ascii_alphanumeric() || "-_*.+/=%".contains(c);
-        pieces.fold(first, |text, piece| text + REDACTED + piece.trim_start_matches(in_key))
+pub fn redact(text: String, secret: &str) -> String {
+    // A word such as "none" protects nothing, and removing it would garble the message.
+    if secret.len() < 6 {
+        return text;
     }
+    let text = text.replace(secret, REDACTED).replace(&secret.replace('/', "\\/"), REDACTED);
+    let Some(prefix) = secret.get(..TELLING_PREFIX) else { return text };
+    let mut pieces = text.split(prefix);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let in_key = |c: char| c.is_ascii_alphanumeric() || "-_*.+/=%".contains(c);
+    pieces.fold(first, |text, piece| text + REDACTED + piece.trim_start_matches(in_key))
 }
 
 fn is_placeholder(value: &str, variable: &str) -> bool {
@@ -132,7 +131,10 @@ mod tests {
     #[test]
     fn whole_and_partial_echoes_are_removed() {
         let key = key("sk-live-0123456789").unwrap();
-        assert_eq!(key.redact("bad: sk-live-0123456789, or sk-live-01***89!"), "bad: [redacted], or [redacted]!");
+        assert_eq!(
+            redact("bad: sk-live-0123456789, or sk-live-01***89!".into(), key.expose()),
+            "bad: [redacted], or [redacted]!"
+        );
         assert!(!format!("{key:?}").contains("0123"));
     }
 }

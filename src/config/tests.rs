@@ -124,3 +124,15 @@ fn the_shipped_examples_load() {
         assert!(loaded.is_ok(), "{}: {:?}", path.display(), loaded.err());
     }
 }
+
+#[test]
+fn secrets_in_headers_and_urls_are_redacted_too() {
+    let config = three_models(
+        "[providers.q]\nbase_url = 'http://h/v1?api-version=2026-01&key=in-the-query'\n\
+         headers = { proxy-authorization = 'Bearer in-a-header', x-title = 'my-project' }\n[models.m]\nprovider = 'q'",
+    );
+    assert_eq!(
+        config.redact("in-the-query, in-a-header, my-project 2026-01"),
+        "[redacted], [redacted], my-project 2026-01"
+    );
+}

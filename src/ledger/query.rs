@@ -129,14 +129,10 @@ impl Reports {
     }
 }
 
-/// Dollars by day and client, oldest first. A ledger that cannot be read gives none, and its writer says why.
-pub fn spend_this_month(folder: &Path, zone: &TimeZone, now: Timestamp) -> Vec<(Timestamp, String, f64)> {
-    let read = || {
-        let month = zone.to_datetime(now).date().first_of_month().to_zoned_datetime(zone.clone()).ok()?;
-        Reports::open(folder, zone).ok()??.over_time(Dimension::Client, Grain::Day, month.timestamp()).ok()
-    };
-    let day = |((start, client), totals): ((i64, String), Totals)| {
-        Some((Timestamp::from_second(start).ok()?, client, totals.usd))
-    };
-    read().unwrap_or_default().into_iter().filter_map(day).collect()
+/// Dollars by day and client, oldest first. `None` if the ledger cannot be read; its writer says why.
+pub fn spend_this_month(folder: &Path, zone: &TimeZone, now: Timestamp) -> Option<Vec<(Timestamp, String, f64)>> {
+    let Some(reports) = Reports::open(folder, zone).ok()? else { return Some(Vec::new()) };
+    let month = zone.to_datetime(now).date().first_of_month().to_zoned_datetime(zone.clone()).ok()?;
+    let days = reports.over_time(Dimension::Client, Grain::Day, month.timestamp()).ok()?.into_iter();
+    days.map(|((start, client), totals)| Some((Timestamp::from_second(start).ok()?, client, totals.usd))).collect()
 }

@@ -79,7 +79,7 @@ fn retention_removes_requests_but_not_the_months_spend() {
     let (folder, reports) = stored(&[record("a", start()), record("a", start() + DAY * 9)]);
     rows::prune(&open(folder.path(), &SCHEMA).unwrap(), DAY * 2, start() + DAY * 10).unwrap();
     assert_eq!(reports.recent(9).unwrap().len(), 1);
-    assert_eq!(spend_this_month(folder.path(), &ZONE, start() + DAY * 10).len(), 2);
+    assert_eq!(spend_this_month(folder.path(), &ZONE, start() + DAY * 10).unwrap().len(), 2);
 }
 
 #[test]

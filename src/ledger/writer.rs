@@ -20,6 +20,9 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 const MAX_WAITING: usize = 50_000;
 
+/// Runs once the file has been opened, before anything is written.
+type OnOpen = Box<dyn FnOnce() + Send>;
+
 pub struct Ledger {
     shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<()>>>,
@@ -33,10 +36,10 @@ struct Shared {
 }
 
 impl Ledger {
-    pub fn start(folder: &Path, retention: Duration, zone: TimeZone) -> Self {
+    pub fn start(folder: &Path, retention: Duration, zone: TimeZone, on_open: Option<OnOpen>) -> Self {
         let (backlog, retention) = (Backlog::new(MAX_WAITING), Mutex::new(retention));
         let shared = Arc::new(Shared { folder: folder.to_owned(), backlog, retention, problem: Mutex::default() });
-        let writer = Writer { shared: shared.clone(), zone, connection: None, pruned: None };
+        let writer = Writer { shared: shared.clone(), zone, on_open, connection: None, pruned: None };
         Self { shared, thread: Mutex::new(Some(thread::spawn(|| writer.run()))) }
     }
 
@@ -72,6 +75,7 @@ impl Ledger {
 struct Writer {
     shared: Arc<Shared>,
     zone: TimeZone,
+    on_open: Option<OnOpen>,
     connection: Option<Connection>,
     pruned: Option<Instant>,
 }
@@ -83,6 +87,7 @@ impl Writer {
         for batch in std::iter::once(Vec::new()).chain(std::iter::from_fn(|| shared.backlog.next_batch(LINGER))) {
             while !self.store(&batch) && shared.backlog.pause(RETRY_PAUSE) {}
         }
+        self.connection.take().into_iter().for_each(part_with);
     }
 
     fn store(&mut self, batch: &[Record]) -> bool {
@@ -99,11 +104,13 @@ impl Writer {
 
     /// After an error the file is opened anew, in case the user has replaced it.
     fn write(&mut self, batch: &[Record]) -> Result<(), DatabaseError> {
-        let mut connection =
-            match self.connection.take().filter(|_| self.shared.folder.join(rows::SCHEMA.file).exists()) {
-                Some(connection) => connection,
-                None => database::open(&self.shared.folder, &rows::SCHEMA)?,
-            };
+        let was_moved = !self.shared.folder.join(rows::SCHEMA.file).exists();
+        self.connection.take_if(|_| was_moved).into_iter().for_each(part_with);
+        let mut connection = match self.connection.take() {
+            Some(connection) => connection,
+            None => database::open(&self.shared.folder, &rows::SCHEMA)?,
+        };
+        self.on_open.take().into_iter().for_each(|on_open| on_open());
         if self.pruned.is_none_or(|at| at.elapsed() > PRUNE_INTERVAL) {
             let retention = *self.shared.retention.lock();
             rows::prune(&connection, retention, Timestamp::now())?;
@@ -113,4 +120,9 @@ impl Writer {
         self.connection = Some(connection);
         Ok(())
     }
+}
+
+/// The latest records are in the write-ahead log, and SQLite leaves them there if the file has been moved.
+fn part_with(connection: Connection) {
+    let _ = connection.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
 }

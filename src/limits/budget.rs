@@ -112,8 +112,9 @@ impl Spending {
             .collect()
     }
 
-    pub fn set_elsewhere(&mut self, sums: Sums) {
-        self.elsewhere = sums;
+    /// Says whether anything changed.
+    pub fn set_elsewhere(&mut self, sums: Sums) -> bool {
+        std::mem::replace(&mut self.elsewhere, sums) != self.elsewhere
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! A request never waits for a connection: one failure drops it, and [`Cluster::exchange`] makes the next.
 
-use std::{collections::HashMap, fs, sync::LazyLock, time::Duration};
+use std::{collections::HashMap, sync::LazyLock, time::Duration};
 
 use parking_lot::Mutex;
 use redis::{FromRedisValue, Script, ScriptInvocation, aio::MultiplexedConnection};
@@ -12,11 +12,9 @@ use tokio::time::{Instant, timeout};
 use super::{
     budget::Sums,
     counters::{Counters, Room, Ticket, WINDOW},
+    instance::Instance,
 };
-use crate::{
-    config::{Config, ConfigError, Fingerprint, Key},
-    protocol::random_id,
-};
+use crate::config::{Config, ConfigError, Fingerprint, Key};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_millis(250);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -32,7 +30,7 @@ static SWAP: LazyLock<Script> =
 
 pub struct Cluster {
     client: redis::Client,
-    instance: String,
+    instance: Instance,
     link: Mutex<Link>,
     /// When each rest ends; `None` ends it now.
     untold_rests: Mutex<HashMap<Fingerprint, Option<Instant>>>,
@@ -57,7 +55,7 @@ impl Cluster {
         let client = redis::Client::open(url.expose()).map_err(malformed)?;
         Ok(Self {
             client,
-            instance: instance_id(config),
+            instance: Instance::claim(&config.data_dir),
             link: Mutex::new(Link::Starting),
             untold_rests: Mutex::default(),
         })
@@ -108,7 +106,7 @@ impl Cluster {
         let (rests, now) = (std::mem::take(&mut *self.untold_rests.lock()), Instant::now());
         let left = |until: &Option<Instant>| until.map_or(0, |until| (until - now).as_millis() as u64);
         let news = json!({
-            "instance": self.instance,
+            "instance": self.instance.name,
             "lease": LEASE.as_millis() as u64,
             "leases": leases().iter().map(|(scope, id)| (key(*scope, "slots"), id.to_string())).collect::<Vec<_>>(),
             "rests": rests.iter().map(|(subject, until)| (subject.0.to_string(), left(until))).collect::<Vec<_>>(),
@@ -128,10 +126,9 @@ impl Cluster {
         Some(Report { rests: rests.collect(), spend })
     }
 
-    /// False if another instance has already announced this. Without Redis, twice is better than never.
-    pub async fn is_first_to_say(&self, subject: &str, state: &str) -> bool {
-        let before = self.run::<Option<String>>(SWAP.key(format!("standin:alert:{subject}")).arg(state)).await;
-        before.flatten().is_none_or(|before| before != state)
+    /// Notes the state that `subject` is in, and returns the one that any instance last noted.
+    pub async fn swap_state(&self, subject: &str, state: &str) -> Option<String> {
+        self.run(SWAP.key(format!("standin:alert:{subject}")).arg(state)).await?
     }
 }
 
@@ -165,15 +162,4 @@ fn invocation<'a>(script: &'a Script, ticket: &Ticket) -> ScriptInvocation<'a> {
 
 fn key(scope: Fingerprint, part: &str) -> String {
     format!("standin:{:016x}:{part}", scope.0)
-}
-
-/// Kept beside the ledger, because a restart reads its spend from there and must report it under the same name.
-fn instance_id(config: &Config) -> String {
-    let path = config.data_dir.join("instance");
-    let stored = fs::read_to_string(&path).unwrap_or_else(|_| {
-        let fresh = random_id("");
-        let _ = fs::create_dir_all(&config.data_dir).and_then(|()| fs::write(&path, &fresh));
-        fresh
-    });
-    format!("{:016x}", Fingerprint::of([stored, config.settings.listen.to_string()]).0)
 }

@@ -2,17 +2,17 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use hashlink::LruCache;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Mutex as Queue, Notify},
-    time::{Instant, sleep, timeout_at},
+    time::{Instant, timeout, timeout_at},
 };
 
 use super::{
     Cluster,
     counters::{Claim, Counters, Room, Ticket, WINDOW},
     local::Local,
+    quotas::Quotas,
 };
 use crate::{
     config::{Fingerprint, Limits, Model},
@@ -33,7 +33,8 @@ struct Shared {
     cluster: Option<Arc<Cluster>>,
     /// Tokio's mutex is fair, so holding one is being at the head of the queue.
     queues: Mutex<HashMap<Fingerprint, Arc<Queue<()>>>>,
-    quotas: Mutex<LruCache<Fingerprint, (Quota, Instant)>>,
+    quotas: Mutex<Quotas>,
+    /// There may be room that there was not before.
     freed: Notify,
 }
 
@@ -63,8 +64,8 @@ impl Drop for Permit {
 
 impl Limiter {
     pub fn new(cluster: Option<Arc<Cluster>>) -> Self {
-        let (local, queues, freed) = Default::default();
-        Self(Arc::new(Shared { local, cluster, queues, quotas: Mutex::new(LruCache::new(1024)), freed }))
+        let (local, queues, quotas, freed) = Default::default();
+        Self(Arc::new(Shared { local, cluster, queues, quotas, freed }))
     }
 
     /// `tokens` is called only if a limit needs it.
@@ -75,13 +76,8 @@ impl Limiter {
         tokens: impl Fn() -> u64,
         patience: Duration,
     ) -> Result<Option<Permit>, Failure> {
-        let deadline = Instant::now() + patience;
-        if let Some(wait) = self.spend_quota(model, key, &tokens) {
-            if wait > patience {
-                return Err(Failure { cause: Cause::QuotaSpent, ..at_limit(wait) });
-            }
-            sleep(wait).await;
-        }
+        let deadline = deadline(patience);
+        self.wait_for_quota(model.with_key(key), &tokens, deadline).await?;
         let own = Claim { scope: model.fingerprint, limits: model.settings.limits };
         let providers = Claim { scope: model.provider.fingerprint, limits: model.provider.settings.limits };
         self.admit(&[own, providers], tokens, deadline).await
@@ -94,25 +90,39 @@ impl Limiter {
         tokens: impl Fn() -> u64,
         patience: Duration,
     ) -> Result<Option<Permit>, Failure> {
-        self.admit(&[Claim { scope: Fingerprint::of(["client", name]), limits }], tokens, Instant::now() + patience)
-            .await
+        self.admit(&[Claim { scope: Fingerprint::of(["client", name]), limits }], tokens, deadline(patience)).await
     }
 
-    /// Notes what a provider's headers say is left.
-    pub fn heed(&self, model: &Model, key: usize, quota: Option<Quota>) {
-        if let Some(quota) = quota {
-            self.0.quotas.lock().insert(model.with_key(key), (quota, Instant::now()));
+    /// Notes what a provider says is left, in its reply to the call that went at `sent`.
+    pub fn heed(&self, model: &Model, key: usize, quota: Option<Quota>, sent: Instant) {
+        self.0.quotas.lock().heed(model.with_key(key), quota, sent, Instant::now());
+        if quota.is_some() {
+            self.0.freed.notify_waiters();
         }
     }
 
-    fn spend_quota(&self, model: &Model, key: usize, tokens: impl Fn() -> u64) -> Option<Duration> {
-        let mut quotas = self.0.quotas.lock();
-        let (quota, heard) = quotas.get_mut(&model.with_key(key))?;
-        let wait = quota.wait_for(tokens(), heard.elapsed());
-        if wait.is_none() {
-            quota.spend(tokens());
+    async fn wait_for_quota(
+        &self,
+        subject: Fingerprint,
+        tokens: impl Fn() -> u64,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        let Some(queue) = self.0.quotas.lock().queue(subject) else { return Ok(()) };
+        let wait = || self.0.quotas.lock().wait(subject, tokens(), Instant::now());
+        let spent = |wait| Failure { cause: Cause::QuotaSpent, ..at_limit(wait) };
+        let too_long = |wait: &Duration| Instant::now() + *wait > deadline;
+        if let Some(wait) = wait().filter(too_long) {
+            return Err(spent(wait));
         }
-        wait
+        let _turn = timeout_at(deadline, queue.lock()).await.map_err(|_| spent(wait().unwrap_or(SLOT_GUESS)))?;
+        while let Some(wait) = wait() {
+            if too_long(&wait) {
+                return Err(spent(wait));
+            }
+            let _ = timeout(wait, self.0.freed.notified()).await;
+        }
+        self.0.quotas.lock().spend(subject, tokens(), Instant::now());
+        Ok(())
     }
 
     pub fn leases(&self) -> Vec<(Fingerprint, u64)> {
@@ -162,11 +172,12 @@ impl Limiter {
         }
     }
 
-    /// The local counters also follow the shared ones, so that they are right when Redis goes away.
+    /// The local counters also follow the shared ones, so that they are right when Redis goes away. And they have the
+    /// first word, since Redis does not know what was taken while it was.
     async fn take(&self, ticket: &Ticket) -> Room {
         let shared = match &self.0.cluster {
-            Some(cluster) => cluster.take(ticket).await,
-            None => None,
+            Some(cluster) if self.0.local.room(ticket, Instant::now()) == Room::Taken => cluster.take(ticket).await,
+            _ => None,
         };
         match shared {
             Some(Room::Taken) => self.0.local.enter(ticket, Instant::now()),
@@ -190,6 +201,11 @@ impl Limiter {
         };
         first + WINDOW * whole_minutes as u32
     }
+}
+
+/// Stretched as the window is, so that patience for a minute lasts until the next one.
+fn deadline(patience: Duration) -> Instant {
+    Instant::now() + patience + patience / 30
 }
 
 fn at_limit(wait: Duration) -> Failure {

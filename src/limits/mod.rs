@@ -3,8 +3,10 @@
 mod budget;
 mod cluster;
 mod counters;
+mod instance;
 mod limiter;
 mod local;
+mod quotas;
 #[cfg(test)]
 mod tests;
 

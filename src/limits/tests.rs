@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Cluster, Limiter,
     counters::{Claim, Counters, Room, Ticket, WINDOW},
+    instance::Instance,
     local::Local,
 };
 use crate::{
@@ -114,15 +115,36 @@ async fn a_hopeless_wait_is_refused_at_once_with_its_length() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_providers_own_count_is_heeded() {
+async fn a_minute_of_patience_lasts_until_the_next_minute() {
+    let (limiter, [model, _], began) = (Limiter::new(None), limited("", "requests_per_minute = 2"), Instant::now());
+    let ask = async |_| limiter.admit_call(&model, 0, || 1, MINUTE).await.map(|_| began.elapsed().as_secs()).ok();
+    assert_eq!(join_all((0..5).map(ask)).await, [Some(0), Some(0), Some(61), Some(61), None]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_providers_own_count_is_heeded_and_its_reset_brings_no_stampede() {
     let (limiter, [model, _], began) = (Limiter::new(None), limited("", ""), Instant::now());
-    let headers = [("x-ratelimit-remaining-requests", "1"), ("x-ratelimit-reset-requests", "6s")];
-    let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-    limiter.heed(&model, 0, Quota::read(&headers, jiff::Timestamp::UNIX_EPOCH));
-    for expected in [0, 6] {
-        limiter.admit_call(&model, 0, || 1, MINUTE).await.unwrap();
-        assert_eq!(began.elapsed().as_secs(), expected);
-    }
+    let hear = |left: &str, sent| {
+        let headers = [("x-ratelimit-remaining-requests", left), ("x-ratelimit-reset-requests", "6s")];
+        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
+        limiter.heed(&model, 0, Quota::read(&headers, jiff::Timestamp::UNIX_EPOCH), sent);
+    };
+    let ask = async |_| limiter.admit_call(&model, 0, || 1, MINUTE).await.map(|_| began.elapsed().as_secs()).unwrap();
+    hear("1", began);
+    assert_eq!(join_all((0..3).map(ask)).await, [0, 6, 7]);
+    // The reply to the second call has not counted the third.
+    hear("3", began + Duration::from_secs(6));
+    assert_eq!(join_all((0..3).map(ask)).await, [7, 7, 13]);
+}
+
+#[test]
+fn an_instance_keeps_its_name_and_shares_it_with_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let (first, second) = (Instance::claim(folder.path()), Instance::claim(folder.path()));
+    let name = first.name.clone();
+    assert_ne!(name, second.name);
+    drop(first);
+    assert_eq!(Instance::claim(folder.path()).name, name);
 }
 
 proptest! {

@@ -74,6 +74,7 @@ pub async fn pipeline<F: Future>(backend: &Backend, task: &str, progress: impl F
                 .await?;
             match answer.finish_reason.as_str() {
                 cut @ ("length" | "content_filter") => Err(format!("{} stopped early ({cut})", answer.model_used)),
+                _ if answer.content.trim().is_empty() => Err(format!("{} said nothing", answer.model_used)),
                 _ => Ok(answer),
             }
         };

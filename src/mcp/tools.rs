@@ -30,8 +30,12 @@ struct Named<T>(T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
     fn deserialize<D: Deserializer<'de>>(arguments: D) -> Result<Self, D::Error> {
-        let plain =
-            |words: String| words.replace("u16", "a whole number").replace("expected u32", "expected a whole number");
+        let kinds = [("u16", "from 0 to 65535"), ("u32", "in range"), ("a nonzero u32", "above 0")];
+        let plain = |words: String| {
+            kinds.iter().fold(words, |words, (kind, range)| {
+                words.replace(&format!("expected {kind}"), &format!("expected a whole number {range}"))
+            })
+        };
         serde_path_to_error::deserialize(arguments)
             .map(Self)
             .map_err(|error| de::Error::custom(plain(error.to_string())))

@@ -27,6 +27,8 @@ pub enum Cause {
     RateLimited,
     BadKey,
     NoCredit,
+    /// Unlike credit, it is counted for each model.
+    DailyQuota,
     Forbidden,
     UnknownModel,
     Overflow,
@@ -89,6 +91,7 @@ impl Cause {
             Self::RateLimited => (RateLimited, "rate limited"),
             Self::BadKey => (Refused, "key rejected"),
             Self::NoCredit => (Refused, "out of credit"),
+            Self::DailyQuota => (Refused, "daily quota spent"),
             Self::Forbidden => (Refused, "access denied"),
             Self::UnknownModel => (Refused, "unknown model or path"),
             Self::Overflow => (Unfit, "prompt too long"),

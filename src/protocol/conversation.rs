@@ -85,6 +85,7 @@ impl Conversation {
                 Turn::Assistant { reasoning: r, parts: p, calls: c },
             ) => {
                 reasoning.push_str(&r);
+                parts.extend((!parts.is_empty() && !p.is_empty()).then(|| Part::Text("\n\n".into())));
                 parts.extend(p);
                 calls.extend(c);
             }
@@ -103,9 +104,14 @@ pub fn translate(
     let mut fields = body.to_map().ok_or(MALFORMED)?;
     fields.retain(|key, value| !value.is_null() && !["model", "stream", "stream_options"].contains(&key.as_str()));
     let conversation = from.dialect().read_conversation(&mut fields)?;
-    // One protocol continues a closing assistant message and the other answers it.
-    if !takes_prefill && matches!(conversation.turns.last(), Some(Turn::Assistant { .. })) {
-        return Err(Untranslatable("a closing assistant message"));
+    let is_blank = |part: &Part| matches!(part, Part::Text(text) if text.trim().is_empty());
+    // One protocol continues a closing assistant message and the other answers it. A blank message is left out.
+    match &conversation.turns[..] {
+        [.., Turn::Assistant { .. }] if !takes_prefill => return Err(Untranslatable("a closing assistant message")),
+        [_, .., Turn::User { results, parts }] if results.is_empty() && parts.iter().all(is_blank) => {
+            return Err(Untranslatable("a blank last message"));
+        }
+        _ => {}
     }
     let translated = Object::from_value(&to.dialect().write_conversation(conversation)?);
     Ok((translated, fields.into_iter().map(|(key, _)| key).collect()))

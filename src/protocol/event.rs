@@ -68,33 +68,29 @@ pub enum Finish {
 impl Finish {
     /// Providers add reasons all the time, so a failure is known by its stem.
     pub fn read(word: &str) -> Result<Option<Self>, ReadError> {
-        const FAILING: [&str; 14] = [
-            "error",
-            "abort",
-            "fail",
-            "timeout",
-            "timed",
-            "cancel",
-            "malformed",
-            "insufficient",
-            "interrupt",
-            "overload",
-            "unavailable",
-            "incomplete",
-            "disconnect",
-            "unknown",
+        #[rustfmt::skip]
+        const FAILING: [&str; 15] = [
+            "error", "abort", "fail", "timeout", "timed", "cancel", "malformed", "insufficient", "interrupt", "overload",
+            "unavailable", "incomplete", "disconnect", "unknown", "repetition",
         ];
+        const FILTERING: [&str; 9] =
+            ["filter", "refusal", "sensitive", "safety", "recitation", "prohibited", "blocklist", "spii", "guardrail"];
         Ok(Some(match word.to_ascii_lowercase().as_str() {
             "" | "null" | "none" => return Ok(None),
             "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" => Self::Stop,
             "tool_calls" | "function_call" | "tool_use" => Self::Calls,
             "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Self::Length,
-            "content_filter" | "refusal" | "sensitive" | "safety" | "recitation" => Self::Filtered,
             other if FAILING.iter().any(|stem| other.contains(stem)) => {
                 return Err(ReadError::FailedFinish(word.to_owned()));
             }
+            other if FILTERING.iter().any(|stem| other.contains(stem)) => Self::Filtered,
             _ => Self::Other(word.to_owned()),
         }))
+    }
+
+    /// Whether nothing is known of what the reason means.
+    pub fn is_strange(&self) -> bool {
+        matches!(self, Self::Other(word) if !["pause_turn", "compaction"].contains(&word.as_str()))
     }
 
     /// Whether the reason itself tells the client that the answer was cut short.

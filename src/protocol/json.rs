@@ -142,6 +142,12 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> Bytes {
     out.into()
 }
 
+/// A list of values that are JSON already.
+pub fn list(items: &[impl AsRef<[u8]>]) -> Bytes {
+    let items: Vec<_> = items.iter().map(AsRef::as_ref).collect();
+    [b"[", &items.join(&b',')[..], b"]"].concat().into()
+}
+
 pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
     serde_json::from_slice(json).ok().or_else(|| serde_json::from_slice(&mend_surrogates(json)?).ok())
 }

@@ -33,8 +33,8 @@ pub trait Dialect: Sync {
     fn path(&self, endpoint: Endpoint) -> &'static str;
     fn reader(&self, choices: usize) -> Box<dyn Reader>;
     fn writer(&self, with_usage: bool) -> Box<dyn Writer>;
-    /// The body of an answer that is not streamed.
-    fn whole(&self, events: &[Event], ending: &Ending) -> Value;
+    /// The body of an answer that is not streamed. `None` if some of the output would be lost.
+    fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes>;
     fn new_answer_id(&self) -> String;
     fn error_body(&self, error: &ApiError) -> Value;
     /// The `event:` line without which this protocol's clients miss an error in a stream.

@@ -7,7 +7,11 @@ use http::StatusCode;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{ApiError, json::Object, tokens};
+use super::{
+    ApiError,
+    json::{self, Object},
+    tokens,
+};
 use crate::config::{Endpoint, Protocol};
 
 const MAX_MODEL_NAME: usize = 256;
@@ -62,6 +66,13 @@ impl Request {
     pub fn prompt_tokens(&self) -> u64 {
         let parts = ["system", "messages", "tools", "input"].into_iter().filter_map(|key| self.body.raw(key));
         *self.prompt_tokens.get_or_init(|| parts.map(|raw| tokens::of_json(raw)).sum())
+    }
+
+    /// How many texts are to be embedded. A list of numbers is the tokens of one.
+    pub fn inputs(&self) -> usize {
+        let Some(input) = self.body.raw("input").filter(|_| self.endpoint == Endpoint::Embeddings) else { return 0 };
+        let texts = json::items(input).filter(|items| items.iter().all(|item| matches!(item, [b'"' | b'[', ..])));
+        texts.map_or(1, |texts| texts.len())
     }
 
     pub fn size(&self) -> usize {

@@ -86,6 +86,18 @@ fn a_failed_result_says_so_and_its_image_follows() {
 }
 
 #[test]
+fn merged_messages_stay_apart_and_a_document_keeps_its_title() {
+    let says = |text| json!({ "role": "assistant", "content": text });
+    let document = json!({ "type": "document", "title": "Notes", "source": { "type": "text", "data": "None." } });
+    let messages = json!([says("Total is 1"), says("2 remain"), { "role": "user", "content": [document] }]);
+    let (got, _) = across(&json!({ "messages": messages }), Anthropic).unwrap();
+    assert_eq!(
+        got["messages"],
+        json!([says("Total is 1\n\n2 remain"), { "role": "user", "content": "Notes\n\nNone." }])
+    );
+}
+
+#[test]
 fn what_changes_the_meaning_is_refused_and_the_rest_is_named() {
     let one = |role, content: Value| json!({ "messages": [{ "role": role, "content": content }] });
     for (from, fields) in [
@@ -97,6 +109,10 @@ fn what_changes_the_meaning_is_refused_and_the_rest_is_named() {
         (Anthropic, json!({ "tools": [{ "type": "web_search_20250305", "name": "web_search" }] })),
         (Anthropic, one("user", json!([{ "type": "document", "source": { "type": "file" } }]))),
         (Anthropic, one("assistant", json!("{"))),
+        (
+            OpenAi,
+            json!({ "messages": [{ "role": "assistant", "content": "Delete?" }, { "role": "user", "content": " " }] }),
+        ),
     ] {
         assert!(across(&with_hello(fields.clone(), from), from).is_err(), "{fields}");
     }

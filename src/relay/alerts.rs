@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use hashlink::LruCache;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -35,6 +36,11 @@ impl Alert {
         Self { subject: format!("model:{model}"), state: "up", text: format!("{model} is back.") }
     }
 
+    pub fn no_credit(variable: &str, now: Timestamp) -> Self {
+        let subject = format!("credit:{variable}:{}", now.strftime("%F"));
+        Self { subject, state: "spent", text: format!("The key in {variable} is out of credit, so another is in use.") }
+    }
+
     pub fn crossed(account: Option<&Name>, threshold: &Threshold) -> Self {
         let who = account.map_or_else(|| "Spend".into(), |name| format!("{name}'s spend"));
         let text = format!("{who} is ${:.2}, which reaches the {threshold}.", threshold.spent);
@@ -42,22 +48,30 @@ impl Alert {
     }
 }
 
+/// Whether to send an alert about which Redis knows nothing.
+#[derive(Clone, Copy, PartialEq)]
+enum InDoubt {
+    Send,
+    Keep,
+}
+
 pub struct Alerts {
     states: Mutex<LruCache<String, &'static str>>,
-    queue: mpsc::Sender<(Alert, Key)>,
+    queue: mpsc::Sender<(Alert, Key, InDoubt)>,
 }
 
 impl Alerts {
     pub fn start(pool: Arc<Pool>, cluster: Option<Arc<Cluster>>) -> Self {
-        let (queue, mut waiting) = mpsc::channel::<(Alert, Key)>(MAX_WAITING);
+        let (queue, mut waiting) = mpsc::channel::<(Alert, Key, InDoubt)>(MAX_WAITING);
         tokio::spawn(async move {
-            while let Some((alert, url)) = waiting.recv().await {
-                if let Some(cluster) = &cluster
-                    && !cluster.is_first_to_say(&alert.subject, alert.state).await
+            while let Some((alert, url, in_doubt)) = waiting.recv().await {
+                let before = match &cluster {
+                    Some(cluster) => cluster.swap_state(&alert.subject, alert.state).await,
+                    None => None,
+                };
+                if before.map_or(in_doubt == InDoubt::Send, |before| before != alert.state)
+                    && let Err(why) = deliver(&pool, &url, &alert.text).await
                 {
-                    continue;
-                }
-                if let Err(why) = deliver(&pool, &url, &alert.text).await {
                     tracing::warn!("an alert did not reach the webhook in {}: {why}", url.variable);
                 }
             }
@@ -72,9 +86,18 @@ impl Alerts {
     pub fn raise(&self, alert: Alert, config: &Config) {
         if self.is_news(&alert) {
             tracing::warn!("{}", alert.text);
-            if let Some(url) = &config.webhook_url {
-                let _ = self.queue.try_send((alert, url.clone()));
-            }
+            self.enqueue(alert, config, InDoubt::Send);
+        }
+    }
+
+    /// Sent only if another instance, or an earlier run of this one, has said otherwise.
+    pub fn confirm(&self, alert: Alert, config: &Config) {
+        self.enqueue(alert, config, InDoubt::Keep);
+    }
+
+    fn enqueue(&self, alert: Alert, config: &Config, in_doubt: InDoubt) {
+        if let Some(url) = &config.webhook_url {
+            let _ = self.queue.try_send((alert, url.clone(), in_doubt));
         }
     }
 }

@@ -28,6 +28,7 @@ pub async fn relay(engine: &Arc<Engine>, job: &Job, record: Record, outlet: &Out
         gate: Gate::new(&job.request, &job.choice.options, job.keeps_a_copy),
         notes: job.choice.models.iter().map(|_| Notes::default()).collect(),
         began: Instant::now(),
+        client_permit: None,
         in_flight: None,
         uncounted: None,
         speaker: None,
@@ -45,7 +46,11 @@ pub async fn relay(engine: &Arc<Engine>, job: &Job, record: Record, outlet: &Out
     relay.close_attempt(None);
     relay.count_failure();
 
-    let Relay { mut record, began, .. } = relay;
+    let Relay { mut record, began, client_permit, .. } = relay;
+    if let Some(permit) = client_permit {
+        // A client is held to its one prompt, however many calls that took.
+        permit.settle(record.bills().map(|bill| bill.usage.input).max().unwrap_or_default());
+    }
     let is_first_choice = record.model == record.first_choice;
     let (output, copy) = match end {
         Ok(Conclusion { rest, usage, copy }) => {
@@ -81,6 +86,7 @@ struct Relay<'a> {
     began: Instant,
     /// By the plan's slot.
     notes: Vec<Notes>,
+    client_permit: Option<Permit>,
     in_flight: Option<InFlight>,
     /// A failure that the health window has not heard of, since the same model may yet make up for it.
     uncounted: Option<(usize, Arc<Model>, Cause)>,
@@ -132,9 +138,11 @@ impl Relay<'_> {
     async fn run(&mut self) -> Result<Conclusion, Halt> {
         let Self { engine, job, .. } = *self;
         let (retry, at_limit) = (job.retry, job.choice.options.at_limit);
-        let admitted = engine.admit_client(job).await;
-        let _client_permit =
-            admitted.inspect_err(|_| self.record.reason += "; the client is at its limit").map_err(Halt::Failed)?;
+        if self.record.purpose == Purpose::Client {
+            let admitted = engine.admit_client(job).await;
+            let admitted = admitted.inspect_err(|_| self.record.reason += "; the client is at its limit");
+            self.client_permit = admitted.map_err(Halt::Failed)?;
+        }
         let mut plan = Plan::new(&job.choice.models, &engine.health(), retry, at_limit, fastrand::u64(..), self.began);
         plan.queued(self.began.elapsed());
 
@@ -167,7 +175,7 @@ impl Relay<'_> {
             notes.failed_methods.retain(|method| *method != Method::Echo);
         }
         let method = methods.into_iter().find(|method| !notes.failed_methods.contains(method));
-        let mut fixes = engine.lessons.lock().of(model.fingerprint);
+        let mut fixes = engine.lessons.lock().of(job.forwarded.kind_of_call(model, request.endpoint));
         fixes.extend(notes.fixes.iter().map(|(fix, _)| fix.clone()));
 
         if self.record.model != model.name {
@@ -206,7 +214,7 @@ impl Relay<'_> {
 
         let context =
             Context { config: &job.config, prompt: &request.body, protocol: model.protocol, now: Timestamp::now() };
-        engine.limiter.heed(model, step.key, Quota::read(&reply.headers, context.now));
+        engine.limiter.heed(model, step.key, Quota::read(&reply.headers, context.now), flight.began);
         let result = if reply.status.is_success() {
             self.receive(reply, model, patience, context).await
         } else {

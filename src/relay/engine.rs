@@ -29,7 +29,7 @@ pub struct Engine {
     pub(super) limiter: Limiter,
     alerts: Alerts,
     pub cluster: Option<Arc<Cluster>>,
-    pub spending: Mutex<Spending>,
+    pub spending: Arc<Mutex<Spending>>,
     pub ledger: Ledger,
     pub metrics: Metrics,
     /// Every relay, so that a shutdown can wait for them.
@@ -40,11 +40,11 @@ pub struct Engine {
 
 impl Engine {
     pub fn start(config: Config) -> Result<Arc<Self>, ConfigError> {
-        let (zone, now) = (TimeZone::system(), Timestamp::now());
-        let mut spending = Spending::new(zone.clone());
-        for (day, client, usd) in ledger::spend_this_month(&config.data_dir, &zone, now) {
-            spending.add(config.settings.clients.get_key_value(&*client).map(|(name, _)| name), usd, day);
-        }
+        let zone = TimeZone::system();
+        let spending = Arc::new(Mutex::new(Spending::new(zone.clone())));
+        let recall = recaller(&config, &zone, &spending);
+        // If the ledger cannot be read now, then as soon as it can, and before it holds any of this run's spend.
+        let late = recall().is_none().then(|| Box::new(move || _ = recall()) as _);
         let cluster = config.redis_url.as_ref().map(|url| Cluster::new(url, &config)).transpose()?.map(Arc::new);
         let pool = Arc::<Pool>::default();
         let engine = Arc::new(Self {
@@ -53,21 +53,18 @@ impl Engine {
             lessons: Mutex::default(),
             limiter: Limiter::new(cluster.clone()),
             alerts: Alerts::start(pool.clone(), cluster.clone()),
-            spending: Mutex::new(spending),
-            ledger: Ledger::start(&config.data_dir, config.settings.ledger.retention.0, zone),
+            ledger: Ledger::start(&config.data_dir, config.settings.ledger.retention.0, zone, late),
             metrics: Metrics::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
             config: ArcSwap::from_pointee(config),
+            spending,
             cluster,
             pool,
         });
         // Whatever was crossed before this start has been announced.
-        let config = engine.config();
-        for account in config.settings.clients.keys().map(Some).chain([None]) {
-            for alert in engine.budget_alerts(account, &config) {
-                engine.alerts.is_news(&alert);
-            }
+        for alert in engine.all_budget_alerts(&engine.config()) {
+            engine.alerts.is_news(&alert);
         }
         if let Some(cluster) = &engine.cluster {
             tokio::spawn(engine.clone().keep_in_step(cluster.clone()));
@@ -97,6 +94,8 @@ impl Engine {
             match (news, &self.cluster) {
                 (News::Down(model, cause), _) => self.alerts.raise(Alert::down(&model, cause), &self.config()),
                 (News::Back(model), _) => self.alerts.raise(Alert::back(&model), &self.config()),
+                (News::Well(model), Some(_)) => self.alerts.confirm(Alert::back(&model), &self.config()),
+                (News::NoCredit(key), _) => self.alerts.raise(Alert::no_credit(&key, Timestamp::now()), &self.config()),
                 (News::Rested(subject, until), Some(cluster)) => cluster.share_rest(subject, Some(until)),
                 (News::Cleared(subject), Some(cluster)) => cluster.share_rest(subject, None),
                 _ => {}
@@ -122,6 +121,11 @@ impl Engine {
         self.ledger.add(record);
     }
 
+    fn all_budget_alerts(&self, config: &Config) -> Vec<Alert> {
+        let accounts = config.settings.clients.keys().map(Some).chain([None]);
+        accounts.flat_map(|account| self.budget_alerts(account, config)).collect()
+    }
+
     fn budget_alerts(&self, account: Option<&Name>, config: &Config) -> Vec<Alert> {
         let own = account.and_then(|name| config.settings.clients.get(name));
         let budget = own.map_or(&config.settings.budget, |client| &client.budget);
@@ -142,8 +146,24 @@ impl Engine {
             if let Some(Report { rests, spend }) = cluster.exchange(|| self.limiter.leases(), spend).await {
                 let rest = |(subject, left)| (subject, Instant::now() + left);
                 self.health.lock().set_shared_rests(rests.into_iter().map(rest).collect());
-                self.spending.lock().set_elsewhere(spend);
+                // A threshold may be crossed by the sum, with no instance having seen its own request cross it.
+                if self.spending.lock().set_elsewhere(spend) {
+                    let config = self.config();
+                    self.all_budget_alerts(&config).into_iter().for_each(|alert| self.alerts.raise(alert, &config));
+                }
             }
         }
+    }
+}
+
+/// What adds the month's spend in the ledger to `spending`, if the ledger can be read.
+fn recaller(config: &Config, zone: &TimeZone, spending: &Arc<Mutex<Spending>>) -> impl Fn() -> Option<()> + use<> {
+    let clients: Vec<_> = config.settings.clients.keys().cloned().collect();
+    let (folder, zone, spending) = (config.data_dir.clone(), zone.clone(), spending.clone());
+    move || {
+        for (day, label, usd) in ledger::spend_this_month(&folder, &zone, Timestamp::now())? {
+            spending.lock().add(clients.iter().find(|name| ***name == label), usd, day);
+        }
+        Some(())
     }
 }

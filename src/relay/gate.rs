@@ -102,7 +102,9 @@ impl<'a> Gate<'a> {
             let output = match &event.kind {
                 Kind::Text(text) | Kind::Reasoning(text) => Some(text.as_bytes()),
                 Kind::Call(piece) => Some(piece.part.arguments.as_bytes()),
-                Kind::Opaque if take.foreign => return Err(Failure::with_detail(Cause::Untranslatable, "its answer")),
+                Kind::Opaque if take.foreign || self.request.stream && event.raw.is_none() => {
+                    return Err(Failure::with_detail(Cause::Untranslatable, "its answer"));
+                }
                 Kind::Opaque => Some(&[][..]),
                 _ => None,
             };

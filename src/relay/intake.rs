@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use http::{HeaderMap, StatusCode};
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::Engine;
 use crate::{
-    config::{Budget, ClientSettings, Config, Model, Name, Retry},
+    config::{Budget, ClientSettings, Config, Endpoint, Model, Name, Retry},
     limits::Permit,
     outcome::{Purpose, Record},
     protocol::{ApiError, Request},
@@ -64,6 +65,12 @@ impl Job {
         self.first_choice().name == model.name && (!model.is_guest || self.choice.models.len() == 1)
     }
 
+    /// Under a hard limit, which cannot count a model that has no price.
+    pub fn is_budgeted(&self) -> bool {
+        let own = self.caller.settings(&self.config).map(|client| &client.budget);
+        own.into_iter().chain([&self.config.settings.budget]).any(Budget::is_hard)
+    }
+
     pub fn open_record(&self, purpose: Purpose) -> Record {
         Record {
             account: self.caller.account.clone(),
@@ -97,11 +104,13 @@ impl Engine {
                 let whose = account.map_or_else(|| "The".into(), |name| format!("{name}'s"));
                 let refusal =
                     || over_budget(format!("{whose} {limit} is spent. Raise it in standin's config, or wait."));
-                imposed = Some(budget.over_limit_route.as_ref().ok_or_else(refusal)?);
+                // Vectors cannot come from another model.
+                let way_out = budget.over_limit_route.as_ref().filter(|_| request.endpoint != Endpoint::Embeddings);
+                imposed = Some(way_out.ok_or_else(refusal)?);
             }
         }
         let permitted = client.and_then(|client| client.routes.as_deref());
-        let wish = Wish { request, headers, client: &caller.label, permitted, imposed };
+        let wish = Wish { request, headers, client: &caller.label, permitted, imposed, now: Instant::now() };
         let mut choice = choose(config, &wish, &mut self.tiers.lock())?;
         if !budgets.is_empty() {
             for unpriced in choice.models.extract_if(.., |model| model.settings.price.is_none()) {

@@ -10,6 +10,7 @@ use crate::outcome::Join;
 
 const PROOF_CHARS: usize = 16;
 const QUOTE_CHARS: usize = 40;
+const PARROT_CHARS: usize = 24;
 const LONGEST_WORD_CHARS: usize = 24;
 const LONGEST_PREFACE_BYTES: usize = 256;
 const DECORATION: [char; 9] = ['"', '\'', '`', '“', '”', '.', '…', '>', '*'];
@@ -51,6 +52,8 @@ pub struct Seam {
     proof: usize,
     quote: usize,
     last_word: usize,
+    /// What the model was told, apart from the quote.
+    wording: Option<String>,
     heard: String,
     searched: usize,
     /// Where in the sent text a long repetition has got to.
@@ -74,11 +77,18 @@ impl Seam {
             proof,
             quote: proof.min(last_chars(core, QUOTE_CHARS)),
             last_word: core[..last_word].trim_end().len(),
+            wording: None,
             heard: String::new(),
             searched: 0,
             following: None,
             repeats: false,
         }
+    }
+
+    /// The message that asks for an echo, with the quote in place of `{tail}`.
+    pub fn ask(&mut self, wording: String, sent: &str) -> String {
+        let quote = self.quote(sent);
+        self.wording.insert(wording).replace("{tail}", quote)
     }
 
     /// What the model is asked to repeat.
@@ -112,6 +122,8 @@ impl Seam {
         let shared = common_prefix(gap, rest);
         let joined = Fit::Joined(join, rest[shared..].to_owned());
         Some(match rest[shared..].chars().next() {
+            _ if self.parrots(rest) => Some(Fit::Misfit),
+            _ if !ended && self.may_parrot(rest) => None,
             None if !ended => None,
             None => Some(joined),
             Some(_) if shared == gap.len() => Some(joined),
@@ -120,6 +132,17 @@ impl Seam {
             Some(next) if next.is_whitespace() && !structure::needs_proof(sent) => Some(joined),
             Some(_) => Some(Fit::Misfit),
         })
+    }
+
+    /// A model that copies the quote may go on to copy the message around it, which is no part of the answer.
+    fn parrots(&self, text: &str) -> bool {
+        let start = first_chars(from_first_word(text), PARROT_CHARS);
+        self.wording.as_ref().zip(start).is_some_and(|(wording, start)| wording.contains(start))
+    }
+
+    fn may_parrot(&self, text: &str) -> bool {
+        let is_in = |wording: &String| wording.contains(from_first_word(text));
+        text.len() <= LONGEST_PREFACE_BYTES && self.wording.as_ref().is_some_and(is_in)
     }
 
     fn last_word_again(&self, sent: &str) -> Option<(Join, usize)> {
@@ -203,6 +226,7 @@ impl Seam {
         if self.method != Method::Echo
             || heard.is_empty()
             || self.repeats
+            || self.parrots(heard)
             || starts_over
             || is_old
             || says_again(self.quote(sent))
@@ -235,6 +259,10 @@ fn is_preface(text: &str, before_the_quote: bool, core: &str) -> bool {
         .ends_with([':', '.', '!', '…', ')', ']', '：', '。']);
     let is_answer = bare.contains("```") || bare.contains("\n<") || common_prefix(bare, core) >= PROOF_CHARS;
     bare.is_empty() || text.len() <= LONGEST_PREFACE_BYTES && speaks && !is_answer && (closes || before_the_quote)
+}
+
+fn from_first_word(text: &str) -> &str {
+    text.trim_start_matches(|c: char| !c.is_alphanumeric())
 }
 
 /// Where the last `count` characters begin.

@@ -1,12 +1,14 @@
 //! The error that a client gets when no model has answered.
 
+use bytes::Bytes;
 use http::StatusCode;
+use serde_json::Value;
 
 use super::Job;
 use crate::{
     config::Protocol,
     outcome::{Attempt, Cause, Class, Failure, Record},
-    protocol::{ApiError, Request},
+    protocol::{ApiError, Request, json},
     upstream::quotes_the_prompt,
 };
 
@@ -87,7 +89,10 @@ fn overflow(failure: &Failure, request: &Request, summary: String) -> ApiError {
         Protocol::Anthropic => theirs.message.starts_with("prompt is too long"),
     };
     if understood {
-        return theirs;
+        // A gateway may give the code elsewhere in its body than where clients look.
+        let has_the_code = |body: &Bytes| json::decode::<Value>(body).is_some_and(|body| body["error"]["code"] == CODE);
+        let verbatim = theirs.verbatim.filter(|body| request.protocol == Protocol::Anthropic || has_the_code(body));
+        return ApiError { verbatim, ..theirs };
     }
     let message =
         format!("prompt is too long: it exceeds the maximum context length of every model. {}", theirs.message);

@@ -3,6 +3,7 @@
 use std::{cell::LazyCell, sync::Arc};
 
 use http::{HeaderMap, StatusCode};
+use tokio::time::Instant;
 
 use super::rules::{Facts, Tiers};
 use crate::{
@@ -11,6 +12,8 @@ use crate::{
 };
 
 const MAX_NAMED_FALLBACKS: usize = 16;
+/// Fields with which a request can have a gateway pick another model. Some servers read them in any case.
+const PICKS_A_MODEL: [&str; 4] = ["model", "models", "fallbacks", "preset"];
 
 pub struct Wish<'a> {
     pub request: &'a Request,
@@ -20,6 +23,7 @@ pub struct Wish<'a> {
     pub permitted: Option<&'a [Name]>,
     /// A route to take whatever the request says, because a budget is spent.
     pub imposed: Option<&'a Name>,
+    pub now: Instant,
 }
 
 #[derive(Clone, Debug)]
@@ -80,10 +84,14 @@ impl Choice {
 
 pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice, ApiError> {
     let scope = Scope { config, permitted: wish.permitted };
+    let picks = |field: &&str| *field != "model" && PICKS_A_MODEL.iter().any(|name| field.eq_ignore_ascii_case(name));
+    if let Some(field) = wish.permitted.and_then(|_| wish.request.body.fields().map(|(field, _)| field).find(picks)) {
+        return Err(forbidden(field));
+    }
     let embeds = wish.request.endpoint == Endpoint::Embeddings;
     let (mut first, mut route, mut reason) = scope.resolve(&wish.request.model, embeds)?;
     let baseline = first.clone().or_else(|| usual_first(config, route?));
-    let imposed = wish.imposed.and_then(|name| config.routes.get(name)).filter(|_| !embeds);
+    let imposed = wish.imposed.and_then(|name| config.routes.get(name));
     if let Some(imposed) = imposed {
         (first, route, reason) = (None, Some(imposed), "over budget".into());
     }
@@ -99,7 +107,7 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
                 models.extend_from_slice(listed);
                 None
             }
-            Target::Rules { rules, otherwise } => Some(facts.by_rules(&name, rules, otherwise, tiers)),
+            Target::Rules { rules, otherwise } => Some(facts.by_rules(&name, rules, otherwise, tiers, wish.now)),
             Target::Split(arms) => facts.by_split(split.insert(name.clone()), arms),
         };
         route = next.and_then(|(next, why)| {

@@ -26,6 +26,10 @@ const SHARED_REST: Duration = Duration::from_secs(30);
 pub enum News {
     Down(Name, Cause),
     Back(Name),
+    /// Its first answer since the start.
+    Well(Name),
+    /// The variable of a key that has others to stand in for it.
+    NoCredit(String),
     Rested(Fingerprint, Instant),
     Cleared(Fingerprint),
 }
@@ -42,6 +46,7 @@ struct History {
     tripped: Option<Tripped>,
     /// It was reported as down, and has not answered since.
     down: bool,
+    has_answered: bool,
 }
 
 /// A rest that ends only with a success.
@@ -159,6 +164,8 @@ impl Health {
         history.last_failure = Some((now, failure.to_string()));
         if out_of_keys {
             self.report_down(model, failure.cause);
+        } else if failure.cause == Cause::NoCredit {
+            self.news.extend(model.provider.keys.get(key).map(|key| News::NoCredit(key.variable.clone())));
         }
     }
 
@@ -206,6 +213,7 @@ impl Health {
     pub fn call_succeeded(&mut self, model: &Model, key: usize, began: Instant, now: Instant) {
         let history = self.history(model);
         (history.consecutive_failures, history.last_call_failed) = (0, false);
+        let is_first = !std::mem::replace(&mut history.has_answered, true) && !history.down;
         let is_news = history.last_failure.as_ref().is_none_or(|(at, _)| *at <= began);
         let recovered = history.tripped.take_if(|tripped| tripped.since <= began).is_some();
         if recovered {
@@ -213,6 +221,8 @@ impl Health {
         }
         if (recovered || is_news && history.tripped.is_none()) && std::mem::take(&mut history.down) && !model.is_guest {
             self.news.push(News::Back(model.name.clone()));
+        } else if is_first && !model.is_guest {
+            self.news.push(News::Well(model.name.clone()));
         }
         for subject in Self::subjects(model, key).into_iter().filter(|_| is_news || recovered) {
             let rest = self.rests.remove(&subject).or(self.shared_rests.remove(&subject));

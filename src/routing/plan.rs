@@ -66,6 +66,8 @@ pub struct Plan {
     slots: Vec<Slot>,
     at_limit: AtLimit,
     calls_left: u32,
+    /// A long route has no calls to spare, so each model after the second brings one for a fix or another key.
+    cures_left: usize,
     wait_left: Duration,
     round: usize,
     current: usize,
@@ -100,6 +102,7 @@ impl Plan {
             slots: slots.collect(),
             at_limit,
             calls_left: retry.max_attempts,
+            cures_left: models.len().saturating_sub(2),
             wait_left: retry.max_wait.0,
             round: 0,
             current: 0,
@@ -113,7 +116,10 @@ impl Plan {
         // One call is kept back for each model that has had none.
         let has_a_call_to_spare = self.calls_left as usize > untried().count();
         let first_untried = untried().next().map(|(index, _)| (index, Duration::ZERO));
-        let again = self.again.take().filter(|pause| has_a_call_to_spare && *pause <= self.wait_left);
+        let is_cure = self.again == Some(Duration::ZERO);
+        let takes_a_cure = is_cure && !has_a_call_to_spare && self.cures_left > 0;
+        self.cures_left -= usize::from(takes_a_cure);
+        let again = self.again.take().filter(|pause| takes_a_cure || has_a_call_to_spare && *pause <= self.wait_left);
         let (index, pause) = match again.map(|pause| (self.current, pause)).or(first_untried) {
             Some(next) => next,
             None if has_a_call_to_spare => self.next_round(now)?,

@@ -1,7 +1,10 @@
 //! How a route chooses among other routes: by rules, or by a weighted split.
 
+use std::time::Duration;
+
 use hashlink::LruCache;
 use http::HeaderMap;
+use tokio::time::Instant;
 
 use super::Signals;
 use crate::{
@@ -10,10 +13,18 @@ use crate::{
 };
 
 const SESSION_HEADERS: [&str; 4] = ["x-session-id", "x-claude-code-session-id", "x-conversation-id", "session_id"];
+/// By then the prompt cache has gone anyway, and the same words are more likely a new conversation.
+const TIER_KEPT: Duration = Duration::from_secs(600);
 
 /// The highest tier that each user turn has reached. A switch of model throws the prompt cache away, so a turn never
 /// steps down; an earlier rule is a higher tier.
-pub struct Tiers(LruCache<Fingerprint, usize>);
+pub struct Tiers(LruCache<Fingerprint, Reached>);
+
+struct Reached {
+    tier: usize,
+    position: usize,
+    at: Instant,
+}
 
 impl Default for Tiers {
     fn default() -> Self {
@@ -59,14 +70,18 @@ impl<'a> Facts<'a> {
         rules: &'r [Rule],
         otherwise: &'r Name,
         tiers: &mut Tiers,
+        now: Instant,
     ) -> (&'r Name, String) {
         let holding = rules.iter().enumerate().find_map(|(tier, rule)| Some((tier, self.why(rule)?)));
         let (mut tier, mut why) = holding.unwrap_or((rules.len(), "no rule holds".into()));
-        let turn = self.conversation ^ self.signals.turn ^ Fingerprint::of([name]);
-        if let Some(&higher) = tiers.0.get(&turn).filter(|&&reached| reached < tier) {
-            (tier, why) = (higher, "kept from earlier in this turn".into());
+        let (turn, position) =
+            (self.conversation ^ Fingerprint::of([name, &self.signals.words]), self.signals.position);
+        // The same words further on are a new turn. Further back, they are the same one in a shortened history.
+        let is_this_turn = |reached: &&Reached| position <= reached.position && now - reached.at < TIER_KEPT;
+        if let Some(higher) = tiers.0.get(&turn).filter(is_this_turn).filter(|reached| reached.tier < tier) {
+            (tier, why) = (higher.tier, "kept from earlier in this turn".into());
         }
-        tiers.0.insert(turn, tier);
+        tiers.0.insert(turn, Reached { tier, position, at: now });
         (rules.get(tier).map_or(otherwise, |rule| &rule.when.route), why)
     }
 

@@ -20,7 +20,7 @@ const PADDING_TAGS: [&str; 6] = [
     "explicit_instructions",
     "mode_notice",
 ];
-const CANNED_OPENINGS: [&str; 4] = ["[SYSTEM]", "[ERROR]", "# task_progress", "# TODO LIST"];
+const CANNED_OPENINGS: [&str; 4] = ["[SYSTEM]", "[ERROR] You did not use a tool", "# task_progress", "# TODO LIST"];
 /// The XML engine's tools whose result is the person's reply.
 const ASKING_TOOLS: [&str; 3] = ["[attempt_completion", "[ask_followup_question", "[plan_mode_respond"];
 
@@ -28,14 +28,14 @@ const ASKING_TOOLS: [&str; 3] = ["[attempt_completion", "[ask_followup_question"
 pub struct Signals {
     /// What the person last wrote.
     pub words: String,
+    /// How many messages came before that.
+    pub position: usize,
     pub mode: Mode,
     /// Tool rounds since then.
     pub tool_depth: usize,
     pub images: bool,
     /// The same on every request of a conversation.
     pub opening: Fingerprint,
-    /// The same until the person speaks again.
-    pub turn: Fingerprint,
 }
 
 struct Message<'a> {
@@ -67,8 +67,7 @@ impl Signals {
         let mut signals = Self::default();
         for (index, message) in messages().enumerate().rev() {
             if let Some(words) = message.speech() {
-                signals.turn = Fingerprint::of([&words, &index.to_string()]);
-                signals.words = words;
+                (signals.words, signals.position) = (words, index);
                 break;
             }
             signals.tool_depth += usize::from(message.is("assistant"));
@@ -114,7 +113,9 @@ fn states_plan_mode(parts: &[Cow<str>]) -> bool {
 
 fn persons_words(parts: &[Cow<str>]) -> String {
     let opening = parts.first().map_or("", |text| text.trim_start());
-    let is_result = opening.starts_with('[') && opening.lines().next().is_some_and(|line| line.contains("] Result:"));
+    // The heading quotes the command, which may have several lines.
+    let heading = opening.split_once("] Result:").and_then(|(heading, _)| heading.strip_prefix('['));
+    let is_result = heading.is_some_and(|heading| !heading.contains('\n') || heading.contains(" for '"));
     let was_asked = ASKING_TOOLS.iter().any(|tool| opening.starts_with(tool));
     if is_result && !was_asked {
         // Files and command output can hold any tag, but this sentence comes only from the agent.
@@ -124,8 +125,8 @@ fn persons_words(parts: &[Cow<str>]) -> String {
     }
     let canned = |text: &String| CANNED_OPENINGS.iter().any(|opening| text.trim_start().starts_with(opening));
     let parts: Vec<_> = parts.iter().map(|text| without_padding(text)).filter(|text| !canned(text)).collect();
-    let tagged = parts.iter().flat_map(|text| SPEECH_TAGS.iter().filter_map(|tag| Some(element(text, tag)?[1].trim())));
-    let mut words: Vec<_> = tagged.collect();
+    let mut words: Vec<_> =
+        parts.iter().flat_map(|text| SPEECH_TAGS.iter().filter_map(|tag| speech_in(text, tag))).collect();
     if words.is_empty() && !is_result {
         words.extend(
             parts
@@ -135,6 +136,12 @@ fn persons_words(parts: &[Cow<str>]) -> String {
         );
     }
     words.join("\n")
+}
+
+/// The agent's `<task>` opens its part. One further on is the person's own markup.
+fn speech_in<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
+    let [before, inside, _] = element(text, tag)?;
+    (tag != "task" || before.trim().is_empty()).then(|| inside.trim())
 }
 
 fn without_padding(text: &str) -> String {

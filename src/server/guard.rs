@@ -94,7 +94,11 @@ pub fn shown_keys(headers: &HeaderMap) -> Vec<Cow<'_, [u8]>> {
 pub fn identify(headers: &HeaderMap, config: &Config) -> Result<Caller, ApiError> {
     let anonymous = || {
         let given = String::from_utf8_lossy(headers.get("x-client-source").map_or(&[][..], |label| label.as_bytes()));
-        let label: String = given.trim().chars().filter(|c| !c.is_control()).take(MAX_LABEL_CHARS).collect();
+        let mut label: String = given.trim().chars().filter(|c| !c.is_control()).take(MAX_LABEL_CHARS).collect();
+        // The ledger knows an account by this name, and must not charge it for another's request.
+        if config.settings.clients.contains_key(&*label) {
+            label += " (label)";
+        }
         Caller { label: label.into(), account: None, is_admin: true }
     };
     if !config.requires_key() {

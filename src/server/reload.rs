@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use super::{App, Daemon};
-use crate::config::{Config, ConfigError, Key, Listen, Sources};
+use crate::config::{Config, ConfigError, Key, Sources};
 
 type Stamps = Vec<Option<(SystemTime, u64)>>;
 
@@ -48,8 +48,12 @@ impl Reloader {
     }
 
     fn load(&self) -> Result<Config, ConfigError> {
-        let (new, old) = (self.sources.load()?.ready_to_serve()?, self.app.engine.config());
-        new.check_exposure(Listen(self.app.address))?;
+        let (mut new, old) = (self.sources.load()?.with_keys()?, self.app.engine.config());
+        if old.requires_key() && !new.requires_key() {
+            tracing::warn!("no client key is left, so every request is refused until one is added or standin restarts");
+            new.stays_locked = true;
+        }
+        new.check_exposure(new.settings.listen)?;
         let fixed = [
             ("listen", new.settings.listen != old.settings.listen),
             ("data_dir", new.data_dir != old.data_dir),

@@ -102,7 +102,8 @@ impl UsageReport {
             (Some(reports), Grouping::Day) => {
                 let mut days = BTreeMap::<_, Totals>::new();
                 for ((start, _), totals) in reports.over_time(Dimension::Route, Grain::Day, since)? {
-                    let day = zone.to_datetime(Timestamp::from_second(start).unwrap_or_default()).date();
+                    // By its noon, since the daemon that wrote it may be in another time zone.
+                    let day = zone.to_datetime(Timestamp::from_second(start + 12 * 3600).unwrap_or_default()).date();
                     *days.entry(day.to_string()).or_default() += totals;
                 }
                 days
@@ -110,7 +111,8 @@ impl UsageReport {
         };
         let all = groups.values().copied().sum();
         let mut rows: Vec<_> = groups.into_iter().map(|(name, totals)| UsageRow::new(name, &totals, &all)).collect();
-        if by != Grouping::Day {
+        // Routes stay in the order of their names, which puts the arms of a split side by side.
+        if matches!(by, Grouping::Model | Grouping::Client) {
             rows.sort_by_key(|row| -row.requests);
         }
         Ok(Self { since, by, rows, total: UsageRow::new("total".into(), &all, &all) })

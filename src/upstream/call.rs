@@ -16,7 +16,7 @@ use http_body_util::BodyExt;
 
 use super::{Connection, Pool, pool::DIALLED};
 use crate::{
-    config::{Endpoint, Model, Protocol},
+    config::{Endpoint, Fingerprint, Model, Protocol},
     outcome::{Cause, Failure},
     protocol::json::Object,
 };
@@ -44,6 +44,13 @@ impl Forwarded {
             headers.iter().filter(|(name, _)| allowed(name)).map(|(name, value)| (name.clone(), value.clone()));
         let beta = query.and_then(|query| query.split('&').find(|pair| pair.starts_with("beta=")));
         Self { headers: headers.collect(), query: beta.map(String::from) }
+    }
+
+    /// What a model accepts depends on the endpoint, and on the version and betas that the client asks for.
+    pub fn kind_of_call(&self, model: &Model, endpoint: Endpoint) -> Fingerprint {
+        let asked = ["anthropic-version", "anthropic-beta"].into_iter().flat_map(|name| self.headers.get_all(name));
+        let path = model.protocol.dialect().path(endpoint).as_bytes();
+        model.fingerprint ^ Fingerprint::of(asked.map(HeaderValue::as_bytes).chain([path]))
     }
 }
 
@@ -77,7 +84,7 @@ impl Call<'_> {
         if let Some(id) = self.last_event_id.and_then(|id| HeaderValue::from_bytes(id).ok()) {
             headers.insert("last-event-id", id);
         }
-        authorize(headers, model, self.key);
+        authorize(headers, model, Some(self.key));
         *request.body_mut() = Some(reqwest::Body::wrap(Pieces(self.body.to_pieces().into_iter())));
 
         let sent = async { (client.execute(request).await, DIALLED.with(Cell::get)) };
@@ -95,12 +102,12 @@ impl Call<'_> {
 }
 
 /// Adds the key and the other headers that `model` is always sent.
-pub fn authorize(headers: &mut HeaderMap, model: &Model, key: usize) {
+pub fn authorize(headers: &mut HeaderMap, model: &Model, key: Option<usize>) {
     headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("standin/", env!("CARGO_PKG_VERSION"))));
     if model.protocol == Protocol::Anthropic {
         headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
     }
-    if let Some(key) = model.provider.keys.get(key) {
+    if let Some(key) = key.and_then(|key| model.provider.keys.get(key)) {
         let (name, value) = match (&model.provider.key_header, model.protocol) {
             (Some(name), _) => (name.clone(), key.expose().to_owned()),
             (None, Protocol::Anthropic) => (HeaderName::from_static("x-api-key"), key.expose().to_owned()),

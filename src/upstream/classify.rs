@@ -38,6 +38,7 @@ const SIGNS: &[Sign] = &[
     },
     Sign { cause: Cause::OverMinuteLimit, codes: &[], statuses: 413..=429, words: &["request too large for"] },
     Sign { cause: Cause::RateLimited, codes: &[], statuses: 400..=429, words: &["负载已饱和", "too many tokens, please wait"] },
+    Sign { cause: Cause::DailyQuota, codes: &[], statuses: 400..=429, words: &["free-models-per-day"] },
     Sign {
         cause: Cause::NoCredit,
         codes: &[
@@ -48,7 +49,7 @@ const SIGNS: &[Sign] = &[
         statuses: 400..=429,
         words: &[
             "credit balance", "insufficient balance", "insufficient credit", "insufficient funds", "api usage limits",
-            "quota is not enough", "free-models-per-day", "out of credit", "more credits", "额度已用尽", "额度不足", "余额不足",
+            "quota is not enough", "out of credit", "more credits", "额度已用尽", "额度不足", "余额不足",
         ],
     },
     Sign {
@@ -86,6 +87,7 @@ const SIGNS: &[Sign] = &[
             "maximum context length", "context window", "input tokens exceed", "prompt is too long", "exceed context limit",
             "maximum number of tokens allowed", "available context size", "input is too long", "maximum prompt length",
             "reduce the length of the messages", "than the context length", "exceeded model token limit", "too large for model with",
+            "tokens + `max_new_tokens` must be",
         ],
     },
     Sign {
@@ -159,7 +161,7 @@ fn by_signs(status: Option<u16>, complaint: &Complaint, prompt: &Object) -> Opti
     // Gemini words a daily quota and a busy minute alike, and tells them apart only here.
     let quota_ids = complaint.error["details"].to_string();
     if status == Some(429) && (quota_ids.contains("PerDay") || complaint.message.contains("limit: 0")) {
-        return Some(Cause::NoCredit);
+        return Some(Cause::DailyQuota);
     }
     let lowercase = complaint.message.to_ascii_lowercase();
     let shows = |sign: &Sign, counts: &dyn Fn(Range<usize>) -> bool| {
@@ -217,6 +219,7 @@ mod tests {
             (429, "rate_limit_exceeded", "Request too large for m: Limit 3, Requested 4", Cause::OverMinuteLimit),
             (400, "invalid_request_error", "Your credit balance is too low", Cause::NoCredit),
             (400, "invalid_request_error", "bad input: why is my credit balance so odd", Cause::Rejected),
+            (429, "", "Rate limit exceeded: free-models-per-day. Add more credits", Cause::DailyQuota),
             (401, "", "该令牌额度已用尽", Cause::NoCredit),
             (400, "", "API key not valid. Pass another", Cause::BadKey),
             (403, "content_policy_violation", "", Cause::ContentPolicy),
@@ -240,7 +243,7 @@ mod tests {
     fn a_daily_quota_is_not_a_busy_minute() {
         let body =
             r#"[{"error":{"status":"RESOURCE_EXHAUSTED","details":[{"violations":[{"quotaId":"RequestsPerX"}]}]}}]"#;
-        assert_eq!(cause(429, &body.replace("PerX", "PerDay")), Cause::NoCredit);
+        assert_eq!(cause(429, &body.replace("PerX", "PerDay")), Cause::DailyQuota);
         assert_eq!(cause(429, &body.replace("PerX", "PerMinute")), Cause::RateLimited);
     }
 }

@@ -15,6 +15,7 @@ pub const MAX_ANSWER_BYTES: usize = 32 << 20;
 pub struct Decoder {
     reader: Box<dyn Reader>,
     endpoint: Endpoint,
+    vectors_due: usize,
     gzip: Option<Box<GzDecoder<Vec<u8>>>>,
     form: Form,
     ended: bool,
@@ -39,6 +40,7 @@ impl Decoder {
         Self {
             reader: protocol.dialect().reader(request.choices),
             endpoint: request.endpoint,
+            vectors_due: request.inputs(),
             gzip: gzipped.then(|| Box::new(GzDecoder::new(Vec::new()))),
             form: Form::Unknown,
             ended: false,
@@ -89,7 +91,9 @@ impl Decoder {
                 match self.endpoint {
                     _ if body.starts_with(b"[") => return Err(ReadError::Reported(body)),
                     Endpoint::Chat => self.reader.whole(&body, &mut batch.events)?,
-                    Endpoint::Embeddings | Endpoint::CountTokens => batch.events = read_result(&body)?,
+                    Endpoint::Embeddings | Endpoint::CountTokens => {
+                        batch.events = read_result(&body, self.vectors_due)?
+                    }
                 }
                 self.form = Form::Whole(body);
             }
@@ -120,11 +124,12 @@ fn inflate(gzip: &mut GzDecoder<Vec<u8>>, input: &[u8]) -> Result<Bytes, ReadErr
 }
 
 /// Vectors and token counts are passed on unread, once it is clear that they are there.
-fn read_result(body: &Bytes) -> Result<Vec<Event>, ReadError> {
+fn read_result(body: &Bytes, vectors_due: usize) -> Result<Vec<Event>, ReadError> {
     let result = json::Object::parse(body).map_err(|_| ReadError::Unreadable)?;
-    let has_vectors = result.raw("data").and_then(|data| json::items(data)).is_some_and(|data| !data.is_empty());
-    if !has_vectors && result.get::<u64>("input_tokens").is_none() {
-        return Err(ReadError::Reported(body.clone()));
+    match result.raw("data").and_then(|data| json::items(data)).map_or(0, |vectors| vectors.len()) {
+        0 if result.get::<u64>("input_tokens").is_none() => return Err(ReadError::Reported(body.clone())),
+        count if count < vectors_due => return Err(ReadError::Unreadable),
+        _ => {}
     }
     let input = result.raw("usage").and_then(|usage| json::decode::<u32>(json::pick(usage, ["prompt_tokens"])[0]?));
     let usage = input.map(|input| Kind::Usage(Usage { input: input.into(), ..Usage::default() }));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::fix::{Fix, cap_output};
+use super::fix::{Fix, cap_output, drop_empty_tools};
 use crate::{
     config::{Endpoint, Model, Prefill, PrefillFlag, Protocol},
     outcome::{Cause, Failure},
@@ -96,9 +96,8 @@ fn drop_tools(body: &mut Object, names: &[String]) -> Vec<String> {
             }
         });
     }
-    if !changes.is_empty() && body.get("tools") == Some(json!([])) {
-        body.remove("tools");
-        body.remove("tool_choice");
+    if !changes.is_empty() {
+        drop_empty_tools(body);
     }
     changes
 }
@@ -128,7 +127,7 @@ fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
     let instruction = sequel.instruction.as_ref().map(|text| json!({ "role": "user", "content": text }));
     let added: Vec<_> = [partial].iter().chain(&instruction).map(json::encode).collect();
     messages.extend(added.iter().map(|message| &message[..]));
-    body.set_raw("messages", [b"[", &messages.join(&b',')[..], b"]"].concat().into());
+    body.set_raw("messages", json::list(&messages));
 
     let spent = tokens::of_text(sequel.said);
     cap_output(body, |asked| asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT));

@@ -26,11 +26,14 @@ const ESSENTIAL: [&str; 24] = [
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fix {
     CapOutput(u64),
+    /// For a request that has no cap.
+    SupplyCap(u64),
     Rename {
         from: &'static str,
         to: &'static str,
     },
-    Drop(String),
+    Drop(Vec<String>),
+    DropEmptyLists,
     /// Drops a field from messages, their parts, their tool calls and the tools.
     DropInside(&'static str),
     DropEffort,
@@ -40,6 +43,8 @@ pub enum Fix {
     ReplaceIds(IdRule),
     SupplyReasoning,
     SkipThoughtSignatures,
+    /// Skips them even where there are some.
+    VoidThoughtSignatures,
     StripThinking,
     StripUnsignedThinking,
     StripBlankText,
@@ -58,13 +63,21 @@ impl Fix {
         let before = body.clone();
         match self {
             Self::CapOutput(cap) => cap_output(body, |asked| asked.min(*cap)),
+            Self::SupplyCap(cap) => body.set("max_tokens", cap),
             Self::Rename { from, to } => {
                 if let Some(value) = body.remove(from).filter(|_| body.raw(to).is_none()) {
                     body.set_raw(to, value);
                 }
             }
-            Self::Drop(field) if may_drop(body, field) => drop(body.remove(field)),
-            Self::Drop(_) => {}
+            Self::Drop(fields) => {
+                fields.iter().filter(|field| may_drop(&before, field)).for_each(|field| drop(body.remove(field)));
+            }
+            Self::DropEmptyLists => {
+                drop_empty_tools(body);
+                each_message(body, "tool_calls", |message| {
+                    message.retain(|key, value| key != "tool_calls" || *value != json!([]))
+                });
+            }
             Self::DropInside(field) => drop_inside(body, field),
             Self::DropEffort => {
                 body.edit("output_config", |config| drop(config.as_object_mut().map(|c| c.shift_remove("effort"))));
@@ -93,6 +106,10 @@ impl Fix {
                     first.entry("extra_content").or_insert(skip);
                 }
             }),
+            Self::VoidThoughtSignatures => {
+                drop_inside(body, "extra_content");
+                Self::SkipThoughtSignatures.apply(body);
+            }
             Self::StripThinking => strip_blocks(body, "thinking", |block| {
                 matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking"))
             }),
@@ -108,9 +125,10 @@ impl Fix {
 impl fmt::Display for Fix {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::CapOutput(cap) => write!(f, "capped output at {cap}"),
+            Self::CapOutput(cap) | Self::SupplyCap(cap) => write!(f, "capped output at {cap}"),
             Self::Rename { from, to } => write!(f, "sent {from} as {to}"),
-            Self::Drop(field) => write!(f, "left out {field}"),
+            Self::Drop(fields) => write!(f, "left out {}", fields.join(" and ")),
+            Self::DropEmptyLists => f.write_str("left out empty lists"),
             Self::DropInside(field) => write!(f, "left out {field}"),
             Self::DropEffort => f.write_str("left out effort"),
             Self::NoReasoningWithTools => f.write_str("turned reasoning off"),
@@ -119,16 +137,23 @@ impl fmt::Display for Fix {
             Self::FlattenContent => f.write_str("joined text parts"),
             Self::ReplaceIds(_) => f.write_str("replaced tool-call ids"),
             Self::SupplyReasoning => f.write_str("filled in reasoning_content"),
-            Self::SkipThoughtSignatures => f.write_str("marked foreign tool calls"),
+            Self::SkipThoughtSignatures | Self::VoidThoughtSignatures => f.write_str("marked foreign tool calls"),
             Self::StripThinking | Self::StripUnsignedThinking => f.write_str("left out foreign thinking"),
         }
     }
 }
 
-fn may_drop(body: &Object, field: &str) -> bool {
+pub fn may_drop(body: &Object, field: &str) -> bool {
     let changes_nothing = [json!(null), json!(false), json!(1), json!("auto"), json!([]), json!({ "type": "text" })];
     !ESSENTIAL.contains(&field)
         || !field.contains("max_") && changes_nothing.contains(&body.get(field).unwrap_or_default())
+}
+
+pub fn drop_empty_tools(body: &mut Object) {
+    if body.get("tools") == Some(json!([])) {
+        body.remove("tools");
+        body.remove("tool_choice");
+    }
 }
 
 /// A thinking budget has to stay below the cap, and cannot be under 1,024.
@@ -222,7 +247,7 @@ fn strip_blocks(body: &mut Object, clue: &str, unwanted: impl Fn(&Value) -> bool
     });
 }
 
-/// The fixes that each model has been found to need, oldest first.
+/// The fixes that each model has been found to need for one kind of call, oldest first.
 pub struct Lessons(LruCache<Fingerprint, Vec<Fix>>);
 
 impl Default for Lessons {

@@ -100,6 +100,10 @@ impl Quota {
         })
     }
 
+    pub fn spent_for(resets_in: Duration) -> Self {
+        Self { requests: Some(Allowance { left: 0, resets_in }), tokens: None }
+    }
+
     /// How long a request of this size has to wait, `age` after the headers came.
     pub fn wait_for(&self, tokens: u64, age: Duration) -> Option<Duration> {
         let short = [(self.requests, 1), (self.tokens, tokens)].into_iter().filter_map(|(allowance, needed)| {

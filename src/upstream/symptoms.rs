@@ -1,6 +1,6 @@
 //! The table of symptoms and fixes. To teach standin a new refusal, add a row here and a case to the test below.
 
-use super::fix::{Fix, IdRule, output_cap};
+use super::fix::{Fix, IdRule, may_drop, output_cap};
 use crate::{
     outcome::{Cause, Failure},
     protocol::json::Object,
@@ -30,6 +30,9 @@ const REFUSES: &[&str] = &[
 ];
 const CAP: &[&str] = &["max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens", "output tokens"];
 const TOO_HIGH: &[&str] = &["too large", "at most", "range", "maximum", "exceed", "less than", "<=", "too high"];
+#[rustfmt::skip]
+const COUNTS_THE_PROMPT: &[&str] =
+    &["in the completion", "in the output", "exceed context limit", "input tokens", "`inputs` tokens", "prompt tokens"];
 const ID: &[&str] =
     &["].id", "tool_call_id", "tool call id", "tool_use.id", "tool_use_id", "`tool_use` ids", "call_id"];
 
@@ -41,8 +44,8 @@ const SYMPTOMS: &[Symptom] = {
         Symptom { says, fix, holds }
     }
     &[
-        row(&[&["can only afford"]], |e| cap_if_useful(e.number_after("can only afford")?), Once),
-        row(&[&["in the completion", "in the output", "exceed context limit"]], room_left_by_the_prompt, Once),
+        row(&[&["can only afford"]], |e| e.cap_if_useful(e.number_after(&["can only afford"])?), Once),
+        row(&[COUNTS_THE_PROMPT], room_left_by_the_prompt, Once),
         row(&[CAP, TOO_HIGH], stated_cap, Always),
         row(&[&["max_tokens"], &["max_completion_tokens"]], |_| Some(Fix::Rename { from: "max_tokens", to: "max_completion_tokens" }), Always),
         row(&[&["max_completion_tokens"], REFUSES], |_| Some(Fix::Rename { from: "max_completion_tokens", to: "max_tokens" }), Always),
@@ -58,17 +61,21 @@ const SYMPTOMS: &[Symptom] = {
         row(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control")), Once),
         row(&[&["cache_control"], REFUSES], |_| Some(Fix::DropInside("cache_control")), Always),
         row(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures), Always),
-        row(&[&["thought_signature", "thought signature"]], |_| Some(Fix::DropInside("extra_content")), Once),
+        row(&[&["thought_signature", "thought signature"]], |_| Some(Fix::VoidThoughtSignatures), Once),
         row(&[&["thinking"], &["signature", "cannot be modified", "different conversation"]], |_| Some(Fix::StripThinking), Once),
-        row(&[&["expected `thinking`", "start with a thinking block", "thinking may not be enabled"]], |_| Some(Fix::Drop("thinking".into())), Once),
-        row(&[&["thinking.type", "adaptive thinking"], REFUSES], |_| Some(Fix::Drop("thinking".into())), Once),
+        row(&[&["expected `thinking`", "start with a thinking block", "thinking may not be enabled"]], |_| leave_out("thinking"), Once),
+        row(&[&["thinking.type", "adaptive thinking"], REFUSES], |_| leave_out("thinking"), Once),
         row(&[&["tools with reasoning_effort"]], |_| Some(Fix::NoReasoningWithTools), Always),
+        row(&[&["effort"], &["level", "value"], REFUSES], |_| Some(Fix::DropEffort), Once),
         row(&[&["effort", "output_config"], REFUSES], |_| Some(Fix::DropEffort), Always),
-        row(&[&["top_p"], &["cannot both"]], |_| Some(Fix::Drop("top_p".into())), Once),
-        row(&[&["only allowed"]], named_field, Once),
-        row(&[&["include_usage", "stream_options"]], |_| Some(Fix::Drop("stream_options".into())), Always),
-        row(&[&["reasoning_effort"], &["value"], REFUSES], |_| Some(Fix::Drop("reasoning_effort".into())), Once),
-        row(&[REFUSES], named_field, Always),
+        row(&[&["top_p"], &["cannot both"]], |_| leave_out("top_p"), Once),
+        row(&[&["only allowed"]], named_fields, Once),
+        row(&[&["only"], &["is allowed"]], named_fields, Always),
+        row(&[&["tools", "tool_calls"], &["empty array", "is too short", "not be empty"]], |_| Some(Fix::DropEmptyLists), Always),
+        row(&[&["stream_options"]], |e| leave_out("stream_options").filter(|_| e.sent.get("stream") != Some(true)), Once),
+        row(&[&["include_usage", "stream_options"]], |_| leave_out("stream_options"), Always),
+        row(&[&["reasoning_effort"], &["value"], REFUSES], |_| leave_out("reasoning_effort"), Once),
+        row(&[REFUSES], named_fields, Always),
     ]
 };
 
@@ -96,9 +103,18 @@ pub fn diagnose(failure: &Failure, sent: &Object, tried: &[Fix]) -> Option<(Fix,
 }
 
 impl Evidence<'_> {
-    fn number_after(&self, phrase: &str) -> Option<u64> {
-        numbers(self.text.split_once(phrase)?.1).next()
+    fn number_after(&self, phrases: &[&str]) -> Option<u64> {
+        phrases.iter().find_map(|phrase| numbers(self.text.split_once(phrase)?.1).next())
     }
+
+    fn cap_if_useful(&self, cap: u64) -> Option<Fix> {
+        let fix = if output_cap(self.sent).is_some() { Fix::CapOutput } else { Fix::SupplyCap };
+        (cap >= SMALLEST_USEFUL_CAP).then_some(fix(cap))
+    }
+}
+
+fn leave_out(field: &str) -> Option<Fix> {
+    Some(Fix::Drop(vec![field.to_owned()]))
 }
 
 /// Whole words only, so that the date in a model's name is not a number.
@@ -111,32 +127,26 @@ fn numbers(text: &str) -> impl Iterator<Item = u64> {
     })
 }
 
-fn cap_if_useful(cap: u64) -> Option<Fix> {
-    (cap >= SMALLEST_USEFUL_CAP).then_some(Fix::CapOutput(cap))
-}
-
+/// An error that counts the prompt names no cap that holds for another request.
 fn stated_cap(evidence: &Evidence) -> Option<Fix> {
-    let asked = output_cap(evidence.sent)?;
+    let counts_the_prompt = COUNTS_THE_PROMPT.iter().any(|phrase| evidence.text.contains(phrase));
+    let asked = output_cap(evidence.sent).filter(|_| !counts_the_prompt)?;
     let exclusive = u64::from(evidence.text.contains("(exclusive)"));
     let caps = numbers(&evidence.text).map(|number| number.saturating_sub(exclusive));
     // Gateways put the status in the message.
     caps.filter(|cap| (64..asked).contains(cap) && !(400..500).contains(cap)).max().map(Fix::CapOutput)
 }
 
-/// "... is 8192 tokens ... (6000 in the messages, 4000 in the completion)", or "... limit: 6000 + 4000 > 8192".
+/// The error gives the window, and either the prompt's size or the sum of that and the cap.
 fn room_left_by_the_prompt(evidence: &Evidence) -> Option<Fix> {
-    let (window, prompt) = match evidence.number_after("context limit") {
-        Some(prompt) => (evidence.number_after(">")?, prompt),
-        None => {
-            let total = evidence.number_after("requested")?;
-            (evidence.number_after("context length")?, total.checked_sub(output_cap(evidence.sent)?)?)
-        }
-    };
-    cap_if_useful(window.checked_sub(prompt)?)
+    let window = evidence.number_after(&["context length", "must be <=", ">"])?;
+    let by_the_sum = || evidence.number_after(&["requested"])?.checked_sub(output_cap(evidence.sent)?);
+    let prompt = evidence.number_after(&["context limit", "request has", "given:"]).or_else(by_the_sum)?;
+    evidence.cap_if_useful(window.checked_sub(prompt)?)
 }
 
-/// A field of the request that the error names. A plain word such as `store` has to be set off as a name.
-fn named_field(evidence: &Evidence) -> Option<Fix> {
+/// The fields of the request that the error names. A plain word such as `store` has to be set off as a name.
+fn named_fields(evidence: &Evidence) -> Option<Fix> {
     let in_word = |c: char| c.is_alphanumeric() || c == '_';
     let is_named = |field: &str| {
         evidence.text.match_indices(&field.to_lowercase()).any(|(at, name)| {
@@ -147,12 +157,12 @@ fn named_field(evidence: &Evidence) -> Option<Fix> {
                 && (set_off || name.contains('_') || name.len() > 8)
         })
     };
-    let named = evidence
-        .sent
-        .fields()
-        .map(|(field, _)| field)
-        .filter(|field| Failure::code(field).is_some() && is_named(field));
-    named.map(|field| Fix::Drop(field.to_owned())).find(|fix| fix.apply(&mut evidence.sent.clone()))
+    let fields = evidence.sent.fields().map(|(field, _)| field);
+    let named =
+        fields.filter(|field| Failure::code(field).is_some() && is_named(field) && may_drop(evidence.sent, field));
+    // One complaint may mention a second field in passing, but some errors hold several complaints.
+    let complaints = evidence.text.matches("unknown name").count().max(1);
+    Some(Fix::Drop(named.take(complaints).map(String::from).collect()))
 }
 
 #[cfg(test)]
@@ -189,6 +199,17 @@ mod tests {
                 json!({ "n": 2 }),
             ),
             ("Unknown name \"store\": Cannot find field", json!({ "store": true, "name": 1 }), json!({ "name": 1 })),
+            (
+                "Unknown name \"store\": Cannot find field. Unknown name \"seed\": Cannot find field",
+                json!({ "store": true, "seed": 1 }),
+                json!({}),
+            ),
+            ("invalid temperature: only 1 is allowed", json!({ "temperature": 0 }), json!({})),
+            (
+                "Invalid 'tools': empty array",
+                json!({ "tools": [], "tool_choice": "auto", "messages": [{ "tool_calls": [] }] }),
+                one(json!({})),
+            ),
             ("unknown variant `developer`", one(json!({ "role": "developer" })), one(json!({ "role": "system" }))),
             (
                 "invalid type: sequence, expected a string",
@@ -223,7 +244,38 @@ mod tests {
         let overflow = "maximum context length is 8192 tokens. However, you requested 10000 tokens (6000 in the \
                         messages, 4000 in the completion)";
         let thought = json!({ "messages": [{ "content": [{ "type": "thinking" }, { "type": "text" }] }] });
+        let (cap, signed) = (
+            |cap| json!({ "max_tokens": cap }),
+            |by| json!({ "messages": [{ "tool_calls": [{ "extra_content": { "google": { "thought_signature": by } } }] }] }),
+        );
         for (cause, message, before, after) in [
+            (Cause::Overflow, "input and `max_tokens` exceed context limit: 6000 + 4000 > 8192", cap(4000), cap(2192)),
+            (
+                Cause::Overflow,
+                "`inputs` tokens + `max_new_tokens` must be <= 8193. Given: 300 `inputs` tokens and 32000 `max_new_tokens`",
+                cap(32000),
+                cap(7893),
+            ),
+            (
+                Cause::Overflow,
+                "'max_tokens' is too large: 32000. The maximum context length is 32768 and your request has 1000 input tokens",
+                cap(32000),
+                cap(31768),
+            ),
+            (Cause::NoCredit, "but can only afford 3000.", json!({}), cap(3000)),
+            (Cause::BadRequest, "Corrupted thought signature", signed("x"), signed("skip_thought_signature_validator")),
+            (
+                Cause::BadRequest,
+                "does not support effort level 'xhigh'",
+                json!({ "output_config": { "effort": "xhigh" } }),
+                json!({}),
+            ),
+            (
+                Cause::BadRequest,
+                "stream_options should be set along with stream",
+                json!({ "stream_options": {} }),
+                json!({}),
+            ),
             (Cause::Overflow, overflow, json!({ "max_tokens": 4000 }), json!({ "max_tokens": 2192 })),
             (
                 Cause::NoCredit,
@@ -250,6 +302,7 @@ mod tests {
             "Unknown field `tools`",
             "response_format is unsupported",
             "temperature must be under 2",
+            "max_tokens is too large for 300 input tokens",
             "Error code: 400 - max_tokens exceeds the limit",
         ] {
             assert_eq!(cure(Cause::BadRequest, message, &request), None, "{message}");

@@ -109,7 +109,7 @@ async fn requests_go_on_without_redis_and_their_spend_is_not_lost() {
     let port = team.redis.port();
     drop(team.redis);
     team.redis = Redis::start_on(port).await.unwrap();
-    team.until_all(|health| health["status"] == "healthy").await;
+    team.until_all(|health| health["problems"]["redis"].is_null()).await;
     for standin in &team.instances {
         eventually(async || standin.get("/dashboard").await.body.contains("$0.32").then_some(())).await;
         assert_eq!(send(standin.chat()).await.refusal(), (402, "budget_exceeded"));

@@ -16,7 +16,7 @@ async fn a_sound_setup_passes_and_live_shows_a_useless_fallback() {
     let (provider, home) = well().await;
     home.run_with(&[("SIM_KEY", " any-prefix \n")], &["doctor"])
         .await
-        .expect(0, &["12.50 of credit", "stray whitespace", "not running"]);
+        .expect(0, &["12.50 of credit", "stray whitespace", "not checked", "not running"]);
     provider.set_answer(Answer { text: String::new(), calls: vec![("echo".into(), "{}".into())] });
     provider.script("b", [Act::error(400, "x", "This model does not support tools")]);
     let ran = home.run(&["doctor", "--live", "--json"]).await;
@@ -29,6 +29,7 @@ async fn each_cause_is_named() {
         (MODELS, Act::error(401, "invalid_api_key", KEY), "SIM_KEY: rejected by"),
         (MODELS, reply(200, json!({ "data": [{ "id": "large-v3" }, { "id": "b" }] })), "did you mean `large-v3`?"),
         (MODELS, reply(200, "<!doctype html>"), "serves HTML"),
+        ("/v1/key", Act::error(401, "invalid_api_key", KEY), "SIM_KEY: rejected by"),
         (CREDIT, reply(200, json!({ "total_available": 0 })), "no credit"),
     ] {
         let (provider, home) = well().await;

@@ -152,9 +152,30 @@ async fn a_key_has_its_own_routes_limits_and_budget_until_it_is_removed() {
     standin.home.configure(&rest);
     standin.logged("reloaded the settings", 1).await;
     assert_eq!(send(ask("cheap")).await.status, 401);
+    standin.home.configure(TWO_MODELS);
+    standin.logged("reloaded the settings", 2).await;
+    for request in [standin.chat().bearer_auth(&poor), standin.chat()] {
+        assert_eq!(send(request).await.status, 401, "removing the last key lets nobody in");
+    }
     let rows = standin.stop().await.run(&["usage", "--by", "client", "--json"]).await.json()["rows"].take();
     assert_eq!(
         json!([rows[0]["name"], rows[0]["requests"], rows[1]["name"], rows[1]["requests"]]),
         json!(["paced", 5, "poor", 2])
     );
+}
+
+#[tokio::test]
+async fn a_client_is_held_to_the_tokens_that_it_used_and_to_nobody_elses() {
+    let ((key, entry), (admin, admin_entry)) = (new_key(&["dev"]).await, new_key(&["ops", "--admin"]).await);
+    let limits = "limits = { input_tokens_per_minute = 3000 }\n[retry]\nmax_wait = '0s'";
+    let (_provider, standin) = start(&format!("{TWO_MODELS}{admin_entry}{entry}{limits}")).await;
+    standin.home.add_variable("STANDIN_API_KEY", "the-shared-key");
+    standin.logged("reloaded the settings", 1).await;
+    send(standin.chat().bearer_auth("the-shared-key").header("x-client-source", "dev")).await.whole(false);
+    send(standin.chat().bearer_auth(&admin)).await.whole(false);
+    for status in [200, 200, 429] {
+        assert_eq!(send(standin.chat().bearer_auth(&key)).await.status, status);
+    }
+    let home = standin.stop().await;
+    home.run(&["usage", "--by", "client", "--csv"]).await.expect(0, &["\"dev\",3,", "\"dev (label)\",1,"]);
 }

@@ -131,3 +131,30 @@ async fn a_budget_survives_a_restart_and_alerts_once() {
     let expected = ["daily alert of $0.01", "monthly limit of $0.05", "b is down: out of credit", "b is back"];
     assert!(texts.len() == 4 && texts.iter().zip(expected).all(|(text, words)| text.contains(words)), "{texts:?}");
 }
+
+#[tokio::test]
+async fn a_ledger_that_is_moved_away_takes_its_records_along() {
+    let (_provider, standin) = two_models("").await;
+    send(standin.chat()).await.whole(false);
+    standin.totals(1).await;
+    let moved = standin.home.path("moved.sqlite");
+    fs::rename(standin.home.ledger(), &moved).unwrap();
+    let _home = standin.stop().await;
+    let count =
+        rusqlite::Connection::open(moved).unwrap().query_row("SELECT count(*) FROM requests", [], |row| row.get(0));
+    assert_eq!(count, Ok(1));
+}
+
+#[tokio::test]
+async fn a_budget_is_read_back_from_a_ledger_that_was_locked_at_the_start() {
+    let (_provider, standin) = two_models("[budget]\ndaily_limit_usd = 0.01").await;
+    send(standin.chat()).await.whole(false);
+    let home = standin.stop().await;
+    let lock = rusqlite::Connection::open(home.ledger()).unwrap();
+    lock.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE").unwrap();
+    let standin = Standin::start(home).await;
+    standin.logged("locked", 1).await;
+    drop(lock);
+    standin.logged("being written again", 1).await;
+    assert_eq!(send(standin.chat()).await.refusal(), (402, "budget_exceeded"));
+}

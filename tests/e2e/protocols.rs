@@ -82,6 +82,32 @@ async fn fixes_are_learned_for_one_model_and_remembered() {
 }
 
 #[tokio::test]
+async fn a_field_that_needs_a_beta_is_kept_for_those_who_ask_for_it() {
+    let (provider, standin) = start(&TWO_MODELS.replace("[models.a]", ANTHROPIC_PRIMARY)).await;
+    provider.script("a", [Act::error(400, "x", "context_management: Extra inputs are not permitted"), Act::Answer]);
+    let mut body = Wire::Anthropic.request("default", PROMPT, false, false);
+    body["context_management"] = json!({});
+    let ask = || standin.post(Wire::Anthropic, &body);
+    for request in [ask(), ask(), ask().header("anthropic-beta", "context")] {
+        assert_eq!(send(request).await.whole(false), "a");
+    }
+    let has_it: Vec<_> = provider.seen("a").iter().map(|seen| seen.body()["context_management"].is_object()).collect();
+    assert_eq!(has_it, [true, false, false, true]);
+}
+
+#[tokio::test]
+async fn a_gateways_overflow_gets_its_code_where_clients_look() {
+    let (provider, standin) = two_models("").await;
+    let metadata = json!({ "error_type": "context_length_exceeded" });
+    let error =
+        json!({ "error": { "code": 400, "message": "The maximum context length is 8.", "metadata": metadata } });
+    for model in ["a", "b"] {
+        provider.script(model, [reply(400, &error)]);
+    }
+    assert_eq!(send(standin.chat()).await.refusal(), (400, "context_length_exceeded"));
+}
+
+#[tokio::test]
 async fn tokens_are_counted_by_the_provider_or_else_estimated() {
     let (provider, standin) = start(&TWO_MODELS.replace("[models.a]", ANTHROPIC_PRIMARY)).await;
     let count = async |model| {
@@ -107,6 +133,12 @@ async fn embeddings_fail_over_only_to_the_same_model() {
     assert_eq!((reply.header("x-served-model"), &reply.json()["data"][0]["embedding"][1]), ("e2", &json!(2)));
     provider.script("vendor/embed", [crate::support::reply(200, json!({ "data": [] }))]);
     assert_eq!((embed().await.status, provider.seen("a").len()), (502, 0));
+
+    provider.script("vendor/embed", [crate::support::reply(200, json!({ "data": [{ "embedding": [1] }] }))]);
+    for (input, status) in [(json!(["one", "two"]), 502), (json!([17, 18]), 200)] {
+        let body = json!({ "model": "vectors", "input": input }).to_string();
+        assert_eq!(send(standin.request(Method::POST, "/v1/embeddings").body(body)).await.status, status);
+    }
 
     provider.script("a", [Act::error(404, "not_found", "no")]);
     assert_eq!(send(standin.request(Method::POST, "/v1/embeddings").body(r#"{"input":"x"}"#)).await.status, 404);

@@ -34,10 +34,25 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
     if first.protocol == Protocol::Anthropic {
         list_url.query_pairs_mut().append_pair("limit", "1000");
     }
+    let is_public =
+        !provider.keys.is_empty() && matches!(get(list_url.clone(), first, None, config, pool).await, Reply::Json(_));
     for key in 0..provider.key_fingerprints.len() {
         let variable = provider.keys.get(key).map_or(subject.as_str(), |key| &key.variable);
-        let get = async |url| get(url, first, key, config, pool).await;
-        match get(list_url.clone()).await {
+        let get = async |url| get(url, first, Some(key), config, pool).await;
+        let mut reply = get(list_url.clone()).await;
+        // A list that anyone may read proves nothing about the key. OpenRouter's is one, and it has `/key` for that.
+        if is_public {
+            match get(provider.url("/key")).await {
+                Reply::Failed(failure) if failure.cause == Cause::BadKey => reply = Reply::Failed(failure),
+                Reply::Json(about) if about["data"].is_object() => {}
+                _ => findings.push(Finding::warning(
+                    variable,
+                    format!("not checked, since {url} lists its models to anyone"),
+                    "`standin doctor --live` tries it.",
+                )),
+            }
+        }
+        match reply {
             Reply::Json(list) => {
                 listed = Some(list);
                 findings.push(Finding::ok(variable, format!("{url} answers")));
@@ -129,7 +144,7 @@ fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
     }
 }
 
-async fn get(url: Url, model: &Model, key: usize, config: &Config, pool: &Pool) -> Reply {
+async fn get(url: Url, model: &Model, key: Option<usize>, config: &Config, pool: &Pool) -> Reply {
     let mut headers = HeaderMap::new();
     authorize(&mut headers, model, key);
     let fetch = async {

@@ -82,7 +82,10 @@ fn read_part(block: &Value) -> Result<Option<Part>, Untranslatable> {
         (Some("image"), Some("base64")) => Part::Image(data_url()?),
         (Some("image"), Some("url")) => Part::Image(string(&source["url"])?),
         (Some("document"), Some("base64")) => Part::Pdf(data_url()?),
-        (Some("document"), Some("text")) => Part::Text(string(&source["data"])?),
+        (Some("document"), Some("text")) => {
+            let about = ["title", "context"].into_iter().filter_map(|key| string(&block[key]).ok());
+            Part::Text(about.chain([string(&source["data"])?]).collect::<Vec<_>>().join("\n\n"))
+        }
         _ => return Err(Untranslatable("a server tool's result, an uploaded file or another kind of block")),
     }))
 }

@@ -4,6 +4,7 @@ mod conversation;
 mod reader;
 mod writer;
 
+use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::{ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id};
@@ -28,8 +29,8 @@ impl Dialect for Anthropic {
         Box::<writer::BlockWriter>::default()
     }
 
-    fn whole(&self, events: &[Event], ending: &Ending) -> Value {
-        writer::whole(events, ending)
+    fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes> {
+        Some(writer::whole(events, ending))
     }
 
     fn new_answer_id(&self) -> String {

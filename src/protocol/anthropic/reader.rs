@@ -111,9 +111,14 @@ impl Reader for BlockReader {
         self.start(&message, None, events);
         for (index, block) in blocks.into_iter().enumerate() {
             self.open(index, block, None, events)?;
-            self.close(None, events);
         }
-        events.extend(finish(message.stop_reason, message.stop_sequence)?.map(Event::from));
+        let finish = finish(message.stop_reason, message.stop_sequence)?;
+        // The provider closes the input of a call that was cut, so being valid JSON proves nothing.
+        if matches!(&finish, Some(Kind::Finish(finish)) if finish.admits_a_cut()) {
+            self.opening_input.clear();
+        }
+        self.close(None, events);
+        events.extend(finish.map(Event::from));
         events.push(Kind::Done.into());
         Ok(())
     }

@@ -76,7 +76,7 @@ impl Writer for BlockWriter {
             Kind::Start(head) if !self.started => {
                 self.started = true;
                 let so_far = Usage { input: head.input_tokens, ..Usage::default() };
-                let own = || json!({ "type": "message_start", "message": message(head, Vec::new(), &so_far) });
+                let own = || json!({ "type": "message_start", "message": message(head, &so_far) });
                 sse::write(out, Some("message_start"), &raw.cloned().unwrap_or_else(|| json::encode(&own())));
             }
             Kind::Open(BlockKind::Text, _) if self.rejoined && self.open == Some(BlockKind::Text) => {}
@@ -128,7 +128,7 @@ impl Writer for BlockWriter {
     fn finish(&mut self, ending: &Ending, out: &mut Vec<u8>) {
         self.abandon(out);
         for call in &ending.calls {
-            self.open(BlockKind::Other, None, tool_use(call, json!({})), out);
+            self.open(BlockKind::Other, None, tool_use(call), out);
             let delta = json!({ "delta": { "type": "input_json_delta", "partial_json": call.arguments } });
             self.send(DELTA, None, || delta, out);
             self.close(None, out);
@@ -148,7 +148,7 @@ impl Writer for BlockWriter {
     }
 }
 
-pub fn whole(events: &[Event], ending: &Ending) -> Value {
+pub fn whole(events: &[Event], ending: &Ending) -> Bytes {
     let (mut head, mut blocks, mut server_input) = (&Head::default(), Vec::<Value>::new(), String::new());
     for event in events {
         let raw = || event.raw.as_ref().and_then(|raw| json::decode::<Value>(raw)).unwrap_or_default();
@@ -181,22 +181,28 @@ pub fn whole(events: &[Event], ending: &Ending) -> Value {
     for block in blocks.iter_mut().filter(|block| block["type"] == "thinking" && block["signature"] == "") {
         block["signature"] = UNSIGNED.into();
     }
-    let input = |call: &ToolCall| json::decode(call.arguments.as_bytes()).unwrap_or_default();
-    blocks.extend(ending.calls.iter().map(|call| tool_use(call, input(call))));
-    let (mut message, stop) = (message(head, blocks, &ending.usage), stop(&ending.finish));
+    // Arguments keep their bytes, since parsing them would round long numbers.
+    let call = |call: &ToolCall| {
+        let mut block = Object::from_value(&tool_use(call));
+        block.set_raw("input", call.arguments.clone().into());
+        block.to_bytes()
+    };
+    let content: Vec<_> = blocks.iter().map(json::encode).chain(ending.calls.iter().map(call)).collect();
+    let (mut message, stop) = (Object::from_value(&message(head, &ending.usage)), stop(&ending.finish));
+    message.set_raw("content", json::list(&content));
     for key in ["stop_reason", "stop_sequence"] {
-        message[key] = stop[key].clone();
+        message.set(key, &stop[key]);
     }
-    message
+    message.to_bytes()
 }
 
-fn message(head: &Head, content: Vec<Value>, tokens: &Usage) -> Value {
+fn message(head: &Head, tokens: &Usage) -> Value {
     json!({
         "id": head.id,
         "type": "message",
         "role": "assistant",
         "model": head.model,
-        "content": content,
+        "content": [],
         "stop_reason": null,
         "stop_sequence": null,
         "usage": usage(tokens),
@@ -210,8 +216,8 @@ fn empty_block(kind: BlockKind) -> Value {
     }
 }
 
-fn tool_use(call: &ToolCall, input: Value) -> Value {
-    let mut block = json!({ "type": "tool_use", "id": valid_id(&call.id), "name": call.name, "input": input });
+fn tool_use(call: &ToolCall) -> Value {
+    let mut block = json!({ "type": "tool_use", "id": valid_id(&call.id), "name": call.name, "input": {} });
     for (key, value) in &call.extra {
         block[key] = value.clone();
     }

@@ -5,6 +5,7 @@ mod delta;
 mod reader;
 mod writer;
 
+use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::{ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id};
@@ -25,7 +26,7 @@ impl Dialect for OpenAi {
         Box::new(writer::ChunkWriter::new(with_usage))
     }
 
-    fn whole(&self, events: &[Event], ending: &Ending) -> Value {
+    fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes> {
         writer::whole(events, ending)
     }
 

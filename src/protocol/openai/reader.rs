@@ -44,6 +44,8 @@ pub struct ChunkReader {
     finish: Option<Event>,
     /// Some servers give every chunk an id of its own.
     keeps_its_id: bool,
+    /// The text is a refusal, which this protocol ends like any answer.
+    refused: bool,
     /// Bytes of text so far.
     said: usize,
     /// The escape for the first half of an emoji, when a chunk ends between the two.
@@ -176,6 +178,9 @@ impl ChunkReader {
         }
         let is_a_message = form == Form::Completion && choice.message.is_some() || choice.delta.is_none();
         let mut delta = if is_a_message { choice.message } else { choice.delta }.unwrap_or_default();
+        self.refused |= delta.refusal.as_ref().is_some_and(|words| !words.is_empty());
+        let finish =
+            finish.map(|finish| if self.refused && finish == Finish::Stop { Finish::Filtered } else { finish });
         let was_torn = !self.half_a_character.is_empty();
         let (mut speech, calls) =
             (delta.take_speech(&mut self.half_a_character)?, delta.take_calls(form == Form::Completion)?);
@@ -257,6 +262,7 @@ fn read_usage(raw: &RawValue) -> Option<Usage> {
     struct Counts {
         prompt_tokens: Option<u32>,
         completion_tokens: Option<u32>,
+        total_tokens: Option<u32>,
         prompt_cache_hit_tokens: Option<u32>,
         prompt_tokens_details: Option<Details>,
         completion_tokens_details: Option<Details>,
@@ -270,11 +276,14 @@ fn read_usage(raw: &RawValue) -> Option<Usage> {
     let counts: Counts = field(Some(raw));
     let prompt = counts.prompt_tokens_details.unwrap_or_default();
     let count = |tokens: Option<u32>| tokens.map_or(0, u64::from);
+    // Some providers count reasoning only in the total.
+    let beyond_the_prompt =
+        counts.total_tokens.zip(counts.prompt_tokens).and_then(|(all, input)| all.checked_sub(input));
     let usage = Usage {
         input: count(counts.prompt_tokens),
         cached: count(prompt.cached_tokens.max(counts.prompt_cache_hit_tokens)),
         cache_write: count(prompt.cache_write_tokens),
-        output: count(counts.completion_tokens),
+        output: count(counts.completion_tokens.max(beyond_the_prompt)),
         reasoning: count(counts.completion_tokens_details.unwrap_or_default().reasoning_tokens),
     };
     (usage != Usage::default()).then_some(usage)

@@ -71,13 +71,14 @@ impl Writer for ChunkWriter {
     }
 }
 
-pub fn whole(events: &[Event], ending: &Ending) -> Value {
+pub fn whole(events: &[Event], ending: &Ending) -> Option<Bytes> {
     let (mut head, mut text, mut reasoning) = (&Head::default(), String::new(), String::new());
     for event in events {
         match &event.kind {
             Kind::Start(start) => head = start,
             Kind::Text(more) => text += more,
             Kind::Reasoning(more) => reasoning += more,
+            Kind::Opaque => return None,
             _ => {}
         }
     }
@@ -88,14 +89,14 @@ pub fn whole(events: &[Event], ending: &Ending) -> Value {
         message["reasoning_content"] = reasoning.into();
     }
     let reported = ending.raw_usage.as_ref().and_then(|raw| json::decode(json::pick(raw, ["usage"])[0]?));
-    json!({
+    Some(json::encode(&json!({
         "id": head.id,
         "object": "chat.completion",
         "created": head.created,
         "model": head.model,
         "choices": [{ "index": 0, "message": message, "finish_reason": finish_reason(ending) }],
         "usage": reported.unwrap_or_else(|| usage(&ending.usage)),
-    })
+    })))
 }
 
 fn choice(delta: Value, finish_reason: Option<&str>) -> Value {

@@ -29,7 +29,10 @@ impl Relay<'_> {
         self.uncounted = None;
         // Only now is it known that the fixes were right.
         for (fix, _) in self.notes[step.slot].fixes.drain(..).filter(|(_, holds)| *holds == Holds::Always) {
-            self.engine.lessons.lock().learn(step.model.fingerprint, fix);
+            self.engine
+                .lessons
+                .lock()
+                .learn(self.job.forwarded.kind_of_call(&step.model, self.job.request.endpoint), fix);
         }
         if !self.reflects_on(&step.model) {
             return;
@@ -79,6 +82,10 @@ impl Relay<'_> {
         });
         if let Some(permit) = permit {
             permit.settle(bill.map_or(0, |bill| bill.usage.input));
+        }
+        if failure.is_none() && !billable {
+            // The client left while it was waiting its turn.
+            return;
         }
         self.record.attempts.push(Attempt {
             model: model.name.clone(),

@@ -6,7 +6,7 @@ use super::Gate;
 use crate::{
     config::Endpoint,
     outcome::{Cause, Failure, Join},
-    protocol::{Ending, Event, Finish, Usage, json},
+    protocol::{Ending, Event, Finish, Usage},
     relay::structure::{self, Next},
     upstream::Batch,
 };
@@ -43,17 +43,17 @@ impl Gate<'_> {
         let (ending, untouched) = self.ending()?;
         let dialect = self.request.protocol.dialect();
         let passes = whole_body.filter(|_| untouched && !self.take.foreign);
-        let whole = |events: &[Event]| passes.clone().unwrap_or_else(|| json::encode(&dialect.whole(events, &ending)));
+        let whole = |events: &[Event]| passes.clone().or_else(|| dialect.whole(events, &ending));
         let worth_a_copy = matches!(ending.finish, Finish::Stop | Finish::StopSequence(_) | Finish::Calls)
             && (self.take.has_output || !ending.calls.is_empty());
         let (rest, copy) = if self.request.stream {
             self.release();
             self.writer.finish(&ending, &mut self.out);
-            (self.take_output().unwrap_or_default(), self.copy.as_deref().filter(|_| worth_a_copy).map(whole))
-        } else if passes.is_none() && (self.request.choices > 1 || self.request.endpoint != Endpoint::Chat) {
-            return Err(Failure::with_detail(Cause::Unsupported, "a reply in one piece"));
+            (self.take_output().unwrap_or_default(), self.copy.as_deref().filter(|_| worth_a_copy).and_then(whole))
         } else {
-            let body = whole(&self.take.held);
+            let is_chat = self.request.endpoint == Endpoint::Chat;
+            let body = whole(&self.take.held).filter(|_| is_chat || passes.is_some());
+            let body = body.ok_or_else(|| Failure::with_detail(Cause::Unsupported, "a reply in one piece"))?;
             (body.clone(), Some(body).filter(|_| worth_a_copy && self.copy.is_some()))
         };
         Ok(Conclusion { rest, usage: ending.usage, copy })
@@ -102,6 +102,9 @@ impl Gate<'_> {
             _ if has_calls => Ok(()),
             _ if self.calls_due => Err(self.astray(Cause::CallMissing)),
             Finish::Calls => Err(Cause::DamagedCall.into()),
+            _ if finish.is_strange() && structure::open_block(&self.all_text()).is_some() => {
+                Err(Cause::FailedFinish.into())
+            }
             Finish::Stop if is_empty && !std::mem::replace(&mut self.tolerates_empty, true) => Err(Cause::Empty.into()),
             _ => Ok(()),
         }

@@ -14,9 +14,10 @@ use crate::{
     upstream::Sequel,
 };
 
-const DEFAULT_MESSAGE: &str = "Your reply was cut off. It ended with:\n\n{tail}\n\nBegin your next reply by repeating \
-                               those last words exactly, then go on from there to the end. Add no remarks.";
-const CALLS_MESSAGE: &str = " Then make the tool calls that you were about to make.";
+/// The quote comes last, so that what follows it in the model's reply can only be the model's own.
+const DEFAULT_MESSAGE: &str = "Your reply was cut off. Begin your next reply by repeating its last words exactly, then \
+                               go on from there to the end. Add no remarks. The last words were:\n\n{tail}";
+const CALLS_MESSAGE: &str = "\n\nThen make the tool calls that you were about to make.";
 
 impl Gate<'_> {
     /// False once the client has text that the route does not let us continue.
@@ -48,18 +49,15 @@ impl Gate<'_> {
             self.copy = None;
         }
         self.calls_due |= !self.sent.is_empty() && !self.take.calls.is_empty();
-        let seam =
+        let mut seam =
             method.map(|method| Seam::new(&self.sent, if method == Method::Resume { Method::Replay } else { method }));
-        let sequel = seam.as_ref().and_then(|seam| match method? {
+        let sequel = seam.as_mut().and_then(|seam| match method? {
             Method::Resume | Method::Replay => None,
             Method::Prefill => Some(Sequel { said: seam.prefill(&self.sent), instruction: None }),
             Method::Echo => {
                 let wording = self.options.continuation_message.as_deref().unwrap_or(DEFAULT_MESSAGE);
-                let instruction = wording.replace("{tail}", seam.quote(&self.sent));
-                Some(Sequel {
-                    said: &self.sent,
-                    instruction: Some(instruction + if self.calls_due { CALLS_MESSAGE } else { "" }),
-                })
+                let wording = [wording, if self.calls_due { CALLS_MESSAGE } else { "" }].concat();
+                Some(Sequel { said: &self.sent, instruction: Some(seam.ask(wording, &self.sent)) })
             }
         });
         self.take = Take {
@@ -81,20 +79,14 @@ impl Gate<'_> {
     pub(super) fn end_text(&mut self, next: Next) -> Result<bool, Failure> {
         let speaks = self.end_seam()?;
         let take = &self.take;
-        let all_text = || {
-            take.held.iter().fold(self.sent.clone(), |all, event| match &event.kind {
-                Kind::Text(text) => all + text,
-                _ => all,
-            })
-        };
-        if take.owed.is_some() && structure::open_block(&all_text()) == take.owed {
+        if take.owed.is_some() && structure::open_block(&self.all_text()) == take.owed {
             return Err(self.astray(Cause::LeftOpen));
         }
         // A model that is asked to repeat some words may do just that and stop, wherever the answer had got to.
         let only_echoed = take.method == Some(Method::Echo) && !take.has_output && !self.calls_due;
-        if only_echoed && !structure::is_whole_json(&all_text()) {
+        if only_echoed && !structure::is_whole_json(&self.all_text()) {
             // A full stop that the model adds does not make a sentence whole.
-            let could_end_here = [&self.sent, &all_text()].iter().all(|text| structure::could_end(text, next));
+            let could_end_here = [&self.sent, &self.all_text()].iter().all(|text| structure::could_end(text, next));
             if !self.may_guess() || !could_end_here {
                 return Err(Cause::LeftOpen.into());
             }
@@ -102,6 +94,14 @@ impl Gate<'_> {
             return Ok(true);
         }
         Ok(speaks)
+    }
+
+    /// What the client has, and what is held for it.
+    pub(super) fn all_text(&self) -> String {
+        self.take.held.iter().fold(self.sent.clone(), |all, event| match &event.kind {
+            Kind::Text(text) => all + text,
+            _ => all,
+        })
     }
 
     fn may_guess(&self) -> bool {

@@ -247,10 +247,50 @@ fn what_looks_finished_but_is_not_fails() {
         ("a", half_call + &says("", Some("length")), Ok(())),
         ("a", says("Hi", Some("tool_calls")), Err(Cause::DamagedCall)),
         ("a", says("", Some("content_filter")), Ok(())),
+        ("a", says("Hi hi hi", Some("repetition")), Err(Cause::Unreadable)),
+        ("a", says("<write>\ndef f(", Some("who_knows")), Err(Cause::FailedFinish)),
+        ("a", says("Hi.", Some("who_knows")), Ok(())),
     ] {
         let (got, ends) = play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &[(model, &stream)]);
         assert_eq!((ends[0], got.contains("tool_calls")), (expected, false), "{stream}");
     }
+}
+
+#[test]
+fn a_change_of_form_or_protocol_loses_nothing_in_silence() {
+    let ask = |protocol, stream, model, body: &str| {
+        let request = request(protocol, wire(protocol).request("m", "Go.", stream, true));
+        let (got, ends) = play(&request, &RouteOptions::default(), &[(model, body)]);
+        ends[0].map(|()| got)
+    };
+    let (openai, anthropic) = (Protocol::OpenAi, Protocol::Anthropic);
+    let whole = |message| json!({ "choices": [{ "message": message, "finish_reason": "stop" }] }).to_string();
+    let image = json!({ "images": [{ "image_url": { "url": "data:," } }] });
+    assert_eq!(ask(openai, true, "a", &whole(image.clone())), Err(Cause::Untranslatable));
+    let streamed_image = chunks(&[json!({ "delta": image, "finish_reason": "stop" })]);
+    assert_eq!(ask(openai, false, "a", &streamed_image), Err(Cause::Unsupported));
+
+    let arguments = r#"{"id":123456789012345678901234567890,"most":1e999}"#;
+    let call = whole(json!({ "tool_calls": [{ "function": { "name": "f", "arguments": arguments } }] }));
+    assert!(ask(anthropic, false, "a", &call).unwrap().contains(arguments));
+    for refusal in [whole(json!({ "refusal": "No." })), says("Well", Some("PROHIBITED_CONTENT"))] {
+        assert!(ask(anthropic, false, "a", &refusal).unwrap().contains(r#""stop_reason":"refusal""#));
+    }
+
+    let call = |path| json!({ "type": "tool_use", "id": path, "name": "write", "input": { "path": path } });
+    let cut = json!({ "content": [call("first"), call("second")], "stop_reason": "max_tokens" }).to_string();
+    let got = ask(anthropic, false, "claude", &cut).unwrap();
+    assert!(got.contains("first") && !got.contains("second") && got.contains("max_tokens"), "{got}");
+}
+
+#[test]
+fn reasoning_that_is_only_in_the_total_is_counted() {
+    let (request, options) = (streamed(Protocol::OpenAi), RouteOptions::default());
+    let usage = json!({ "usage": { "prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1600 } });
+    let (mut gate, body) =
+        (Gate::new(&request, &options, false), says("Hi", Some("stop")) + &format!("data: {usage}\n\n"));
+    reply(&mut gate, &CONFIG.models["a"], body.as_bytes(), || 1000, &mut Vec::new()).unwrap();
+    assert_eq!(gate.metered(), (Usage { input: 1000, output: 600, ..Usage::default() }, false));
 }
 
 #[test]

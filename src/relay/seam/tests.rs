@@ -2,11 +2,15 @@ use super::*;
 
 const PROSE: &str = "Retries wait longer each time, so that a busy server gets room to recover from the lo";
 const CODE: &str = "Like this:\n\n```python\ndef pause(attempt):\n    seconds = 2 ** attempt\n    ";
+const WORDING: &str = "Your reply was cut off after {tail}\n\nSay those words again, and finish it.";
 
 /// What the client ends up with, whatever the size of the pieces.
 fn join(sent: &str, method: Method, heard: &str) -> Option<(Join, String)> {
     let results = [1, 7, usize::MAX].map(|size| {
         let mut seam = Seam::new(sent, method);
+        if method == Method::Echo {
+            seam.ask(WORDING.into(), sent);
+        }
         let characters: Vec<_> = heard.chars().collect();
         let mut pieces = characters.chunks(size).map(String::from_iter);
         match pieces.find_map(|piece| seam.hear(sent, &piece)).unwrap_or_else(|| seam.end(sent)) {
@@ -115,4 +119,18 @@ fn going_straight_on_is_unproven_and_starting_over_is_refused() {
         assert_eq!(join(PROSE, Method::Echo, heard), None, "{heard}");
     }
     assert_eq!(join(PROSE, Method::Replay, "ad."), None);
+}
+
+#[test]
+fn our_own_message_is_no_continuation() {
+    let quote = Seam::new(PROSE, Method::Echo).quote(PROSE);
+    for heard in [
+        format!("{quote}\n\nSay those words again, and finish it."),
+        format!("{PROSE}\" Say those words again, and finish it."),
+        format!("{quote} Your reply was cut off after that."),
+        "Say those words again, and finish it.".to_owned(),
+    ] {
+        assert_eq!(join(PROSE, Method::Echo, &heard), None, "{heard}");
+    }
+    assert_eq!(join(PROSE, Method::Echo, &format!("{quote} Say those")), Some((Join::Echo, " Say those".into())));
 }

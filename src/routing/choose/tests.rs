@@ -32,7 +32,14 @@ fn choice(
 ) -> Result<Choice, ApiError> {
     thread_local!(static CONFIG: Config = three_models(ROUTES));
     let headers = &headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-    let wish = Wish { request: &request(Protocol::OpenAi, body), headers, client: "", permitted, imposed: None };
+    let wish = Wish {
+        request: &request(Protocol::OpenAi, body),
+        headers,
+        client: "",
+        permitted,
+        imposed: None,
+        now: Instant::now(),
+    };
     CONFIG.with(|config| choose(config, &wish, tiers))
 }
 
@@ -89,6 +96,13 @@ fn nothing_leads_a_key_past_its_routes() {
     for named in ["b", "new"] {
         assert_eq!(order("cheap", &[("x-fallback-model", named)], cheap), "403");
     }
+    for field in ["models", "Model"] {
+        let body = json!({ "model": "cheap", field: "b", "messages": [{}] });
+        assert_eq!(
+            [cheap, None].map(|key| choice(body.clone(), &[], key, &mut Tiers::default()).is_ok()),
+            [false, true]
+        );
+    }
 }
 
 #[test]
@@ -100,6 +114,8 @@ fn a_short_task_stays_cheap_however_it_is_padded() {
         padded("<task>\nFix the typo\n</task>", "ACT MODE"),
         assistant.clone(),
         padded(&format!("[read_file for 'a'] Result:\n{noise}"), "ACT MODE"),
+        assistant.clone(),
+        padded(&format!("[execute_command for 'cat <<END\na\nEND'] Result:\n{noise}"), "ACT MODE"),
     ];
     let native = [
         user("Fix the typo"),
@@ -123,6 +139,8 @@ fn what_the_person_wrote_counts() {
         padded("[attempt_completion] Result:\n<feedback>\n코드를 검토해 줘\n</feedback>", "ACT MODE")
     ])));
     assert!(is_strong(json!([user("메모리 누수를 찾고 리팩토링해 줘")])));
+    assert!(is_strong(json!([user("[ERROR] pool closed. Please review it")])));
+    assert!(is_strong(json!([user("Review this build file:\n<task>\ncompile\n</task>")])));
     assert_eq!([799, 800].map(|count| is_strong(json!([user(&"한".repeat(count))]))), [false, true]);
     let image = json!({ "type": "image_url", "image_url": { "url": "x" } });
     assert!(is_strong(json!([{ "role": "user", "content": [{ "type": "text", "text": "refactor" }, image] }])));
@@ -147,8 +165,8 @@ fn tool_rounds_raise_the_score_until_the_person_speaks() {
     assert!(!is_strong(after("Go", 9).chain([user("Thanks")]).collect()));
 }
 
-#[test]
-fn within_a_turn_the_tier_only_rises() {
+#[tokio::test(start_paused = true)]
+async fn within_a_turn_the_tier_only_rises() {
     let mut tiers = Tiers::default();
     let mut route = |messages: Value, headers| {
         choice(json!({ "model": "auto", "messages": messages }), headers, None, &mut tiers).unwrap().route
@@ -157,6 +175,13 @@ fn within_a_turn_the_tier_only_rises() {
     assert_eq!(&*route(json!([user("Go"), {}]), &[("x-tier", "Gold")]), "default");
     assert_eq!(&*route(json!([user("Go"), {}, {}]), &[]), "default");
     assert_eq!(&*route(json!([user("Go"), {}, {}, user("More")]), &[]), "cheap");
+    assert_eq!(&*route(json!([user("Go"), {}, {}, user("Go")]), &[]), "cheap");
+
+    let gold = &[("x-tier", "Gold")];
+    assert_eq!(&*route(json!([user("Go"), {}, {}, user("On")]), gold), "default");
+    assert_eq!(&*route(json!([user("Go"), user("On")]), &[]), "default", "a shortened history is the same turn");
+    tokio::time::advance(std::time::Duration::from_secs(600)).await;
+    assert_eq!(&*route(json!([user("Go"), user("On")]), &[]), "cheap");
 }
 
 #[test]

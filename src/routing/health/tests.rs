@@ -124,3 +124,22 @@ fn a_bad_key_rests_for_every_model_and_a_rate_limit_for_one() {
     bench.pass(1);
     assert_eq!(keys(&bench), [0, 0]);
 }
+
+#[test]
+fn a_first_answer_and_one_empty_key_are_news() {
+    let mut bench = Bench::new();
+    bench.play("..");
+    bench.health.call_failed(&bench.models[0], 0, &Cause::NoCredit.into(), bench.now);
+    let mut told = bench.health.take_news();
+    told.retain(|news| !matches!(news, News::Rested(..)));
+    assert_eq!(told, [News::Well("a".into()), News::NoCredit("K1".into())]);
+}
+
+#[test]
+fn a_daily_quota_spares_the_keys_other_models() {
+    let mut bench = Bench::new();
+    for key in 0..2 {
+        bench.health.call_failed(&bench.models[0], key, &Cause::DailyQuota.into(), bench.now);
+    }
+    assert!(bench.rests() && !bench.health.standing(&bench.models[1], bench.now).resting);
+}

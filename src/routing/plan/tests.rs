@@ -78,6 +78,17 @@ fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
     assert_eq!(steps, expected.map(|(name, is_last, spills)| (name.to_owned(), is_last, spills)));
 }
 
+#[test]
+fn a_route_with_no_call_to_spare_still_gets_a_fix() {
+    let (config, now) = (three_models(""), Instant::now());
+    let (models, retry) = (Vec::from_iter(config.models.into_values()), Retry { max_attempts: 3, ..Retry::default() });
+    for (cause, expected) in [(Cause::Fixable, "aabc"), (Cause::ServerError, "abc")] {
+        let mut plan = Plan::new(&models, &Health::default(), retry, AtLimit::Wait, 1, now);
+        let steps = std::iter::from_fn(|| plan.next(now).inspect(|_| plan.failed(&cause.into(), FAST, false, now)));
+        assert_eq!(steps.map(|step| step.model.name.to_string()).collect::<String>(), expected);
+    }
+}
+
 proptest! {
     #![proptest_config(seeded(200))]
 
