@@ -104,7 +104,9 @@ impl Reports {
         for (grain, from, to) in [(Grain::Quarter, first_quarter, first_day), (Grain::Day, first_day, i64::MAX)] {
             let mut rows = stored.query(params![grain.name(), from, to])?;
             while let Some(row) = rows.next()? {
-                add(row.get(0)?, row.get(1)?, Totals::read(row, 2)?);
+                // A day is placed by its noon, since the daemon that wrote it may be in another time zone.
+                let second = row.get::<_, i64>(0)? + if grain == Grain::Day { 12 * 3600 } else { 0 };
+                add(second, row.get(1)?, Totals::read(row, 2)?);
             }
         }
         let mut singles = snapshot.prepare("SELECT * FROM requests WHERE at >= ? AND at < ?")?;

@@ -75,6 +75,14 @@ fn a_report_from_any_moment_counts_exactly_what_followed() {
 }
 
 #[test]
+fn a_day_keeps_its_date_in_another_time_zone() {
+    let (folder, _) = stored(&[record("a", start())]);
+    let reports = Reports::open(folder.path(), &TimeZone::UTC).unwrap().unwrap();
+    let days = reports.over_time(Dimension::Model, Grain::Day, start() - DAY * 2).unwrap();
+    assert_eq!(Vec::from_iter(days.into_keys()), [(start().as_second(), "a".to_owned())]);
+}
+
+#[test]
 fn retention_removes_requests_but_not_the_months_spend() {
     let (folder, reports) = stored(&[record("a", start()), record("a", start() + DAY * 9)]);
     rows::prune(&open(folder.path(), &SCHEMA).unwrap(), DAY * 2, start() + DAY * 10).unwrap();

@@ -102,8 +102,7 @@ impl UsageReport {
             (Some(reports), Grouping::Day) => {
                 let mut days = BTreeMap::<_, Totals>::new();
                 for ((start, _), totals) in reports.over_time(Dimension::Route, Grain::Day, since)? {
-                    // By its noon, since the daemon that wrote it may be in another time zone.
-                    let day = zone.to_datetime(Timestamp::from_second(start + 12 * 3600).unwrap_or_default()).date();
+                    let day = zone.to_datetime(Timestamp::from_second(start).unwrap_or_default()).date();
                     *days.entry(day.to_string()).or_default() += totals;
                 }
                 days
