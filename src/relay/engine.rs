@@ -144,8 +144,7 @@ impl Engine {
             ticks.tick().await;
             let spend = self.spending.lock().own(Timestamp::now());
             if let Some(Report { rests, spend }) = cluster.exchange(|| self.limiter.leases(), spend).await {
-                let rest = |(subject, left)| (subject, Instant::now() + left);
-                self.health.lock().set_shared_rests(rests.into_iter().map(rest).collect());
+                self.health.lock().set_shared_rests(rests, Instant::now());
                 // A threshold may be crossed by the sum, with no instance having seen its own request cross it.
                 if self.spending.lock().set_elsewhere(spend) {
                     let config = self.config();

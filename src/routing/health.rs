@@ -57,6 +57,13 @@ struct Tripped {
     endpoint: Endpoint,
 }
 
+#[derive(Clone, Copy)]
+struct Rest {
+    /// When this instance learned of it.
+    since: Instant,
+    until: Instant,
+}
+
 /// How a model stands as a request begins.
 pub struct Standing {
     pub resting: bool,
@@ -100,10 +107,10 @@ pub struct ModelReport {
 
 pub struct Health {
     histories: LruCache<Fingerprint, History>,
-    /// When each rest ends: that of a key, or of one key on one model.
-    rests: LruCache<Fingerprint, Instant>,
+    /// Those of a key, or of one key on one model.
+    rests: LruCache<Fingerprint, Rest>,
     /// What other instances have found.
-    shared_rests: HashMap<Fingerprint, Instant>,
+    shared_rests: HashMap<Fingerprint, Rest>,
     news: Vec<News>,
 }
 
@@ -135,7 +142,7 @@ impl Health {
     fn rest_of(&self, model: &Model, key: usize, now: Instant) -> Option<Instant> {
         let rests =
             Self::subjects(model, key).into_iter().flat_map(|s| [self.rests.peek(&s), self.shared_rests.get(&s)]);
-        rests.flatten().copied().filter(|until| *until > now).max()
+        rests.flatten().map(|rest| rest.until).filter(|until| *until > now).max()
     }
 
     fn history(&mut self, model: &Model) -> &mut History {
@@ -155,7 +162,7 @@ impl Health {
             _ => return,
         };
         for &subject in subjects {
-            self.rests.insert(subject, now + length);
+            self.rests.insert(subject, Rest { since: now, until: now + length });
             self.news.push(News::Rested(subject, now + length));
         }
         let out_of_keys = failure.cause.class() == Class::Refused && self.standing(model, now).resting;
@@ -225,8 +232,12 @@ impl Health {
             self.news.push(News::Well(model.name.clone()));
         }
         for subject in Self::subjects(model, key).into_iter().filter(|_| is_news || recovered) {
-            let rest = self.rests.remove(&subject).or(self.shared_rests.remove(&subject));
-            if rest.is_some_and(|until| until > now) || recovered && subject == model.fingerprint {
+            // An instance hears its own rests back, a little later, so its own record comes first.
+            let known = [self.rests.peek(&subject), self.shared_rests.get(&subject)];
+            let rest = known.into_iter().flatten().find(|rest| rest.until > now);
+            if rest.is_some_and(|rest| rest.since <= began) || recovered && subject == model.fingerprint {
+                self.rests.remove(&subject);
+                self.shared_rests.remove(&subject);
                 self.news.push(News::Cleared(subject));
             }
         }
@@ -245,8 +256,13 @@ impl Health {
         std::mem::take(&mut self.news)
     }
 
-    pub fn set_shared_rests(&mut self, rests: HashMap<Fingerprint, Instant>) {
-        self.shared_rests = rests;
+    /// `rests` has the time that is left of each.
+    pub fn set_shared_rests(&mut self, rests: Vec<(Fingerprint, Duration)>, now: Instant) {
+        let heard = |(subject, left)| {
+            let since = self.shared_rests.get(&subject).map_or(now, |known| known.since);
+            (subject, Rest { since, until: now + left })
+        };
+        self.shared_rests = rests.into_iter().map(heard).collect();
     }
 
     pub fn report(&self, model: &Model, rules: &HealthRules, now: Instant) -> ModelReport {

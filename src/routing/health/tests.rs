@@ -143,3 +143,27 @@ fn a_daily_quota_spares_the_keys_other_models() {
     }
     assert!(bench.rests() && !bench.health.standing(&bench.models[1], bench.now).resting);
 }
+
+#[test]
+fn only_a_call_that_began_in_a_rest_ends_it_whoever_found_it() {
+    let on_another_instance: fn(&mut Bench) = |bench| {
+        bench.health.set_shared_rests(vec![(bench.models[0].with_key(0), Duration::from_secs(60))], bench.now);
+    };
+    let on_another_model: fn(&mut Bench) = |bench| {
+        bench.health.call_failed(&bench.models[1], 0, &Cause::NoCredit.into(), bench.now);
+    };
+    for find_rest in [on_another_instance, on_another_model] {
+        let mut bench = Bench::new();
+        let before = bench.now;
+        bench.pass(1);
+        find_rest(&mut bench);
+        let during = bench.now;
+        let mut after_success = |began| {
+            bench.health.call_succeeded(&bench.models[0], 0, began, bench.now);
+            let is_told = bench.health.take_news().iter().any(|news| matches!(news, News::Cleared(_)));
+            (bench.health.standing(&bench.models[0], bench.now).keys[0], is_told)
+        };
+        assert_eq!(after_success(before), (1, false));
+        assert_eq!(after_success(during), (0, true));
+    }
+}
