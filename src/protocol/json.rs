@@ -116,11 +116,34 @@ impl Object {
 pub fn pick<'a, const N: usize>(object: &'a [u8], names: [&str; N]) -> [Option<&'a [u8]>; N] {
     let mut found = [None; N];
     scan::members(object, |key, value| {
-        if let Some(n) = names.iter().position(|name| name.as_bytes() == &key[1..key.len() - 1]) {
-            found[n] = Some(value).filter(|value| *value != b"null");
+        if let Some(n) = position(&names, key) {
+            found[n] = unless_null(value);
         }
     });
     found
+}
+
+/// [`pick`] for each object in an array that has any of the names.
+pub fn pick_each<'a, const N: usize>(array: &'a [u8], names: [&str; N]) -> Vec<[Option<&'a [u8]>; N]> {
+    let (mut rows, mut latest) = (Vec::new(), None);
+    scan::members_of_each(array, |index, key, value| {
+        let Some(n) = position(&names, key) else { return };
+        if latest.replace(index) != Some(index) {
+            rows.push([None; N]);
+        }
+        if let Some(row) = rows.last_mut() {
+            row[n] = unless_null(value);
+        }
+    });
+    rows
+}
+
+fn position(names: &[&str], quoted_key: &[u8]) -> Option<usize> {
+    names.iter().position(|name| name.as_bytes() == &quoted_key[1..quoted_key.len() - 1])
+}
+
+fn unless_null(value: &[u8]) -> Option<&[u8]> {
+    Some(value).filter(|value| *value != b"null")
 }
 
 /// The text of a JSON string that has passed the scanner.
@@ -206,6 +229,13 @@ mod tests {
         let mut object = parse(r#"{"model":"a","mod\u0065l":"b"}"#).unwrap();
         object.set("model", "c");
         assert_eq!(object.to_bytes(), r#"{"model":"c"}"#);
+    }
+
+    #[test]
+    fn picking_from_each_object_keeps_them_apart() {
+        let array = br#"[{"a":1,"b":{"a":9}}, 7, {"c":[{"a":9}]}, {"b":2}, {"a":3,"a":null,"b":4}]"#;
+        let rows = pick_each(array, ["a", "b"]).into_iter().map(|row| row.map(Option::unwrap_or_default));
+        assert_eq!(rows.collect::<Vec<_>>(), [[&b"1"[..], br#"{"a":9}"#], [b"", b"2"], [b"", b"4"]]);
     }
 
     #[test]

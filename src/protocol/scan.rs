@@ -19,6 +19,16 @@ pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
     scanner.peek().is_none().then_some(items)
 }
 
+/// Like [`members`], for every object in an array at one pass. `visit` is also given the object's index.
+pub fn members_of_each<'a>(json: &'a [u8], mut visit: impl FnMut(usize, &'a [u8], &'a [u8])) -> Option<()> {
+    let (mut scanner, mut indexes) = (Scanner { json, at: 0 }, 0..);
+    scanner.list(*b"[]", |scanner| match (indexes.next()?, scanner.peek()?) {
+        (index, b'{') => scanner.object(2, &mut |key, value| visit(index, key, value)),
+        _ => scanner.value(1).map(drop),
+    })?;
+    scanner.peek().is_none().then_some(())
+}
+
 pub fn is_one_string(json: &[u8]) -> bool {
     Scanner { json, at: 0 }.string().is_some_and(|string| string.len() == json.len())
 }

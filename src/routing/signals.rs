@@ -44,9 +44,9 @@ struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    fn read(message: &'a [u8]) -> Self {
-        let [role, content] = json::pick(message, ["role", "content"]).map(Option::unwrap_or_default);
-        Self { role, content }
+    fn all(array: &'a [u8]) -> Vec<Self> {
+        let rows = json::pick_each(array, ["role", "content"]).into_iter();
+        rows.map(|row| row.map(Option::unwrap_or_default)).map(|[role, content]| Self { role, content }).collect()
     }
 
     fn is(&self, role: &str) -> bool {
@@ -61,8 +61,8 @@ impl<'a> Message<'a> {
 impl Signals {
     pub fn of(request: &Request) -> Self {
         let raw = request.body.raw("messages").map_or(&[][..], |raw| raw);
-        let list = json::items(raw).unwrap_or_default();
-        let messages = || list.iter().map(|message| Message::read(message));
+        let list = Message::all(raw);
+        let messages = || list.iter();
 
         let mut signals = Self::default();
         for (index, message) in messages().enumerate().rev() {
@@ -72,7 +72,7 @@ impl Signals {
             }
             signals.tool_depth += usize::from(message.is("assistant"));
         }
-        signals.opening = Fingerprint::of(messages().take(4).find_map(|message| message.speech()));
+        signals.opening = Fingerprint::of(messages().take(4).find_map(Message::speech));
         signals.images = [&b"\"image_url\""[..], b"\"image\""].iter().any(|kind| has_part_of_type(raw, kind));
 
         let leading = messages().take_while(|message| message.is("system") || message.is("developer"));
