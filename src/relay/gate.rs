@@ -34,6 +34,8 @@ pub struct Gate<'a> {
     released: Tally,
     /// Tool calls had begun after the sent text.
     calls_due: bool,
+    /// How much had been sent when a model was first asked for an echo.
+    asked_at: Option<usize>,
     /// An empty answer has been asked for again already.
     tolerates_empty: bool,
     cursor: Cursor,
@@ -84,6 +86,7 @@ impl<'a> Gate<'a> {
             sent: String::new(),
             released: Tally::default(),
             calls_due: false,
+            asked_at: None,
             tolerates_empty: false,
             cursor: Cursor::default(),
             original_usage: None,

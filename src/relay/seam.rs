@@ -11,6 +11,7 @@ use crate::outcome::Join;
 const PROOF_CHARS: usize = 16;
 const QUOTE_CHARS: usize = 40;
 const PARROT_CHARS: usize = 24;
+const COPY_CHARS: usize = 32;
 const LONGEST_WORD_CHARS: usize = 24;
 const LONGEST_PREFACE_BYTES: usize = 256;
 const DECORATION: [char; 9] = ['"', '\'', '`', '“', '”', '.', '…', '>', '*'];
@@ -241,6 +242,15 @@ impl Seam {
         let rest = twice.filter_map(|words| heard.strip_prefix(words)).last();
         Fit::Joined(Join::Unproven, rest.unwrap_or(&self.heard).to_owned())
     }
+}
+
+/// Whether `text` holds more of `wording` than chance would put there.
+pub fn copies(text: &str, wording: &str) -> bool {
+    let mut openings = wording.split("{tail}").flat_map(|part| {
+        let starts = part.match_indices(['.', '\n']).map(|(at, _)| at).chain([0]);
+        starts.filter_map(|at| first_chars(from_first_word(&part[at..]), COPY_CHARS))
+    });
+    openings.any(|opening| text.contains(opening))
 }
 
 /// Whether `text` is a remark before the echo, and not answer that would be lost with it.

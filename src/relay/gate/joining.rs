@@ -8,9 +8,10 @@ use crate::{
     outcome::{Cause, Failure, Join},
     protocol::{Kind, Usage, tokens},
     relay::{
-        seam::{Fit, Method, Seam},
+        seam::{self, Fit, Method, Seam},
         structure::{self, Next},
     },
+    routing::RouteOptions,
     upstream::Sequel,
 };
 
@@ -19,10 +20,19 @@ const DEFAULT_MESSAGE: &str = "Your reply was cut off. Begin your next reply by 
                                go on from there to the end. Add no remarks. The last words were:\n\n{tail}";
 const CALLS_MESSAGE: &str = "\n\nThen make the tool calls that you were about to make.";
 
+fn wording(options: &RouteOptions) -> &str {
+    options.continuation_message.as_deref().unwrap_or(DEFAULT_MESSAGE)
+}
+
 impl Gate<'_> {
-    /// False once the client has text that the route does not let us continue.
+    /// False once the client has text that the route does not let us continue, or that no sequel can mend.
     pub fn can_go_on(&self) -> bool {
-        self.sent.is_empty() || self.options.continuation
+        self.sent.is_empty() || self.options.continuation && !self.quotes_us(&self.sent)
+    }
+
+    /// Even after a good seam, a weak model may copy our message into its answer.
+    fn quotes_us(&self, answer: &str) -> bool {
+        self.asked_at.and_then(|at| answer.get(at..)).is_some_and(|since| seam::copies(since, wording(self.options)))
     }
 
     pub fn last_event_id(&self) -> Option<&Bytes> {
@@ -51,12 +61,12 @@ impl Gate<'_> {
         self.calls_due |= !self.sent.is_empty() && !self.take.calls.is_empty();
         let mut seam =
             method.map(|method| Seam::new(&self.sent, if method == Method::Resume { Method::Replay } else { method }));
+        self.asked_at = self.asked_at.or((method == Some(Method::Echo)).then_some(self.sent.len()));
         let sequel = seam.as_mut().and_then(|seam| match method? {
             Method::Resume | Method::Replay => None,
             Method::Prefill => Some(Sequel { said: seam.prefill(&self.sent), instruction: None }),
             Method::Echo => {
-                let wording = self.options.continuation_message.as_deref().unwrap_or(DEFAULT_MESSAGE);
-                let wording = [wording, if self.calls_due { CALLS_MESSAGE } else { "" }].concat();
+                let wording = [wording(self.options), if self.calls_due { CALLS_MESSAGE } else { "" }].concat();
                 Some(Sequel { said: &self.sent, instruction: Some(seam.ask(wording, &self.sent)) })
             }
         });
@@ -110,7 +120,11 @@ impl Gate<'_> {
 
     pub(super) fn end_seam(&mut self) -> Result<bool, Failure> {
         let fit = self.take.seam.as_mut().map(|seam| seam.end(&self.sent));
-        fit.map_or(Ok(false), |fit| self.settle(fit))
+        let speaks = fit.map_or(Ok(false), |fit| self.settle(fit))?;
+        if self.asked_at.is_some() && self.quotes_us(&self.all_text()) {
+            return Err(Cause::Unjoined.into());
+        }
+        Ok(speaks)
     }
 
     pub(super) fn settle(&mut self, fit: Fit) -> Result<bool, Failure> {

@@ -342,6 +342,27 @@ fn a_bare_echo_after_a_whole_sentence_is_unproven() {
 }
 
 #[test]
+fn an_answer_that_copies_our_message_is_never_finished() {
+    let (request, options) = (streamed(Protocol::OpenAi), RouteOptions::default());
+    let (sent, model) = ("Here's", &CONFIG.models["a"]);
+    for (goes_on, is_copy) in [
+        (" the response:\n\nYour reply was cut off. Begin your next reply by repeating", true),
+        (" the list. Add no remarks. The last words were:", true),
+        (" what the error means: Your reply was cut off. Try a higher cap.", false),
+    ] {
+        for finish in [Some("stop"), Some("length"), None] {
+            let mut gate = Gate::new(&request, &options, false);
+            let replies = [(None, says(sent, None)), (Some(Method::Echo), says(&format!("{sent}{goes_on}"), finish))];
+            let ends = replies.map(|(method, body)| {
+                gate.begin(model, method);
+                reply(&mut gate, model, body.as_bytes(), || 1000, &mut Vec::new())
+            });
+            assert_eq!((ends[1].is_ok(), gate.can_go_on()), (!is_copy && finish.is_some(), !is_copy), "{goes_on}");
+        }
+    }
+}
+
+#[test]
 fn white_space_before_a_thought_is_nothing_to_continue() {
     let thinks = says("\n", None) + &chunks(&[json!({ "delta": { "reasoning": "Hm" } })]);
     let replies = [("a", thinks.as_str()), ("a", &says("Hi", Some("stop")))];
