@@ -16,7 +16,8 @@ use tokio::{
 use crate::support::*;
 
 const CONNECTIONS: usize = 16;
-const RUN: Duration = Duration::from_secs(5);
+const RUN: Duration = Duration::from_secs(1);
+const ROUNDS: usize = 15;
 const OPEN_STREAMS: usize = 1000;
 
 fn message(start_line: &str, body: &str) -> Bytes {
@@ -119,13 +120,21 @@ async fn compare(name: &str, size: usize, chunks: Option<usize>) {
     let mut nginx = tokio::process::Command::new("nginx");
     let nginx =
         nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home.path("")).kill_on_drop(true).spawn().unwrap();
-    let floor = cost(nginx.id().unwrap(), &theirs, &request, &answer).await;
 
     home.configure(&TWO_MODELS.replace("$URL", &format!("http://{provider}/v1")));
     let log = Stdio::from(fs::File::create(home.path("log")).unwrap());
     let standin = home.command(&["--listen", &ours]).env("SIM_KEY", KEY).stderr(log).spawn().unwrap();
-    let own = cost(standin.id().unwrap(), &ours, &request, &answer).await;
-    println!("{name:<18} nginx {floor:>4.0} µs   standin {own:>4.0} µs   {:.1}x", own / floor);
+
+    // A shared machine's speed drifts, so the two take turns and the middle round is reported.
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let floor = cost(nginx.id().unwrap(), &theirs, &request, &answer).await;
+        let own = cost(standin.id().unwrap(), &ours, &request, &answer).await;
+        rounds.push((own / floor, floor, own));
+    }
+    rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let [(least, ..), (ratio, floor, own), (most, ..)] = [0, ROUNDS / 2, ROUNDS - 1].map(|at| rounds[at]);
+    println!("{name:<18} nginx {floor:>4.0} µs   standin {own:>4.0} µs   {ratio:.1}x ({least:.1} to {most:.1})");
 }
 
 pub async fn run() {
