@@ -20,6 +20,7 @@ use crate::{
 
 const ROOMY_BYTES: usize = MAX_ANSWER_BYTES / 2;
 const CLOSING_MARKS: &str = ".!?…。！？\"”*";
+const MARKS_THAT_RUN: &str = "`~#*-_=[";
 
 pub struct Gate<'a> {
     request: &'a Request,
@@ -185,6 +186,10 @@ impl<'a> Gate<'a> {
             kind => *kind == Kind::Opaque,
         };
         let speaks = match &event.kind {
+            // If one backtick were all that the client had, its echo could not be told from the next backtick.
+            Kind::Text(text) if self.sent.is_empty() => {
+                !text.chars().all(|c| is_filler(c) || MARKS_THAT_RUN.contains(c))
+            }
             Kind::Text(_) => take.has_output,
             kind => matches!(kind, Kind::Reasoning(_)),
         };

@@ -370,6 +370,20 @@ fn white_space_before_a_thought_is_nothing_to_continue() {
 }
 
 #[test]
+fn opening_marks_wait_for_what_follows_them() {
+    let released = |pieces: &[&str]| {
+        let cut: String = pieces.iter().map(|piece| says(piece, None)).collect();
+        Reading::of(Wire::OpenAi, &play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &[("a", &cut)]).0).text
+    };
+    for marks in [&["`"][..], &["`", "`"], &["\n", "##"], &["["], &["- ", "**"]] {
+        assert_eq!(released(marks), "");
+        assert_eq!(released(&[marks, &["a", "`"]].concat()), marks.concat() + "a`");
+    }
+    let (got, ends) = play(&streamed(Protocol::OpenAi), &RouteOptions::default(), &[("a", &says("-", Some("stop")))]);
+    assert_eq!((ends[0], Reading::of(Wire::OpenAi, &got).text.as_str()), (Ok(()), "-"));
+}
+
+#[test]
 fn a_long_held_answer_is_not_taken_for_an_endless_one() {
     let padded = says("word ", None).replace(r#""id""#, &format!(r#""padding":"{}","id""#, "x".repeat(20_000)));
     let (stream, buffered) =
