@@ -123,7 +123,7 @@ pub fn pick<'a, const N: usize>(object: &'a [u8], names: [&str; N]) -> [Option<&
     found
 }
 
-/// [`pick`] for each object in an array that has any of the names.
+/// [`pick`] for each object that has any of the names, in an array that has passed the scanner.
 pub fn pick_each<'a, const N: usize>(array: &'a [u8], names: [&str; N]) -> Vec<[Option<&'a [u8]>; N]> {
     let (mut rows, mut latest) = (Vec::new(), None);
     scan::members_of_each(array, |index, key, value| {

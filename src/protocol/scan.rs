@@ -7,21 +7,21 @@ pub const MAX_DEPTH: usize = 100;
 
 /// Calls `visit` with the quoted key and the value of each member. `None` unless `json` is exactly one object.
 pub fn members<'a>(json: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
-    let mut scanner = Scanner { json, at: 0 };
+    let mut scanner = Scanner::new(json);
     scanner.object(1, &mut visit)?;
     scanner.peek().is_none().then_some(())
 }
 
 /// `None` unless `json` is exactly one array.
 pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
-    let (mut scanner, mut items) = (Scanner { json, at: 0 }, Vec::new());
+    let (mut scanner, mut items) = (Scanner::new(json), Vec::new());
     scanner.list(*b"[]", |scanner| scanner.value(1).map(|item| items.push(item)))?;
     scanner.peek().is_none().then_some(items)
 }
 
-/// Like [`members`], for every object in an array at one pass. `visit` is also given the object's index.
+/// Like [`members`], for every object in an array that has been scanned before. `visit` is also given its index.
 pub fn members_of_each<'a>(json: &'a [u8], mut visit: impl FnMut(usize, &'a [u8], &'a [u8])) -> Option<()> {
-    let (mut scanner, mut indexes) = (Scanner { json, at: 0 }, 0..);
+    let (mut scanner, mut indexes) = (Scanner { checks_strings: false, ..Scanner::new(json) }, 0..);
     scanner.list(*b"[]", |scanner| match (indexes.next()?, scanner.peek()?) {
         (index, b'{') => scanner.object(2, &mut |key, value| visit(index, key, value)),
         _ => scanner.value(1).map(drop),
@@ -30,15 +30,20 @@ pub fn members_of_each<'a>(json: &'a [u8], mut visit: impl FnMut(usize, &'a [u8]
 }
 
 pub fn is_one_string(json: &[u8]) -> bool {
-    Scanner { json, at: 0 }.string().is_some_and(|string| string.len() == json.len())
+    Scanner::new(json).string().is_some_and(|string| string.len() == json.len())
 }
 
 struct Scanner<'a> {
     json: &'a [u8],
     at: usize,
+    checks_strings: bool,
 }
 
 impl<'a> Scanner<'a> {
+    fn new(json: &'a [u8]) -> Self {
+        Self { json, at: 0, checks_strings: true }
+    }
+
     /// The next byte that is not white space.
     fn peek(&mut self) -> Option<u8> {
         self.skip_while(|byte| matches!(byte, b' ' | b'\t' | b'\n' | b'\r'));
@@ -98,7 +103,8 @@ impl<'a> Scanner<'a> {
         let escaped = |quote: usize| rest[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
         let end = memchr::memchr_iter(b'"', rest).find(|&quote| !escaped(quote))?;
         self.at += end + 1;
-        (is_plain(&rest[..=end]) || has_valid_escapes(&rest[..end])).then(|| &self.json[start..self.at])
+        let passes = !self.checks_strings || is_plain(&rest[..=end]) || has_valid_escapes(&rest[..end]);
+        passes.then(|| &self.json[start..self.at])
     }
 }
 

@@ -73,7 +73,7 @@ impl Signals {
             signals.tool_depth += usize::from(message.is("assistant"));
         }
         signals.opening = Fingerprint::of(messages().take(4).find_map(Message::speech));
-        signals.images = [&b"\"image_url\""[..], b"\"image\""].iter().any(|kind| has_part_of_type(raw, kind));
+        signals.images = has_image(raw);
 
         let leading = messages().take_while(|message| message.is("system") || message.is("developer"));
         let system = request.body.raw("system").map(|raw| &raw[..]).into_iter().chain(leading.map(|m| m.content));
@@ -87,8 +87,9 @@ impl Signals {
     }
 }
 
-fn has_part_of_type(json: &[u8], kind: &[u8]) -> bool {
-    memmem::find_iter(json, kind).any(|at| {
+fn has_image(json: &[u8]) -> bool {
+    let is_kind = |&at: &usize| json[at..].starts_with(b"\"image\"") || json[at..].starts_with(b"\"image_url\"");
+    memmem::find_iter(json, b"\"image").filter(is_kind).any(|at| {
         json[..at].trim_ascii_end().strip_suffix(b":").is_some_and(|key| key.trim_ascii_end().ends_with(b"\"type\""))
     })
 }
