@@ -57,7 +57,6 @@ struct Tripped {
     endpoint: Endpoint,
 }
 
-#[derive(Clone, Copy)]
 struct Rest {
     /// When this instance learned of it.
     since: Instant,

@@ -61,25 +61,24 @@ impl<'a> Message<'a> {
 impl Signals {
     pub fn of(request: &Request) -> Self {
         let raw = request.body.raw("messages").map_or(&[][..], |raw| raw);
-        let list = Message::all(raw);
-        let messages = || list.iter();
+        let messages = Message::all(raw);
 
         let mut signals = Self::default();
-        for (index, message) in messages().enumerate().rev() {
+        for (index, message) in messages.iter().enumerate().rev() {
             if let Some(words) = message.speech() {
                 (signals.words, signals.position) = (words, index);
                 break;
             }
             signals.tool_depth += usize::from(message.is("assistant"));
         }
-        signals.opening = Fingerprint::of(messages().take(4).find_map(Message::speech));
+        signals.opening = Fingerprint::of(messages.iter().take(4).find_map(Message::speech));
         signals.images = has_image(raw);
 
-        let leading = messages().take_while(|message| message.is("system") || message.is("developer"));
+        let leading = messages.iter().take_while(|message| message.is("system") || message.is("developer"));
         let system = request.body.raw("system").map(|raw| &raw[..]).into_iter().chain(leading.map(|m| m.content));
         let plans_natively =
             system.flat_map(text_parts).any(|text| text.lines().any(|line| line.trim_end() == "# Plan Mode"));
-        let last_user = messages().rev().find(|message| message.is("user"));
+        let last_user = messages.iter().rev().find(|message| message.is("user"));
         if plans_natively || last_user.is_some_and(|message| states_plan_mode(&text_parts(message.content))) {
             signals.mode = Mode::Plan;
         }
