@@ -11,24 +11,34 @@ use standin::{
 /// An agent's history of about `size` bytes: one task, then round after round of tools.
 fn conversation(size: usize) -> Bytes {
     let Answer { text, calls } = Answer::default();
-    let call =
-        json!({ "id": "call_1", "type": "function", "function": { "name": calls[0].0, "arguments": calls[0].1 } });
+    let call = json!({ "id": "call_1", "type": "function", "function": { "name": calls[0].0, "arguments": calls[0].1 } });
     let round = [
         json!({ "role": "assistant", "content": text, "tool_calls": [call] }),
         json!({ "role": "tool", "tool_call_id": "call_1", "content": text.repeat(6) }),
     ];
-    let rounds = std::iter::repeat_n(round.clone(), size.div_ceil(json!(round).to_string().len())).flatten();
+    let rounds =
+        std::iter::repeat_n(round.clone(), size.div_ceil(json!(round).to_string().len())).flatten();
     let mut body = Wire::OpenAi.request("default", "Refactor the word counter.", true, true);
     body["messages"].as_array_mut().unwrap().extend(rounds);
     body.to_string().into()
 }
 
 fn text(size: usize) -> String {
-    (0..).flat_map(|n| format!("line {n}: 줄\n").chars().collect::<Vec<_>>()).take(size).collect()
+    (0..)
+        .flat_map(|n| format!("line {n}: 줄\n").chars().collect::<Vec<_>>())
+        .take(size)
+        .collect()
 }
 
 fn stream(chunks: usize) -> Bytes {
-    let (events, end) = Wire::OpenAi.stream("x", &Answer { text: text(chunks * 8), calls: Vec::new() }, 8);
+    let (events, end) = Wire::OpenAi.stream(
+        "x",
+        &Answer {
+            text: text(chunks * 8),
+            calls: Vec::new(),
+        },
+        8,
+    );
     [events, end].concat().concat().into()
 }
 
@@ -43,15 +53,23 @@ fn at_both_sizes<T: AsRef<[u8]>>(
     for size in [usual, usual * 10] {
         let input = make(size);
         group.throughput(Throughput::Bytes(input.as_ref().len() as u64));
-        group.bench_function(BenchmarkId::from_parameter(size), |bencher| bencher.iter(|| assert!(run(&input))));
+        group.bench_function(BenchmarkId::from_parameter(size), |bencher| {
+            bencher.iter(|| assert!(run(&input)))
+        });
     }
 }
 
 fn all(c: &mut Criterion) {
     use Wire::{Anthropic, OpenAi};
-    at_both_sizes(c, "splice", 200_000, conversation, |body| hot_paths::forward(body, OpenAi, OpenAi).is_some());
-    at_both_sizes(c, "translate", 200_000, conversation, |body| hot_paths::forward(body, OpenAi, Anthropic).is_some());
-    at_both_sizes(c, "route", 100_000, conversation, |body| hot_paths::route(body).is_some());
+    at_both_sizes(c, "splice", 200_000, conversation, |body| {
+        hot_paths::forward(body, OpenAi, OpenAi).is_some()
+    });
+    at_both_sizes(c, "translate", 200_000, conversation, |body| {
+        hot_paths::forward(body, OpenAi, Anthropic).is_some()
+    });
+    at_both_sizes(c, "route", 100_000, conversation, |body| {
+        hot_paths::route(body).is_some()
+    });
     at_both_sizes(c, "sse", 500, stream, |sse| {
         hot_paths::relay(std::slice::from_ref(sse), 8192, OpenAi, OpenAi, true).is_some()
     });
@@ -59,7 +77,9 @@ fn all(c: &mut Criterion) {
         hot_paths::relay(std::slice::from_ref(sse), 8192, Anthropic, OpenAi, true).is_some()
     });
     // The worst case for a seam is a model that says everything again.
-    at_both_sizes(c, "seam", 4000, text, |sent| hot_paths::join(sent, sent.split_inclusive(' ').chain(["new"])));
+    at_both_sizes(c, "seam", 4000, text, |sent| {
+        hot_paths::join(sent, sent.split_inclusive(' ').chain(["new"]))
+    });
 }
 
 criterion_group!(benches, all);

@@ -36,18 +36,43 @@ fn request(client: Wire, body: &Bytes) -> Option<Request> {
 
 /// From a client's body to the provider's: a splice if the two speak the same protocol, else a translation.
 pub fn forward(body: &Bytes, client: Wire, provider: Wire) -> Option<Vec<Bytes>> {
-    Some(fit(&request(client, body)?, model(provider)?, None, &[]).ok()?.body.to_pieces())
+    Some(
+        fit(&request(client, body)?, model(provider)?, None, &[])
+            .ok()?
+            .body
+            .to_pieces(),
+    )
 }
 
 /// What the client gets from these replies in turn, each read in pieces of `read_size`. `None` if none completes.
-pub fn relay(replies: &[Bytes], read_size: usize, client: Wire, provider: Wire, streams: bool) -> Option<Vec<u8>> {
-    let request = request(client, &client.request("m", "Go.", streams, false).to_string().into())?;
+pub fn relay(
+    replies: &[Bytes],
+    read_size: usize,
+    client: Wire,
+    provider: Wire,
+    streams: bool,
+) -> Option<Vec<u8>> {
+    let request = request(
+        client,
+        &client
+            .request("m", "Go.", streams, false)
+            .to_string()
+            .into(),
+    )?;
     let (options, model) = (RouteOptions::default(), model(provider)?);
-    let (mut gate, mut batch, mut out) = (Gate::new(&request, &options, false), Batch::default(), Vec::new());
+    let (mut gate, mut batch, mut out) = (
+        Gate::new(&request, &options, false),
+        Batch::default(),
+        Vec::new(),
+    );
     let rest = replies.iter().find_map(|reply| {
         gate.begin(model, gate.methods(model, true).first().copied());
         let mut decoder = Decoder::new(model.protocol, &request, false);
-        for read in reply.chunks(read_size).map(|read| Some(reply.slice_ref(read))).chain([None]) {
+        for read in reply
+            .chunks(read_size)
+            .map(|read| Some(reply.slice_ref(read)))
+            .chain([None])
+        {
             decoder.push(read).ok()?;
             while !gate.is_done() && decoder.next(&mut batch).ok()? {
                 gate.accept(&mut batch).ok()?;
@@ -76,28 +101,51 @@ pub fn route(body: &Bytes) -> Option<String> {
         imposed: None,
         now: tokio::time::Instant::now(),
     };
-    Some(choose(CONFIG.as_ref()?, &wish, &mut Tiers::default()).ok()?.reason)
+    Some(
+        choose(CONFIG.as_ref()?, &wish, &mut Tiers::default())
+            .ok()?
+            .reason,
+    )
 }
 
 /// Classifies a provider's error and looks for its fix. Its first line also serves as a Retry-After.
 pub fn judge_error(status: u16, error: &[u8], body: &Bytes) -> Option<String> {
     let prompt = &request(Wire::OpenAi, body)?.body;
-    let hint = error.split(|&byte| byte == b'\n').next().and_then(|line| http::HeaderValue::from_bytes(line).ok());
-    let headers = hint.map(|hint| (http::header::RETRY_AFTER, hint)).into_iter().collect();
-    let context = Context { config: CONFIG.as_ref()?, prompt, protocol: Protocol::OpenAi, now: Timestamp::UNIX_EPOCH };
+    let hint = error
+        .split(|&byte| byte == b'\n')
+        .next()
+        .and_then(|line| http::HeaderValue::from_bytes(line).ok());
+    let headers = hint
+        .map(|hint| (http::header::RETRY_AFTER, hint))
+        .into_iter()
+        .collect();
+    let context = Context {
+        config: CONFIG.as_ref()?,
+        prompt,
+        protocol: Protocol::OpenAi,
+        now: Timestamp::UNIX_EPOCH,
+    };
     let failure = classify(status, &headers, error, context);
     Some(format!("{failure} {:?}", diagnose(&failure, prompt, &[])))
 }
 
 /// Writes a ledger of 50 clients on three models, over the last 30 days.
 pub fn fill_ledger(folder: &Path, records: u32) {
-    let (now, mut dice, month) = (Timestamp::now(), fastrand::Rng::with_seed(1), SignedDuration::from_hours(30 * 24));
+    let (now, mut dice, month) = (
+        Timestamp::now(),
+        fastrand::Rng::with_seed(1),
+        SignedDuration::from_hours(30 * 24),
+    );
     for batch in Vec::from_iter(0..records).chunks(40_000) {
         let ledger = Ledger::start(folder, month.unsigned_abs() * 2, TimeZone::system(), None);
         for &n in batch {
             let model: std::sync::Arc<str> = format!("model-{}", dice.u8(..3)).into();
             let bill = Some(Bill {
-                usage: Usage { input: 2000, output: 800, ..Usage::default() },
+                usage: Usage {
+                    input: 2000,
+                    output: 800,
+                    ..Usage::default()
+                },
                 estimated: false,
                 usd: Some(0.04),
             });

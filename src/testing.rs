@@ -15,7 +15,9 @@ use crate::{
 
 /// The same cases on every run. `STANDIN_LONG=seed` runs a hundred times as many, from that seed.
 pub fn seeded(cases: u32) -> Config {
-    let long = std::env::var("STANDIN_LONG").ok().map(|seed| seed.parse().expect("STANDIN_LONG is a number"));
+    let long = std::env::var("STANDIN_LONG")
+        .ok()
+        .map(|seed| seed.parse().expect("STANDIN_LONG is a number"));
     Config {
         cases: cases * if long.is_some() { 100 } else { 1 },
         rng_seed: RngSeed::Fixed(long.unwrap_or(1)),

@@ -9,7 +9,10 @@ mod support;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
-    let named: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let named: Vec<_> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let wants = |name: &str| named.is_empty() || named.iter().any(|given| given == name);
     if wants("nginx") {
         nginx::run().await;

@@ -21,7 +21,11 @@ const ROUNDS: usize = 15;
 const OPEN_STREAMS: usize = 1000;
 
 fn message(start_line: &str, body: &str) -> Bytes {
-    format!("{start_line}\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}", body.len()).into()
+    format!(
+        "{start_line}\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    )
+    .into()
 }
 
 /// Just enough HTTP to be far cheaper than what is being measured. Returns the start line.
@@ -32,7 +36,9 @@ async fn read_message(stream: &mut BufReader<TcpStream>, body: &mut Vec<u8>) -> 
     }
     let (start, mut length) = (line(stream).await?, None);
     while let Some(header) = Some(line(stream).await?).filter(|header| !header.is_empty()) {
-        length = length.or(header.strip_prefix("content-length: ").and_then(|length| length.parse().ok()));
+        length = length.or(header
+            .strip_prefix("content-length: ")
+            .and_then(|length| length.parse().ok()));
     }
     body.clear();
     loop {
@@ -52,10 +58,16 @@ async fn canned_provider(reply: Bytes) -> String {
     let address = listener.local_addr().unwrap().to_string();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (reply, _, mut stream, mut body) =
-                (reply.clone(), stream.set_nodelay(true), BufReader::new(stream), Vec::new());
+            let (reply, _, mut stream, mut body) = (
+                reply.clone(),
+                stream.set_nodelay(true),
+                BufReader::new(stream),
+                Vec::new(),
+            );
             tokio::spawn(async move {
-                while read_message(&mut stream, &mut body).await.is_some() && stream.write_all(&reply).await.is_ok() {}
+                while read_message(&mut stream, &mut body).await.is_some()
+                    && stream.write_all(&reply).await.is_ok()
+                {}
             });
         }
     });
@@ -66,16 +78,29 @@ async fn canned_provider(reply: Bytes) -> String {
 async fn cost(pid: u32, address: &str, request: &Bytes, answer: &Answer) -> f64 {
     let cpu_nanos = || {
         let nanos = |task: fs::DirEntry| {
-            fs::read_to_string(task.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+            fs::read_to_string(task.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()
         };
-        fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(nanos).sum::<f64>()
+        fs::read_dir(format!("/proc/{pid}/task"))
+            .unwrap()
+            .flatten()
+            .filter_map(nanos)
+            .sum::<f64>()
     };
     let client = async |time| {
-        let mut stream = BufReader::new(eventually(async || TcpStream::connect(address).await.ok()).await);
+        let mut stream =
+            BufReader::new(eventually(async || TcpStream::connect(address).await.ok()).await);
         let (began, mut body, mut count) = (Instant::now(), Vec::new(), 0.0);
         while began.elapsed() < time {
             stream.write_all(request).await.unwrap();
-            assert_eq!(read_message(&mut stream, &mut body).await.unwrap(), "http/1.1 200 ok");
+            assert_eq!(
+                read_message(&mut stream, &mut body).await.unwrap(),
+                "http/1.1 200 ok"
+            );
             count += 1.0;
         }
         assert!(Reading::of(Wire::OpenAi, std::str::from_utf8(&body).unwrap()).is_whole(answer));
@@ -83,32 +108,58 @@ async fn cost(pid: u32, address: &str, request: &Bytes, answer: &Answer) -> f64 
     };
     client(RUN / 10).await;
     let before = cpu_nanos();
-    let requests: f64 = join_all([RUN; CONNECTIONS].map(client)).await.into_iter().sum();
+    let requests: f64 = join_all([RUN; CONNECTIONS].map(client))
+        .await
+        .into_iter()
+        .sum();
     (cpu_nanos() - before) / 1000.0 / requests
 }
 
 fn free_address() -> String {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string()
+    std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .to_string()
 }
 
 fn body(size: usize, streams: bool) -> Value {
-    let (mut body, turn) = (Wire::OpenAi.request("default", PROMPT, streams, false), Answer::default().text.repeat(4));
-    body["messages"] = vec![json!({ "role": "user", "content": turn }); size.div_ceil(turn.len() + 200)].into();
+    let (mut body, turn) = (
+        Wire::OpenAi.request("default", PROMPT, streams, false),
+        Answer::default().text.repeat(4),
+    );
+    body["messages"] =
+        vec![json!({ "role": "user", "content": turn }); size.div_ceil(turn.len() + 200)].into();
     body
 }
 
 async fn compare(name: &str, size: usize, chunks: Option<usize>) {
-    let text = Answer::default().text.chars().cycle().take(chunks.map_or(200, |chunks| chunks * 8)).collect();
-    let answer = Answer { text, calls: Vec::new() };
+    let text = Answer::default()
+        .text
+        .chars()
+        .cycle()
+        .take(chunks.map_or(200, |chunks| chunks * 8))
+        .collect();
+    let answer = Answer {
+        text,
+        calls: Vec::new(),
+    };
     let (events, end) = Wire::OpenAi.stream("x", &answer, 8);
-    let reply =
-        if chunks.is_some() { [events, end].concat().concat() } else { Wire::OpenAi.whole("x", &answer).to_string() };
+    let reply = if chunks.is_some() {
+        [events, end].concat().concat()
+    } else {
+        Wire::OpenAi.whole("x", &answer).to_string()
+    };
     let provider = canned_provider(message("HTTP/1.1 200 OK", &reply)).await;
-    let request = message("POST /v1/chat/completions HTTP/1.1", &body(size, chunks.is_some()).to_string());
+    let request = message(
+        "POST /v1/chat/completions HTTP/1.1",
+        &body(size, chunks.is_some()).to_string(),
+    );
 
     let (home, theirs, ours) = (Home::empty(), free_address(), free_address());
-    let scratch =
-        ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"].map(|kind| format!("{kind}_temp_path scratch;")).concat();
+    let scratch = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"]
+        .map(|kind| format!("{kind}_temp_path scratch;"))
+        .concat();
     let settings = format!(
         "daemon off; master_process off; pid nginx.pid; events {{}}
          http {{ {scratch} access_log off; client_body_buffer_size 512k; keepalive_requests 99999999;
@@ -118,12 +169,21 @@ async fn compare(name: &str, size: usize, chunks: Option<usize>) {
     );
     home.write("nginx.conf", &settings);
     let mut nginx = tokio::process::Command::new("nginx");
-    let nginx =
-        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home.path("")).kill_on_drop(true).spawn().unwrap();
+    let nginx = nginx
+        .args(["-e", "stderr", "-c", "nginx.conf", "-p"])
+        .arg(home.path(""))
+        .kill_on_drop(true)
+        .spawn()
+        .unwrap();
 
     home.configure(&TWO_MODELS.replace("$URL", &format!("http://{provider}/v1")));
     let log = Stdio::from(fs::File::create(home.path("log")).unwrap());
-    let standin = home.command(&["--listen", &ours]).env("SIM_KEY", KEY).stderr(log).spawn().unwrap();
+    let standin = home
+        .command(&["--listen", &ours])
+        .env("SIM_KEY", KEY)
+        .stderr(log)
+        .spawn()
+        .unwrap();
 
     // A shared machine's speed drifts, so the two take turns and the middle round is reported.
     let mut rounds = Vec::new();
@@ -133,8 +193,11 @@ async fn compare(name: &str, size: usize, chunks: Option<usize>) {
         rounds.push((own / floor, floor, own));
     }
     rounds.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let [(least, ..), (ratio, floor, own), (most, ..)] = [0, ROUNDS / 2, ROUNDS - 1].map(|at| rounds[at]);
-    println!("{name:<18} nginx {floor:>4.0} µs   standin {own:>4.0} µs   {ratio:.1}x ({least:.1} to {most:.1})");
+    let [(least, ..), (ratio, floor, own), (most, ..)] =
+        [0, ROUNDS / 2, ROUNDS - 1].map(|at| rounds[at]);
+    println!(
+        "{name:<18} nginx {floor:>4.0} µs   standin {own:>4.0} µs   {ratio:.1}x ({least:.1} to {most:.1})"
+    );
 }
 
 pub async fn run() {
@@ -146,10 +209,16 @@ pub async fn run() {
     let (home, began) = (Home::new(TWO_MODELS, &provider), Instant::now());
     let standin = Standin::start(home).await;
     standin.get("/health").await;
-    println!("start to the first answer of /health: {} ms", began.elapsed().as_millis());
+    println!(
+        "start to the first answer of /health: {} ms",
+        began.elapsed().as_millis()
+    );
     send(standin.chat()).await.whole(false);
     standin.totals(1).await;
-    println!("idle after one request: {} MiB", standin.memory("VmRSS") / 1024);
+    println!(
+        "idle after one request: {} MiB",
+        standin.memory("VmRSS") / 1024
+    );
     let ((act, gate), request) = (held(), body(20_000, true));
     provider.script("a", [act]);
     let mut open = Vec::new();
@@ -157,6 +226,14 @@ pub async fn run() {
         open.push(standin.post(Wire::OpenAi, &request).send().await.unwrap());
     }
     gate.close();
-    assert!(join_all(open.into_iter().map(finish)).await.iter().all(|reply| reply.whole(false) == "a"));
-    println!("{OPEN_STREAMS} open streams: {} MiB at the peak", standin.memory("VmHWM") / 1024);
+    assert!(
+        join_all(open.into_iter().map(finish))
+            .await
+            .iter()
+            .all(|reply| reply.whole(false) == "a")
+    );
+    println!(
+        "{OPEN_STREAMS} open streams: {} MiB at the peak",
+        standin.memory("VmHWM") / 1024
+    );
 }

@@ -26,7 +26,10 @@ async fn burst(name: &str, limits: &str) {
         Act::Slow(Duration::from_millis(50))
     });
     let began = Instant::now();
-    let replies = join_all((0..3 * PER_MINUTE).map(|_| send(standin.chat().timeout(Duration::from_secs(300))))).await;
+    let replies = join_all(
+        (0..3 * PER_MINUTE).map(|_| send(standin.chat().timeout(Duration::from_secs(300)))),
+    )
+    .await;
     let answered = replies.iter().filter(|reply| reply.status == 200).count();
     let (calls, seconds) = (provider.seen("a").len(), began.elapsed().as_secs());
     let refused = calls - answered;

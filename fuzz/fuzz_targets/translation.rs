@@ -5,7 +5,9 @@ use standin::{hot_paths::forward, sim::Wire};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for [home, abroad] in [Wire::BOTH, [Wire::Anthropic, Wire::OpenAi]] {
-        if let Some(there) = forward(&data.to_vec().into(), home, abroad).map(|pieces| pieces.concat()) {
+        if let Some(there) =
+            forward(&data.to_vec().into(), home, abroad).map(|pieces| pieces.concat())
+        {
             serde_json::from_slice::<serde_json::Value>(&there).unwrap();
             forward(&there.into(), abroad, home);
         }

@@ -27,15 +27,28 @@ impl Policy {
     /// `None` if the cache has no part in this request.
     pub fn of(job: &Job, headers: &HeaderMap) -> Option<Self> {
         let says = |directive: &str| {
-            let values = headers.get_all(header::CACHE_CONTROL).iter().filter_map(|value| value.to_str().ok());
-            values.flat_map(|value| value.split(',')).any(|given| given.trim().eq_ignore_ascii_case(directive))
+            let values = headers
+                .get_all(header::CACHE_CONTROL)
+                .iter()
+                .filter_map(|value| value.to_str().ok());
+            values
+                .flat_map(|value| value.split(','))
+                .any(|given| given.trim().eq_ignore_ascii_case(directive))
         };
         let request = &job.request;
-        let is_on = job.choice.options.cache != CacheMode::Off && request.endpoint == Endpoint::Chat;
-        if !is_on || request.choices > 1 || request.body.get("logprobs") == Some(true) || says("no-store") {
+        let is_on =
+            job.choice.options.cache != CacheMode::Off && request.endpoint == Endpoint::Chat;
+        if !is_on
+            || request.choices > 1
+            || request.body.get("logprobs") == Some(true)
+            || says("no-store")
+        {
             return None;
         }
-        Some(Self { identity: Identity::of(job, headers)?, reads: !says("no-cache") })
+        Some(Self {
+            identity: Identity::of(job, headers)?,
+            reads: !says("no-cache"),
+        })
     }
 }
 
@@ -64,7 +77,11 @@ async fn serve_cached(
 ) {
     let Policy { identity, reads } = policy;
     let (began, settings) = (Instant::now(), &job.config.settings.cache);
-    let mut found = if reads { store.get(identity.key.clone(), settings.ttl.0).await } else { None };
+    let mut found = if reads {
+        store.get(identity.key.clone(), settings.ttl.0).await
+    } else {
+        None
+    };
     let mut vector = None;
     if let (None, Some(question)) = (&found, &identity.question) {
         vector = semantic::embed(engine, &job, &question.text).await;
@@ -80,17 +97,59 @@ async fn serve_cached(
     job.keeps_a_copy = true;
     if let Some(answer) = relay(engine, &job, record, outlet).await {
         let question = identity.question.zip(vector);
-        store.put(Entry { key: identity.key, question, answer }, &job.config.settings.cache).await;
+        store
+            .put(
+                Entry {
+                    key: identity.key,
+                    question,
+                    answer,
+                },
+                &job.config.settings.cache,
+            )
+            .await;
     }
 }
 
-async fn replay(engine: &Engine, job: &Job, stored: Bytes, record: &Record, began: Instant, outlet: &Outlet) -> bool {
-    let Some(conclusion) = Gate::new(&job.request, &job.choice.options, false).replay(stored) else { return false };
-    let served = Served { model: record.model.clone(), instead_of: None, from_cache: true };
-    let baseline_usd = job.choice.baseline.settings.price.map(|price| price.of(&conclusion.usage));
+async fn replay(
+    engine: &Engine,
+    job: &Job,
+    stored: Bytes,
+    record: &Record,
+    began: Instant,
+    outlet: &Outlet,
+) -> bool {
+    let Some(conclusion) = Gate::new(&job.request, &job.choice.options, false).replay(stored)
+    else {
+        return false;
+    };
+    let served = Served {
+        model: record.model.clone(),
+        instead_of: None,
+        from_cache: true,
+    };
+    let baseline_usd = job
+        .choice
+        .baseline
+        .settings
+        .price
+        .map(|price| price.of(&conclusion.usage));
     let millis = began.elapsed().as_millis() as u64;
-    engine.book(Record { outcome: Outcome::Cached, baseline_usd, millis, ..record.clone() }, &job.config);
-    for output in [Output::Serving(served), Output::Last { bytes: conclusion.rest, usd: Some(0.0) }] {
+    engine.book(
+        Record {
+            outcome: Outcome::Cached,
+            baseline_usd,
+            millis,
+            ..record.clone()
+        },
+        &job.config,
+    );
+    for output in [
+        Output::Serving(served),
+        Output::Last {
+            bytes: conclusion.rest,
+            usd: Some(0.0),
+        },
+    ] {
         let _ = outlet.send(output).await;
     }
     true

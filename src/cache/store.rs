@@ -46,7 +46,11 @@ pub struct Store {
 
 impl Store {
     pub fn new(folder: &Path) -> Self {
-        Self { folder: Arc::new(folder.to_owned()), connection: Arc::default(), problem: Arc::default() }
+        Self {
+            folder: Arc::new(folder.to_owned()),
+            connection: Arc::default(),
+            problem: Arc::default(),
+        }
     }
 
     pub fn problem(&self) -> Option<String> {
@@ -60,11 +64,16 @@ impl Store {
         let run = async {
             let (mut slot, store) = (self.connection.clone().lock_owned().await, self.clone());
             let blocking = move || {
-                let opened = slot.take().map_or_else(|| ledger::open(&store.folder, &SCHEMA), Ok);
-                let result = opened.and_then(|mut connection| Ok((work(&mut connection)?, connection)));
+                let opened = slot
+                    .take()
+                    .map_or_else(|| ledger::open(&store.folder, &SCHEMA), Ok);
+                let result =
+                    opened.and_then(|mut connection| Ok((work(&mut connection)?, connection)));
                 let path = store.folder.join(SCHEMA.file);
-                *store.problem.lock() =
-                    result.as_ref().err().map(|error| format!("cannot use {}: {error}", path.display()));
+                *store.problem.lock() = result
+                    .as_ref()
+                    .err()
+                    .map(|error| format!("cannot use {}: {error}", path.display()));
                 let (value, connection) = result.ok()?;
                 *slot = Some(connection);
                 Some(value)
@@ -75,7 +84,9 @@ impl Store {
     }
 
     pub async fn get(&self, key: String, ttl: Duration) -> Option<Bytes> {
-        self.with(move |connection| get(connection, &key, oldest(ttl))).await?.map(Bytes::from)
+        self.with(move |connection| get(connection, &key, oldest(ttl)))
+            .await?
+            .map(Bytes::from)
     }
 
     /// The keys and questions of the closest entries, closest first.
@@ -105,7 +116,16 @@ impl Store {
 
     pub async fn put(&self, entry: Entry, settings: &CacheSettings) {
         let (oldest, max_bytes) = (oldest(settings.ttl.0), i64::from(settings.max_mib) << 20);
-        self.with(move |connection| put(connection, entry, Timestamp::now().as_millisecond(), oldest, max_bytes)).await;
+        self.with(move |connection| {
+            put(
+                connection,
+                entry,
+                Timestamp::now().as_millisecond(),
+                oldest,
+                max_bytes,
+            )
+        })
+        .await;
     }
 }
 
@@ -114,22 +134,38 @@ fn oldest(ttl: Duration) -> i64 {
 }
 
 fn get(connection: &Connection, key: &str, oldest: i64) -> rusqlite::Result<Option<Vec<u8>>> {
-    let mut select = connection.prepare_cached("SELECT answer FROM answers WHERE key = ? AND at > ?")?;
-    select.query_row(params![key, oldest], |row| row.get(0)).optional()
+    let mut select =
+        connection.prepare_cached("SELECT answer FROM answers WHERE key = ? AND at > ?")?;
+    select
+        .query_row(params![key, oldest], |row| row.get(0))
+        .optional()
 }
 
 /// Makes room by removing the expired entries, then the oldest.
-fn put(connection: &mut Connection, entry: Entry, now: i64, oldest: i64, max_bytes: i64) -> rusqlite::Result<()> {
+fn put(
+    connection: &mut Connection,
+    entry: Entry,
+    now: i64,
+    oldest: i64,
+    max_bytes: i64,
+) -> rusqlite::Result<()> {
     let (question, vector) = entry.question.unzip();
-    let (text, family) = question.map(|question| (question.text, question.family)).unzip();
-    let vector: Option<Vec<u8>> = vector.map(|vector| vector.into_iter().flat_map(f32::to_le_bytes).collect());
+    let (text, family) = question
+        .map(|question| (question.text, question.family))
+        .unzip();
+    let vector: Option<Vec<u8>> =
+        vector.map(|vector| vector.into_iter().flat_map(f32::to_le_bytes).collect());
     if entry.answer.len() as i64 > max_bytes / 2 {
         return Ok(());
     }
-    let transaction = connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+    let transaction =
+        connection.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
     transaction.execute("DELETE FROM answers WHERE at <= ?", [oldest])?;
     let values = params![entry.key, now, family, text, vector, &entry.answer[..]];
-    transaction.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)", values)?;
+    transaction.execute(
+        "INSERT OR REPLACE INTO answers VALUES (?, ?, ?, ?, ?, ?)",
+        values,
+    )?;
     let used = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
     let evict = "DELETE FROM answers WHERE rowid = (SELECT rowid FROM answers ORDER BY at LIMIT 1)";
     while transaction.query_row(used, [], |row| row.get::<_, i64>(0))? > max_bytes
@@ -158,11 +194,17 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let mut connection = ledger::open(folder.path(), &SCHEMA).unwrap();
         for n in 1..=30 {
-            let entry = Entry { key: n.to_string(), question: None, answer: vec![0; 100_000].into() };
+            let entry = Entry {
+                key: n.to_string(),
+                question: None,
+                answer: vec![0; 100_000].into(),
+            };
             put(&mut connection, entry, n, 0, 1 << 20).unwrap();
         }
         let kept = |oldest| {
-            (1..=30).filter(|n| get(&connection, &n.to_string(), oldest).unwrap().is_some()).collect::<Vec<_>>()
+            (1..=30)
+                .filter(|n| get(&connection, &n.to_string(), oldest).unwrap().is_some())
+                .collect::<Vec<_>>()
         };
         assert_eq!(kept(0), Vec::from_iter(21..=30));
         assert_eq!(kept(28), [29, 30]);

@@ -54,15 +54,26 @@ impl Args {
     pub async fn run(self, sources: &Sources) -> Result<(), Exit> {
         let config = sources.load()?.with_keys()?;
         let models = self.chosen(&config)?;
-        let (direct, bar) =
-            (Direct::start(config, "bench")?, ProgressBar::new(models.len().saturating_mul(self.runs.get()) as u64));
+        let (direct, bar) = (
+            Direct::start(config, "bench")?,
+            ProgressBar::new(models.len().saturating_mul(self.runs.get()) as u64),
+        );
         let prompt = "Write a function that checks whether a string is a palindrome, and explain it in two sentences.";
         let body = json!({ "messages": [{ "role": "user", "content": prompt }], "max_tokens": 256, "stream": true });
         let mut summaries = Vec::new();
         for model in &models {
-            let calls = stream::iter(0..self.runs.get()).map(|_| direct.ask(model, Endpoint::Chat, &body));
-            let results = calls.buffer_unordered(self.concurrency.get()).inspect(|_| bar.inc(1));
-            summaries.push(Summary::of(model, results.map(|result| result.map(|(record, _)| record)).collect().await));
+            let calls =
+                stream::iter(0..self.runs.get()).map(|_| direct.ask(model, Endpoint::Chat, &body));
+            let results = calls
+                .buffer_unordered(self.concurrency.get())
+                .inspect(|_| bar.inc(1));
+            summaries.push(Summary::of(
+                model,
+                results
+                    .map(|result| result.map(|(record, _)| record))
+                    .collect()
+                    .await,
+            ));
         }
         bar.finish_and_clear();
         if self.json {
@@ -70,14 +81,24 @@ impl Args {
         } else {
             print(&summaries)
         }
-        if summaries.iter().any(|summary| summary.success_rate == 0.0) { Err(Exit::REPORTED) } else { Ok(()) }
+        if summaries.iter().any(|summary| summary.success_rate == 0.0) {
+            Err(Exit::REPORTED)
+        } else {
+            Ok(())
+        }
     }
 
     fn chosen(&self, config: &Config) -> Result<Vec<Arc<Model>>, Exit> {
-        let mut models =
-            if self.models.is_empty() { config.reachable_models(&config.default_route) } else { Vec::new() };
+        let mut models = if self.models.is_empty() {
+            config.reachable_models(&config.default_route)
+        } else {
+            Vec::new()
+        };
         for name in &self.models {
-            match (config.models.get(name.as_str()), config.routes.get(name.as_str())) {
+            match (
+                config.models.get(name.as_str()),
+                config.routes.get(name.as_str()),
+            ) {
                 (Some(model), _) => models.push(model.clone()),
                 (_, Some(route)) => models.extend(config.reachable_models(route)),
                 _ => {
@@ -103,7 +124,12 @@ impl Summary {
             .filter_map(|result| result.as_ref().err())
             .for_each(|why| *failures.entry(why.clone()).or_default() += 1);
         let records: Vec<_> = results.iter().flatten().collect();
-        let call = |record: &Record| record.attempts.last().map_or((0, 0), |call| (call.start_millis, call.millis));
+        let call = |record: &Record| {
+            record
+                .attempts
+                .last()
+                .map_or((0, 0), |call| (call.start_millis, call.millis))
+        };
         let sorted = |value: &dyn Fn(&Record) -> Option<u64>| {
             let mut values: Vec<_> = records.iter().filter_map(|record| value(record)).collect();
             values.sort_unstable();
@@ -114,7 +140,10 @@ impl Summary {
             sorted(&|record| record.first_token_millis?.checked_sub(call(record).0)),
         );
         let total_millis = times.iter().sum::<u64>() as f64;
-        let tokens = records.iter().map(|record| record.usage().output).sum::<u64>() as f64;
+        let tokens = records
+            .iter()
+            .map(|record| record.usage().output)
+            .sum::<u64>() as f64;
         Self {
             model: model.name.clone(),
             runs: results.len(),
@@ -124,10 +153,12 @@ impl Summary {
             p95_ms: percentile(&times, 95),
             first_token_ms: median(&firsts),
             tokens_per_second: (total_millis > 0.0).then(|| tokens * 1000.0 / total_millis),
-            cost_usd: model
-                .settings
-                .price
-                .map(|_| records.iter().filter_map(|record| record.usd()).fold(0.0, |sum, usd| sum + usd)),
+            cost_usd: model.settings.price.map(|_| {
+                records
+                    .iter()
+                    .filter_map(|record| record.usd())
+                    .fold(0.0, |sum, usd| sum + usd)
+            }),
             failures,
         }
     }
@@ -139,26 +170,55 @@ fn median(sorted: &[u64]) -> Option<f64> {
 
 /// By nearest rank.
 fn percentile(sorted: &[u64], percent: usize) -> Option<f64> {
-    sorted.get((sorted.len() * percent).div_ceil(100).checked_sub(1)?).map(|millis| *millis as f64)
+    sorted
+        .get((sorted.len() * percent).div_ceil(100).checked_sub(1)?)
+        .map(|millis| *millis as f64)
 }
 
 fn print(summaries: &[Summary]) {
     let row = |summary: &Summary| {
-        let [mean, median, p95, first] =
-            [summary.mean_ms, summary.median_ms, summary.p95_ms, summary.first_token_ms].map(millis);
-        let speed = summary.tokens_per_second.map_or("-".into(), |speed| format!("{speed:.1}"));
+        let [mean, median, p95, first] = [
+            summary.mean_ms,
+            summary.median_ms,
+            summary.p95_ms,
+            summary.first_token_ms,
+        ]
+        .map(millis);
+        let speed = summary
+            .tokens_per_second
+            .map_or("-".into(), |speed| format!("{speed:.1}"));
         let cost = summary.cost_usd.map_or("unpriced".into(), dollars);
-        [summary.model.to_string(), percent(Some(summary.success_rate)), mean, median, p95, first, speed, cost]
+        [
+            summary.model.to_string(),
+            percent(Some(summary.success_rate)),
+            mean,
+            median,
+            p95,
+            first,
+            speed,
+            cost,
+        ]
     };
     output::table(
-        ["model", ">success", ">mean", ">median", ">p95", ">first token", ">tokens/s", ">cost"],
+        [
+            "model",
+            ">success",
+            ">mean",
+            ">median",
+            ">p95",
+            ">first token",
+            ">tokens/s",
+            ">cost",
+        ],
         summaries.iter().map(row),
     );
     for summary in summaries {
-        summary
-            .failures
-            .iter()
-            .for_each(|(why, count)| say(format!("{} failed {count} of {}: {why}", summary.model, summary.runs)));
+        summary.failures.iter().for_each(|(why, count)| {
+            say(format!(
+                "{} failed {count} of {}: {why}",
+                summary.model, summary.runs
+            ))
+        });
     }
 }
 
@@ -169,8 +229,17 @@ mod tests {
     #[test]
     fn percentiles_are_by_nearest_rank() {
         let times = Vec::from_iter(1..=20);
-        assert_eq!([median(&times), median(&times[1..]), median(&[])], [Some(10.5), Some(11.0), None]);
-        assert_eq!([50, 95].map(|percent| percentile(&times, percent)), [Some(10.0), Some(19.0)]);
-        assert_eq!([percentile(&[7], 95), percentile(&[], 50)], [Some(7.0), None]);
+        assert_eq!(
+            [median(&times), median(&times[1..]), median(&[])],
+            [Some(10.5), Some(11.0), None]
+        );
+        assert_eq!(
+            [50, 95].map(|percent| percentile(&times, percent)),
+            [Some(10.0), Some(19.0)]
+        );
+        assert_eq!(
+            [percentile(&[7], 95), percentile(&[], 50)],
+            [Some(7.0), None]
+        );
     }
 }

@@ -31,30 +31,58 @@ impl Args {
                 config.models.len(),
                 config.routes.len()
             ));
-            config.unpriced_route().iter().for_each(|problem| say(format!("But {problem}.")));
+            config
+                .unpriced_route()
+                .iter()
+                .for_each(|problem| say(format!("But {problem}.")));
             return Ok(());
         }
         let mut table = toml::Table::try_from(shown(&config)).map_err(Exit::failure)?;
         prune(&mut table);
         say(config.redact(&table.to_string()));
-        for key in config.providers.values().flat_map(|provider| &provider.keys).chain(&config.admin_key) {
+        for key in config
+            .providers
+            .values()
+            .flat_map(|provider| &provider.keys)
+            .chain(&config.admin_key)
+        {
             say(format!("# {} is set {HIDDEN}", key.variable));
         }
-        config.key_problems.iter().for_each(|problem| say(format!("# {} {}", problem.variable, problem.fault.words())));
+        config
+            .key_problems
+            .iter()
+            .for_each(|problem| say(format!("# {} {}", problem.variable, problem.fault.words())));
         Ok(())
     }
 }
 
 /// Extra headers and the query of a URL often hold a key too.
 fn shown(config: &Config) -> Settings {
-    let mut settings = Settings { data_dir: Some(config.data_dir.clone()), ..config.settings.clone() };
-    for (own, provider) in settings.providers.values_mut().zip(config.providers.values()) {
-        own.base_url =
-            provider.public_url() + &provider.base_url.query().map(|_| format!("?{HIDDEN}")).unwrap_or_default();
+    let mut settings = Settings {
+        data_dir: Some(config.data_dir.clone()),
+        ..config.settings.clone()
+    };
+    for (own, provider) in settings
+        .providers
+        .values_mut()
+        .zip(config.providers.values())
+    {
+        own.base_url = provider.public_url()
+            + &provider
+                .base_url
+                .query()
+                .map(|_| format!("?{HIDDEN}"))
+                .unwrap_or_default();
     }
-    let of_providers = settings.providers.values_mut().map(|provider| &mut provider.headers);
-    for headers in of_providers.chain(settings.models.values_mut().map(|model| &mut model.headers)) {
-        headers.values_mut().for_each(|value| *value = HIDDEN.into());
+    let of_providers = settings
+        .providers
+        .values_mut()
+        .map(|provider| &mut provider.headers);
+    for headers in of_providers.chain(settings.models.values_mut().map(|model| &mut model.headers))
+    {
+        headers
+            .values_mut()
+            .for_each(|value| *value = HIDDEN.into());
     }
     settings
 }

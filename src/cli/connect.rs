@@ -35,11 +35,19 @@ impl Args {
                 "--mcp knows only Cline's settings. Any MCP client can run `standin mcp` on stdio.",
             ));
         } else if self.mcp {
-            let Launch { program, arguments, .. } = Launch::of(sources, "mcp")?;
+            let Launch {
+                program, arguments, ..
+            } = Launch::of(sources, "mcp")?;
             let timeout = mcp::longest_call(&config).as_secs();
             note("Add this to ~/.cline/data/settings/cline_mcp_settings.json:");
-            if !config.providers.values().all(|provider| provider.settings.api_key_env.is_empty()) {
-                note("With no daemon running, it needs its provider keys in the .env beside the config file.");
+            if !config
+                .providers
+                .values()
+                .all(|provider| provider.settings.api_key_env.is_empty())
+            {
+                note(
+                    "With no daemon running, it needs its provider keys in the .env beside the config file.",
+                );
             }
             if config.requires_key() {
                 note(
@@ -51,14 +59,26 @@ impl Args {
             );
             return Ok(());
         }
-        let (url, route) = (Client::url_of(config.settings.listen.0), &config.default_route.name);
-        let key = if config.requires_key() { "YOUR_STANDIN_KEY" } else { "unused" };
-        let is_ours_too = config
-            .providers
-            .values()
-            .any(|provider| provider.settings.api_key_env.iter().any(|name| name == "OPENAI_API_KEY"));
+        let (url, route) = (
+            Client::url_of(config.settings.listen.0),
+            &config.default_route.name,
+        );
+        let key = if config.requires_key() {
+            "YOUR_STANDIN_KEY"
+        } else {
+            "unused"
+        };
+        let is_ours_too = config.providers.values().any(|provider| {
+            provider
+                .settings
+                .api_key_env
+                .iter()
+                .any(|name| name == "OPENAI_API_KEY")
+        });
         if is_ours_too && [Agent::Aider, Agent::Openai].contains(&self.client) {
-            note("Use these in another shell than standin's: it reads its own key from OPENAI_API_KEY.");
+            note(
+                "Use these in another shell than standin's: it reads its own key from OPENAI_API_KEY.",
+            );
         }
         let (model, quoted) = (shell_word(route), json!(route));
         say(match self.client {
@@ -72,7 +92,9 @@ impl Args {
                  # Claude Code asks for Claude's model names. A route takes them with: claims = [\"claude-*\"]"
             ),
             Agent::Aider => {
-                format!("export OPENAI_API_BASE={url}/v1\nexport OPENAI_API_KEY={key}\naider --model openai/{model}")
+                format!(
+                    "export OPENAI_API_BASE={url}/v1\nexport OPENAI_API_KEY={key}\naider --model openai/{model}"
+                )
             }
             Agent::Continue => format!(
                 "# In Continue's config.yaml:\nmodels:\n  - name: standin\n    provider: openai\n    model: {quoted}\n    \
@@ -87,6 +109,12 @@ impl Args {
 }
 
 fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "-_./:".contains(c));
-    if is_plain { text.to_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_alphanumeric() || "-_./:".contains(c));
+    if is_plain {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
 }

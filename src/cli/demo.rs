@@ -31,13 +31,26 @@ pub struct Args {
 impl Args {
     pub async fn run(self, sources: &Sources) -> Result<(), Exit> {
         let folder = std::env::temp_dir().join(random_id("standin-demo-"));
-        let usual = if self.serve { "127.0.0.1:8000" } else { "127.0.0.1:0" };
+        let usual = if self.serve {
+            "127.0.0.1:8000"
+        } else {
+            "127.0.0.1:0"
+        };
         let mut signals = Signals::listen()?;
         let provider = Provider::start().await.map_err(Exit::failure)?;
-        let config = config(sources.overrides.listen.as_deref().unwrap_or(usual), &folder, &provider)?;
+        let config = config(
+            sources.overrides.listen.as_deref().unwrap_or(usual),
+            &folder,
+            &provider,
+        )?;
         let daemon = Daemon::start(config)?;
         let client = Client::new(daemon.address(), None).map_err(Exit::failure)?;
-        let demo = Demo { provider, daemon, client, folder };
+        let demo = Demo {
+            provider,
+            daemon,
+            client,
+            folder,
+        };
         let result = tokio::select! {
             result = demo.play(self.serve) => result,
             () = signals.stop() => if self.serve { Ok(()) } else { Err(Exit::REPORTED) },
@@ -71,23 +84,45 @@ struct Demo {
 
 impl Demo {
     async fn play(&self, then_serve: bool) -> Result<(), Exit> {
-        say(format!("standin is at {}, over a simulated provider with {PRIMARY}, then {FALLBACK}.\n", self.client.url));
+        say(format!(
+            "standin is at {}, over a simulated provider with {PRIMARY}, then {FALLBACK}.\n",
+            self.client.url
+        ));
         let cut = |share, how| vec![Act::BreakAt(share, how), Act::down()];
         let mut records = Vec::new();
         for (scene, acts, with_tool) in [
             ("All is well", vec![Act::Answer], false),
             ("The primary blinks", vec![Act::down(), Act::Answer], false),
-            ("The stream is cut inside a code block", cut(0.6, Break::Reset), false),
-            ("The stream ends early inside a tool call", cut(0.8, Break::CleanEnd), true),
+            (
+                "The stream is cut inside a code block",
+                cut(0.6, Break::Reset),
+                false,
+            ),
+            (
+                "The stream ends early inside a tool call",
+                cut(0.8, Break::CleanEnd),
+                true,
+            ),
             ("The primary is down", vec![Act::down()], false),
-            ("The primary is resting, so no time is lost on it", vec![Act::down()], false),
+            (
+                "The primary is resting, so no time is lost on it",
+                vec![Act::down()],
+                false,
+            ),
         ] {
             self.provider.script(PRIMARY, acts);
             records.push(self.scene(scene, with_tool).await?);
         }
         self.provider.script(PRIMARY, [Act::Answer]);
         say("The primary recovers. A probe will notice within a few seconds...\n");
-        until(async || self.client.health().await.ok().filter(|health| health.status == Status::Healthy)).await?;
+        until(async || {
+            self.client
+                .health()
+                .await
+                .ok()
+                .filter(|health| health.status == Status::Healthy)
+        })
+        .await?;
         records.push(self.scene("Traffic returns to the primary", true).await?);
         say(format!("{0} of {0} answers arrived whole.", records.len()));
         if then_serve {
@@ -97,23 +132,42 @@ impl Demo {
     }
 
     async fn scene(&self, title: &str, with_tool: bool) -> Result<Record, Exit> {
-        let body = Wire::OpenAi.request("default", "Count the words in a text.", true, with_tool).to_string();
-        let request =
-            self.client.request(Method::POST, Wire::OpenAi.path()).header("x-client-source", "demo").body(body);
-        let response = request.timeout(PATIENCE).send().await.map_err(Exit::failure)?;
+        let body = Wire::OpenAi
+            .request("default", "Count the words in a text.", true, with_tool)
+            .to_string();
+        let request = self
+            .client
+            .request(Method::POST, Wire::OpenAi.path())
+            .header("x-client-source", "demo")
+            .body(body);
+        let response = request
+            .timeout(PATIENCE)
+            .send()
+            .await
+            .map_err(Exit::failure)?;
         let id = response.headers().get("x-request-id").cloned();
         let reading = Reading::of(Wire::OpenAi, &response.text().await.map_err(Exit::failure)?);
         let record = until(async || {
-            let recent = Reports::open(&self.folder, &TimeZone::UTC).ok()??.recent(5).ok()?;
-            recent.into_iter().find(|record| id.as_ref().is_some_and(|id| *id == record.id))
+            let recent = Reports::open(&self.folder, &TimeZone::UTC)
+                .ok()??
+                .recent(5)
+                .ok()?;
+            recent
+                .into_iter()
+                .find(|record| id.as_ref().is_some_and(|id| *id == record.id))
         });
         let record = record.await?;
         say(title);
-        record.attempts.iter().for_each(|attempt| say(format!("    {attempt}")));
+        record
+            .attempts
+            .iter()
+            .for_each(|attempt| say(format!("    {attempt}")));
         let mut expected = Answer::default();
         expected.calls.retain(|_| with_tool);
         if !reading.is_whole(&expected) {
-            return Err(Exit::failure(format!("the answer was not whole: {reading:?}")));
+            return Err(Exit::failure(format!(
+                "the answer was not whole: {reading:?}"
+            )));
         }
         say(format!("  ✓ whole answer in {} ms\n", record.millis));
         Ok(record)
@@ -125,7 +179,11 @@ impl Demo {
         let mut turn = 0;
         self.provider.behave(PRIMARY, move |_| {
             turn += 1;
-            if turn % 3 == 0 { Act::BreakAt(0.5, Break::Reset) } else { Act::Slow(Duration::from_millis(30)) }
+            if turn % 3 == 0 {
+                Act::BreakAt(0.5, Break::Reset)
+            } else {
+                Act::Slow(Duration::from_millis(30))
+            }
         });
         let url = &self.client.url;
         say(format!(
@@ -138,15 +196,36 @@ impl Demo {
 
     /// Copies of the scenes, spread over the last day, so that the dashboard has something to draw.
     fn invent_a_day(&self, records: &[Record]) {
-        let (engine, now, mut dice) = (self.daemon.engine(), Timestamp::now(), fastrand::Rng::with_seed(1));
+        let (engine, now, mut dice) = (
+            self.daemon.engine(),
+            Timestamp::now(),
+            fastrand::Rng::with_seed(1),
+        );
         for minutes in (2..24 * 60).rev() {
             let busy = 0.55 + 0.4 * (f64::from(minutes) / 150.0).cos();
             let is_an_outage = (300..400).contains(&minutes);
-            let scene = if is_an_outage { dice.usize(2..6) } else { dice.usize(..80) };
-            let Some(record) = records.get(scene).or(records.first()).filter(|_| dice.f64() < busy) else { continue };
+            let scene = if is_an_outage {
+                dice.usize(2..6)
+            } else {
+                dice.usize(..80)
+            };
+            let Some(record) = records
+                .get(scene)
+                .or(records.first())
+                .filter(|_| dice.f64() < busy)
+            else {
+                continue;
+            };
             let at = now - SignedDuration::from_mins(minutes.into());
-            engine.spending.lock().add(None, record.usd().unwrap_or_default(), at);
-            engine.ledger.add(Record { at, id: random_id("req_"), ..record.clone() });
+            engine
+                .spending
+                .lock()
+                .add(None, record.usd().unwrap_or_default(), at);
+            engine.ledger.add(Record {
+                at,
+                id: random_id("req_"),
+                ..record.clone()
+            });
         }
     }
 }
@@ -160,5 +239,7 @@ async fn until<T>(check: impl AsyncFn() -> Option<T>) -> Result<T, Exit> {
             }
         }
     };
-    tokio::time::timeout(PATIENCE, poll).await.map_err(|_| Exit::failure("the demo's daemon did not get there in time"))
+    tokio::time::timeout(PATIENCE, poll)
+        .await
+        .map_err(|_| Exit::failure("the demo's daemon did not get there in time"))
 }

@@ -22,7 +22,10 @@ impl Direct {
         (config.webhook_url, config.redis_url) = (None, None);
         Ok(Self {
             engine: Engine::start(config)?,
-            caller: Caller { label: format!("({label})").into(), ..Caller::default() },
+            caller: Caller {
+                label: format!("({label})").into(),
+                ..Caller::default()
+            },
         })
     }
 
@@ -31,15 +34,28 @@ impl Direct {
     }
 
     /// The record and the answer, or why there is none. The prompt is ours, so the provider's words may be shown.
-    pub async fn ask(&self, model: &Arc<Model>, endpoint: Endpoint, body: &Value) -> Result<(Record, String), String> {
-        let done = self.engine.errand(model, endpoint, body, self.caller.clone(), Purpose::Errand).await;
+    pub async fn ask(
+        &self,
+        model: &Arc<Model>,
+        endpoint: Endpoint,
+        body: &Value,
+    ) -> Result<(Record, String), String> {
+        let done = self
+            .engine
+            .errand(model, endpoint, body, self.caller.clone(), Purpose::Errand)
+            .await;
         let (record, answer) = done.ok_or("the request was lost")?;
-        let Some(failure) =
-            record.attempts.last().and_then(|last| last.failure.as_ref()).filter(|_| record.outcome == Outcome::Failed)
+        let Some(failure) = record
+            .attempts
+            .last()
+            .and_then(|last| last.failure.as_ref())
+            .filter(|_| record.outcome == Outcome::Failed)
         else {
             return Ok((record, String::from_utf8_lossy(&answer).into_owned()));
         };
-        let words = failure.refusal.as_ref().map_or("", |refusal| refusal.message.lines().next().unwrap_or_default());
+        let words = failure.refusal.as_ref().map_or("", |refusal| {
+            refusal.message.lines().next().unwrap_or_default()
+        });
         Err(if words.is_empty() {
             failure.to_string()
         } else {

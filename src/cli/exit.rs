@@ -11,14 +11,23 @@ pub struct Exit {
 
 impl Exit {
     /// The output has already said what is wrong.
-    pub const REPORTED: Self = Self { status: 1, message: None };
+    pub const REPORTED: Self = Self {
+        status: 1,
+        message: None,
+    };
 
     pub fn failure(message: impl Display) -> Self {
-        Self { status: 1, message: Some(message.to_string()) }
+        Self {
+            status: 1,
+            message: Some(message.to_string()),
+        }
     }
 
     pub fn usage(message: impl Display) -> Self {
-        Self { status: 2, message: Some(message.to_string()) }
+        Self {
+            status: 2,
+            message: Some(message.to_string()),
+        }
     }
 
     pub fn at(path: &std::path::Path, error: impl Display) -> Self {
@@ -41,6 +50,10 @@ impl From<ConfigError> for Exit {
 
 impl From<StartError> for Exit {
     fn from(error: StartError) -> Self {
-        if let StartError::Config(error) = error { error.into() } else { Self::failure(error) }
+        if let StartError::Config(error) = error {
+            error.into()
+        } else {
+            Self::failure(error)
+        }
     }
 }

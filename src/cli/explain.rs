@@ -35,16 +35,23 @@ pub struct Args {
 }
 
 fn header(text: &str) -> Result<(HeaderName, HeaderValue), &'static str> {
-    let parsed = text.split_once(':').and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
+    let parsed = text
+        .split_once(':')
+        .and_then(|(name, value)| name.trim().parse().ok().zip(value.trim().parse().ok()));
     parsed.ok_or(r#"expected "Name: value""#)
 }
 
 impl Args {
     pub fn run(self, sources: &Sources) -> Result<(), Exit> {
         let config = sources.load()?;
-        let request = self.request(&config).map_err(|why| Exit::usage(format!("{}: {why}", self.file.display())))?;
+        let request = self
+            .request(&config)
+            .map_err(|why| Exit::usage(format!("{}: {why}", self.file.display())))?;
         let headers = HeaderMap::from_iter(self.header);
-        let client = headers.get("x-client-source").and_then(|label| label.to_str().ok()).unwrap_or_default();
+        let client = headers
+            .get("x-client-source")
+            .and_then(|label| label.to_str().ok())
+            .unwrap_or_default();
         let wish = Wish {
             request: &request,
             headers: &headers,
@@ -53,7 +60,8 @@ impl Args {
             imposed: None,
             now: tokio::time::Instant::now(),
         };
-        let choice = choose(&config, &wish, &mut Tiers::default()).map_err(|error| Exit::failure(error.message))?;
+        let choice = choose(&config, &wish, &mut Tiers::default())
+            .map_err(|error| Exit::failure(error.message))?;
         let facts = Facts::new(&config, &request, &headers, client);
         let signals = json!({
             "mode": facts.signals.mode,
@@ -66,27 +74,48 @@ impl Args {
         });
         let skipped = |model: &Model| {
             let is_unpriced = config.settings.budget.is_hard() && model.settings.price.is_none();
-            let unfit = || fit(&request, model, None, &[]).err().map(|failure| failure.to_string());
-            is_unpriced.then(|| "no price, under a budget limit".to_owned()).or_else(unfit)
+            let unfit = || {
+                fit(&request, model, None, &[])
+                    .err()
+                    .map(|failure| failure.to_string())
+            };
+            is_unpriced
+                .then(|| "no price, under a budget limit".to_owned())
+                .or_else(unfit)
         };
-        let models: Vec<_> = choice.models.iter().map(|model| (&model.name, skipped(model))).collect();
+        let models: Vec<_> = choice
+            .models
+            .iter()
+            .map(|model| (&model.name, skipped(model)))
+            .collect();
         if self.json {
-            let models: Vec<_> =
-                models.iter().map(|(name, skipped)| json!({ "name": name, "skipped": skipped })).collect();
+            let models: Vec<_> = models
+                .iter()
+                .map(|(name, skipped)| json!({ "name": name, "skipped": skipped }))
+                .collect();
             output::json(
                 &json!({ "signals": signals, "route": choice.route, "reason": choice.reason, "models": models }),
             );
             return Ok(());
         }
         let shown = |(name, value): (&String, &serde_json::Value)| {
-            [name.replace('_', " "), value.as_str().map_or(value.to_string(), String::from)]
+            [
+                name.replace('_', " "),
+                value.as_str().map_or(value.to_string(), String::from),
+            ]
         };
-        output::table(["signal", "value"], signals.as_object().into_iter().flatten().map(shown));
+        output::table(
+            ["signal", "value"],
+            signals.as_object().into_iter().flatten().map(shown),
+        );
         say(format!("\nRoute {}: {}", choice.route, choice.reason));
         for ((name, skipped), place) in models.iter().zip(1..) {
             say(format!(
                 "  {place}. {name}{}",
-                skipped.as_ref().map(|why| format!(", skipped: {why}")).unwrap_or_default()
+                skipped
+                    .as_ref()
+                    .map(|why| format!(", skipped: {why}"))
+                    .unwrap_or_default()
             ));
         }
         Ok(())
@@ -98,23 +127,45 @@ impl Args {
             _ => Box::new(std::fs::File::open(&self.file).map_err(|error| error.to_string())?),
         };
         let mut bytes = Vec::new();
-        input.take(MAX_INPUT_BYTES).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+        input
+            .take(MAX_INPUT_BYTES)
+            .read_to_end(&mut bytes)
+            .map_err(|error| error.to_string())?;
         let text = decode_text(&bytes)?;
         let mut body = if text.trim_start().starts_with('{') && text.contains("\"messages\"") {
-            Object::parse(&text.into()).map_err(|why| format!("this looks like a request body, but {why}"))?
+            Object::parse(&text.into())
+                .map_err(|why| format!("this looks like a request body, but {why}"))?
         } else if text.trim().is_empty() {
             return Err("it is empty; give a request body or the text of a task".into());
         } else {
             Object::from_value(&json!({ "messages": [{ "role": "user", "content": text }] }))
         };
-        let auto = (body.raw("model").is_none() && config.routes.contains_key("auto")).then_some("auto");
+        let auto =
+            (body.raw("model").is_none() && config.routes.contains_key("auto")).then_some("auto");
         if let Some(model) = self.model.as_deref().or(auto) {
             body.set("model", model);
         }
-        let mentions = |clue: &[u8]| body.fields().any(|(_, raw)| memchr::memmem::find(raw, clue).is_some());
+        let mentions = |clue: &[u8]| {
+            body.fields()
+                .any(|(_, raw)| memchr::memmem::find(raw, clue).is_some())
+        };
         let is_anthropic = body.raw("system").is_some()
-            || [&b"\"input_schema\""[..], b"\"tool_use_id\"", b"\"media_type\""].into_iter().any(mentions);
-        Request::new(if is_anthropic { Protocol::Anthropic } else { Protocol::OpenAi }, Endpoint::Chat, body)
-            .map_err(|error| error.message)
+            || [
+                &b"\"input_schema\""[..],
+                b"\"tool_use_id\"",
+                b"\"media_type\"",
+            ]
+            .into_iter()
+            .any(mentions);
+        Request::new(
+            if is_anthropic {
+                Protocol::Anthropic
+            } else {
+                Protocol::OpenAi
+            },
+            Endpoint::Chat,
+            body,
+        )
+        .map_err(|error| error.message)
     }
 }

@@ -51,7 +51,14 @@ otherwise = "economy""#;
 impl Args {
     pub fn run(self, sources: &Sources) -> Result<(), Exit> {
         let flags = &sources.overrides;
-        if [&flags.upstream, &flags.api_key_env, &flags.primary, &flags.listen].iter().any(|flag| flag.is_some())
+        if [
+            &flags.upstream,
+            &flags.api_key_env,
+            &flags.primary,
+            &flags.listen,
+        ]
+        .iter()
+        .any(|flag| flag.is_some())
             || !flags.fallback.is_empty()
         {
             return Err(Exit::usage(
@@ -62,7 +69,10 @@ impl Args {
         let key_of = |preset: &Preset| Key::from_env(&env, preset.key?).ok();
         let named = self.preset.or(self.preset_flag);
         let wanted = |preset: &Preset| {
-            named.as_ref().map_or_else(|| key_of(preset).is_some(), |name| name.eq_ignore_ascii_case(preset.name))
+            named.as_ref().map_or_else(
+                || key_of(preset).is_some(),
+                |name| name.eq_ignore_ascii_case(preset.name),
+            )
         };
         let mut presets: Vec<_> = PRESETS.into_iter().filter(wanted).collect();
         if presets.is_empty() {
@@ -75,24 +85,39 @@ impl Args {
         }
 
         let (config_file, env_file) = (&sources.config_file, sources.dot_env());
-        create_private(config_file, &config_text(&presets, &env)).map_err(|error| match error.kind() {
-            io::ErrorKind::AlreadyExists => {
-                Exit::at(config_file, "is already there. Edit it, or name another with --config.")
+        create_private(config_file, &config_text(&presets, &env)).map_err(|error| {
+            match error.kind() {
+                io::ErrorKind::AlreadyExists => Exit::at(
+                    config_file,
+                    "is already there. Edit it, or name another with --config.",
+                ),
+                _ => Exit::at(config_file, error),
             }
-            _ => Exit::at(config_file, error),
         })?;
         say(format!("Wrote {}", config_file.display()));
 
-        let line = |preset: &Preset| Some(env_line(preset.key?, key_of(preset).as_ref().map_or("", Key::expose)));
+        let line = |preset: &Preset| {
+            Some(env_line(
+                preset.key?,
+                key_of(preset).as_ref().map_or("", Key::expose),
+            ))
+        };
         let lines: String = presets.iter().filter_map(line).collect();
-        match create_private(&env_file, &format!("# Keys for standin. Keep this file private.\n{lines}")) {
+        match create_private(
+            &env_file,
+            &format!("# Keys for standin. Keep this file private.\n{lines}"),
+        ) {
             Ok(()) => say(format!("Wrote {}", env_file.display())),
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => say(format!("Kept {}", env_file.display())),
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                say(format!("Kept {}", env_file.display()))
+            }
             Err(error) => return Err(Exit::at(&env_file, error)),
         }
         let stored = sources.file_env()?;
-        for missing in
-            presets.iter().filter_map(|preset| preset.key).filter(|name| Key::from_env(&stored, name).is_err())
+        for missing in presets
+            .iter()
+            .filter_map(|preset| preset.key)
+            .filter(|name| Key::from_env(&stored, name).is_err())
         {
             say(format!("Put your key in that file, as {missing}=..."));
         }
@@ -102,9 +127,12 @@ impl Args {
 }
 
 fn config_text(presets: &[Preset], env: &Env) -> String {
-    let mut text = "# standin reads this file again when it changes. `standin doctor` checks it.\n".to_owned();
+    let mut text =
+        "# standin reads this file again when it changes. `standin doctor` checks it.\n".to_owned();
     for preset in presets {
-        let moved = env.get("HOLYSHEEP_BASE_URL").filter(|_| preset.key == Some(DEFAULT_KEY_ENV));
+        let moved = env
+            .get("HOLYSHEEP_BASE_URL")
+            .filter(|_| preset.key == Some(DEFAULT_KEY_ENV));
         let _ = writeln!(
             text,
             "\n[providers.{}]\nbase_url = {}",
@@ -112,26 +140,39 @@ fn config_text(presets: &[Preset], env: &Env) -> String {
             toml::Value::from(moved.unwrap_or(preset.base_url))
         );
         if let Some(key) = preset.key {
-            let _ = writeln!(text, "api_key_env = \"{key}\" # its value is in .env, beside this file");
+            let _ = writeln!(
+                text,
+                "api_key_env = \"{key}\" # its value is in .env, beside this file"
+            );
         }
         if preset.name == "anthropic" {
             text += "protocol = \"anthropic\"\n";
         }
     }
     // Every provider's best model comes before anyone's second, since an outage takes a provider's models together.
-    let ranked =
-        (0..2).flat_map(|rank| presets.iter().filter_map(move |preset| Some((preset.name, *preset.models.get(rank)?))));
+    let ranked = (0..2).flat_map(|rank| {
+        presets
+            .iter()
+            .filter_map(move |preset| Some((preset.name, *preset.models.get(rank)?)))
+    });
     let mut names: Vec<String> = Vec::new();
     text += "\n# To see costs, give each model `price = { input = 9, output = 27 }`, in dollars for a million tokens.";
     for (provider, id) in ranked {
-        let name = if names.iter().any(|name| name == id) { format!("{id}-{provider}") } else { id.to_owned() };
+        let name = if names.iter().any(|name| name == id) {
+            format!("{id}-{provider}")
+        } else {
+            id.to_owned()
+        };
         let _ = writeln!(text, "\n[models.\"{name}\"]\nprovider = \"{provider}\"");
         if name != id {
             let _ = writeln!(text, "id = \"{id}\"");
         }
         names.push(name);
     }
-    let _ = writeln!(text, "\n# Tried in this order.\n[routes.default]\nmodels = {names:?}");
+    let _ = writeln!(
+        text,
+        "\n# Tried in this order.\n[routes.default]\nmodels = {names:?}"
+    );
     if names.len() > 1 {
         names.rotate_left(presets.len());
         let _ = writeln!(text, "\n[routes.economy]\nmodels = {names:?}\n{AUTO_ROUTE}");
@@ -158,5 +199,9 @@ pub fn private_file() -> fs::OpenOptions {
 
 fn create_private(path: &Path, text: &str) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
-    private_file().write(true).create_new(true).open(path)?.write_all(text.as_bytes())
+    private_file()
+        .write(true)
+        .create_new(true)
+        .open(path)?
+        .write_all(text.as_bytes())
 }

@@ -24,20 +24,30 @@ enum Action {
 }
 
 fn name(text: &str) -> Result<String, &'static str> {
-    let is_plain =
-        (1..=64).contains(&text.chars().count()) && text.chars().all(|c| c.is_alphanumeric() || "-_.@".contains(c));
-    is_plain.then(|| text.to_owned()).ok_or("use up to 64 letters, digits and - _ . @")
+    let is_plain = (1..=64).contains(&text.chars().count())
+        && text
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_.@".contains(c));
+    is_plain
+        .then(|| text.to_owned())
+        .ok_or("use up to 64 letters, digits and - _ . @")
 }
 
 impl Args {
     pub fn run(self) -> Result<(), Exit> {
         let Action::New { name, admin } = self.action;
         let key = new_key().ok_or_else(|| Exit::failure("the system gave no random bytes"))?;
-        let is_bare = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        let is_bare = name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
         say(format!(
             "The key of {name}. It is shown only now, and stored nowhere:\n\n  {key}\n\n\
              Add this to the config file, which a running daemon reads by itself:\n\n[clients.{}]\nkey_sha256 = \"{}\"{}",
-            if is_bare { name.clone() } else { format!("\"{name}\"") },
+            if is_bare {
+                name.clone()
+            } else {
+                format!("\"{name}\"")
+            },
             sha256_hex(key.as_bytes()),
             if admin { "\nadmin = true" } else { "" },
         ));

@@ -81,7 +81,10 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let sources = Sources::new(cli.config, cli.env_file, cli.overrides, Env::of_process());
     // One thread relays thousands of answers a second, at less cost for each than several that wake one another.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(16).build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(16)
+        .build();
     let result = runtime.map_err(Exit::failure).and_then(|runtime| {
         let result = runtime.block_on(run(cli.command.unwrap_or(Command::Serve), sources));
         runtime.shutdown_background();

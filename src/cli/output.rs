@@ -18,11 +18,18 @@ pub fn note(text: impl Display) {
 }
 
 fn harmless(text: impl Display) -> String {
-    text.to_string().replace(|c: char| c.is_control() && !"\n\t\r".contains(c), "\u{fffd}")
+    text.to_string().replace(
+        |c: char| c.is_control() && !"\n\t\r".contains(c),
+        "\u{fffd}",
+    )
 }
 
 pub fn json(value: &impl Serialize) {
-    let _ = writeln!(stdout(), "{}", serde_json::to_string_pretty(value).unwrap_or_default());
+    let _ = writeln!(
+        stdout(),
+        "{}",
+        serde_json::to_string_pretty(value).unwrap_or_default()
+    );
 }
 
 /// A heading that begins with `>` is that of a column of figures.
@@ -31,10 +38,17 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
     table
         .load_style(presets::NOTHING)
         .set_header(headings.map(|heading| heading.trim_start_matches('>').to_uppercase()));
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| cell.replace(char::is_control, " "))));
+    table.add_rows(
+        rows.into_iter()
+            .map(|row| row.map(|cell| cell.replace(char::is_control, " "))),
+    );
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));
-        column.set_cell_alignment(if heading.starts_with('>') { CellAlignment::Right } else { CellAlignment::Left });
+        column.set_cell_alignment(if heading.starts_with('>') {
+            CellAlignment::Right
+        } else {
+            CellAlignment::Left
+        });
     }
     say(table.trim_fmt());
 }

@@ -26,15 +26,27 @@ impl Args {
         }
         sources.load()?;
         let backend = Backend::new(sources);
-        let report = pipeline(&backend, &self.task, |stage, _| async move { note(format!("{stage}...")) }).await;
+        let report = pipeline(&backend, &self.task, |stage, _| async move {
+            note(format!("{stage}..."))
+        })
+        .await;
         backend.close().await;
         if self.json {
             output::json(&report);
         }
         for stage in report.stages.iter().filter(|_| !self.json) {
-            let (answer, cost) = (&stage.answer, stage.answer.cost_usd.map_or("unpriced".into(), dollars));
-            let tokens = format!("{} tokens in, {} out", answer.usage.prompt_tokens, answer.usage.completion_tokens);
-            say(format!("\n## {} ({}, {tokens}, {cost})\n\n{}", stage.stage, answer.model_used, answer.content));
+            let (answer, cost) = (
+                &stage.answer,
+                stage.answer.cost_usd.map_or("unpriced".into(), dollars),
+            );
+            let tokens = format!(
+                "{} tokens in, {} out",
+                answer.usage.prompt_tokens, answer.usage.completion_tokens
+            );
+            say(format!(
+                "\n## {} ({}, {tokens}, {cost})\n\n{}",
+                stage.stage, answer.model_used, answer.content
+            ));
         }
         report.error.map_or(Ok(()), |why| Err(Exit::failure(why)))
     }

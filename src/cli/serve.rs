@@ -15,12 +15,19 @@ pub async fn run(sources: Sources) -> Result<(), Exit> {
     let stamps = Reloader::stamps(&sources);
     let config = sources.load()?.ready_to_serve()?;
     let _log = Log::start(config.settings.log_format);
-    let models: Vec<_> =
-        config.reachable_models(&config.default_route).iter().map(|model| model.name.clone()).collect();
+    let models: Vec<_> = config
+        .reachable_models(&config.default_route)
+        .iter()
+        .map(|model| model.name.clone())
+        .collect();
     let mut signals = Signals::listen()?;
     let daemon = Daemon::start(config)?;
     let mut reloader = Reloader::new(&daemon, sources, stamps);
-    tracing::info!(models = models.join(" > "), "listening on http://{}", daemon.address());
+    tracing::info!(
+        models = models.join(" > "),
+        "listening on http://{}",
+        daemon.address()
+    );
     tell_systemd(true);
 
     let mut polls = tokio::time::interval(FILE_POLL);
@@ -37,13 +44,19 @@ pub async fn run(sources: Sources) -> Result<(), Exit> {
     tell_systemd(false);
     let grace = daemon.engine().config().settings.timeouts.shutdown;
     tracing::info!("stopping; open answers have {grace} to finish");
-    daemon.stop(async { drop(tokio::time::timeout(grace.0, signals.stop()).await) }).await;
+    daemon
+        .stop(async { drop(tokio::time::timeout(grace.0, signals.stop()).await) })
+        .await;
     Ok(())
 }
 
 fn tell_systemd(ready: bool) {
     #[cfg(unix)]
-    let _ = sd_notify::notify(&[if ready { sd_notify::NotifyState::Ready } else { sd_notify::NotifyState::Stopping }]);
+    let _ = sd_notify::notify(&[if ready {
+        sd_notify::NotifyState::Ready
+    } else {
+        sd_notify::NotifyState::Stopping
+    }]);
 }
 
 #[derive(PartialEq)]
@@ -62,7 +75,13 @@ impl Signals {
     pub fn listen() -> Result<Self, Exit> {
         use tokio::signal::unix::{SignalKind as Kind, signal};
         let listen = |kind| signal(kind).map_err(Exit::failure);
-        Ok(Self { streams: [listen(Kind::terminate())?, listen(Kind::interrupt())?, listen(Kind::hangup())?] })
+        Ok(Self {
+            streams: [
+                listen(Kind::terminate())?,
+                listen(Kind::interrupt())?,
+                listen(Kind::hangup())?,
+            ],
+        })
     }
 
     #[cfg(unix)]
@@ -83,7 +102,11 @@ impl Signals {
 
     #[cfg(not(unix))]
     async fn next(&mut self) -> Signal {
-        if tokio::signal::ctrl_c().await.is_ok() { Signal::Stop } else { pending().await }
+        if tokio::signal::ctrl_c().await.is_ok() {
+            Signal::Stop
+        } else {
+            pending().await
+        }
     }
 
     pub async fn stop(&mut self) {

@@ -35,17 +35,19 @@ pub struct Args {
 impl Args {
     pub fn run(self, sources: &Sources) -> Result<(), Exit> {
         let (folder, zone) = (sources.load()?.data_dir, TimeZone::system());
-        let since = UsageReport::start(&self.since, Timestamp::now(), &zone).map_err(Exit::usage)?;
-        let report =
-            Reports::open(&folder, &zone).and_then(|reports| UsageReport::new(reports.as_ref(), since, self.by, &zone));
+        let since =
+            UsageReport::start(&self.since, Timestamp::now(), &zone).map_err(Exit::usage)?;
+        let report = Reports::open(&folder, &zone)
+            .and_then(|reports| UsageReport::new(reports.as_ref(), since, self.by, &zone));
         let report = report.map_err(|error| Exit::at(&Reports::path(&folder), error))?;
         let since = zone.to_datetime(since).strftime("%Y-%m-%d %H:%M");
         match (self.json, self.csv) {
             (true, _) => output::json(&report),
             (_, true) => say(csv(&report)),
-            _ if report.rows.is_empty() => {
-                say(format!("No requests since {since} in {}", Reports::path(&folder).display()))
-            }
+            _ if report.rows.is_empty() => say(format!(
+                "No requests since {since} in {}",
+                Reports::path(&folder).display()
+            )),
             _ => {
                 say(format!("Since {since}\n"));
                 table(&report);
@@ -58,7 +60,11 @@ impl Args {
 fn table(report: &UsageReport) {
     let cells = |row: &UsageRow| {
         [
-            if row.name.is_empty() { "(none)".into() } else { row.name.clone() },
+            if row.name.is_empty() {
+                "(none)".into()
+            } else {
+                row.name.clone()
+            },
             count(row.requests),
             percent(row.share),
             percent(row.success_rate),
@@ -87,23 +93,53 @@ fn table(report: &UsageReport) {
     ];
     output::table(headings, report.rows.iter().chain([total]).map(cells));
     let notes = [
-        total
-            .saved_usd
-            .map(|usd| format!("Saved {} against sending every request to its first-choice model.", dollars(usd))),
-        (total.unpriced_calls > 0)
-            .then(|| format!("Calls to models with no `price`, whose cost is not counted: {}.", total.unpriced_calls)),
-        (total.estimated_calls > 0)
-            .then(|| format!("Calls that reported no usage, whose tokens are estimates: {}.", total.estimated_calls)),
+        total.saved_usd.map(|usd| {
+            format!(
+                "Saved {} against sending every request to its first-choice model.",
+                dollars(usd)
+            )
+        }),
+        (total.unpriced_calls > 0).then(|| {
+            format!(
+                "Calls to models with no `price`, whose cost is not counted: {}.",
+                total.unpriced_calls
+            )
+        }),
+        (total.estimated_calls > 0).then(|| {
+            format!(
+                "Calls that reported no usage, whose tokens are estimates: {}.",
+                total.estimated_calls
+            )
+        }),
     ];
-    say(notes.into_iter().flatten().fold(String::new(), |all, note| all + "\n" + &note));
+    say(notes
+        .into_iter()
+        .flatten()
+        .fold(String::new(), |all, note| all + "\n" + &note));
 }
 
 /// The columns are the JSON's fields.
 fn csv(report: &UsageReport) -> String {
-    let fields = |row| serde_json::to_value(row).ok().and_then(|row| row.as_object().cloned()).unwrap_or_default();
-    let heading = fields(&report.total).keys().cloned().collect::<Vec<_>>().join(",");
-    let lines = report.rows.iter().map(|row| fields(row).values().map(cell).collect::<Vec<_>>().join(","));
-    [heading].into_iter().chain(lines).collect::<Vec<_>>().join("\n")
+    let fields = |row| {
+        serde_json::to_value(row)
+            .ok()
+            .and_then(|row| row.as_object().cloned())
+            .unwrap_or_default()
+    };
+    let heading = fields(&report.total)
+        .keys()
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(",");
+    let lines = report
+        .rows
+        .iter()
+        .map(|row| fields(row).values().map(cell).collect::<Vec<_>>().join(","));
+    [heading]
+        .into_iter()
+        .chain(lines)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn cell(value: &Value) -> String {
@@ -111,7 +147,9 @@ fn cell(value: &Value) -> String {
         Value::Null => String::new(),
         // A spreadsheet runs a cell that begins like a formula, quoted or not.
         Value::String(text) => {
-            let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with(char::is_control) {
+            let guard = if text.trim_start().starts_with(['=', '+', '-', '@'])
+                || text.starts_with(char::is_control)
+            {
                 "'"
             } else {
                 ""

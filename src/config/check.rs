@@ -5,8 +5,8 @@ use std::{collections::HashSet, path::Path, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{
-    Budget, CLIENT_KEY_ENV, CacheMode, Config, ConfigError, Env, Key, KeyFault, KeyProblem, Keywords, Model, Name,
-    Overrides, Provider, Route, Settings, Span, Target,
+    Budget, CLIENT_KEY_ENV, CacheMode, Config, ConfigError, Env, Key, KeyFault, KeyProblem,
+    Keywords, Model, Name, Overrides, Provider, Route, Settings, Span, Target,
     error::{Document, Flaw},
     layers::Layers,
     route::{refuse_cycles, require_route},
@@ -14,10 +14,17 @@ use super::{
 };
 
 impl Config {
-    pub(super) fn from_document(document: &Document, env: &Env, flags: &Overrides) -> Result<Self, ConfigError> {
+    pub(super) fn from_document(
+        document: &Document,
+        env: &Env,
+        flags: &Overrides,
+    ) -> Result<Self, ConfigError> {
         let mut layers = Layers::new(document, env, flags)?;
         loop {
-            match layers.settings().and_then(|settings| build(settings, env, &document.path)) {
+            match layers
+                .settings()
+                .and_then(|settings| build(settings, env, &document.path))
+            {
                 Err(flaw) if layers.correct(&flaw) => {}
                 result => return result.map_err(|flaw| layers.blame(&flaw)),
             }
@@ -34,12 +41,19 @@ impl Config {
 fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
     check_ranges(&settings)?;
     check_references(&settings)?;
-    let mut secrets = Secrets { env, problems: Vec::new() };
+    let mut secrets = Secrets {
+        env,
+        problems: Vec::new(),
+    };
 
     let mut providers = IndexMap::new();
     for (name, own) in &settings.providers {
         let mut keys = Vec::new();
-        if settings.models.values().any(|model| model.provider == *name) {
+        if settings
+            .models
+            .values()
+            .any(|model| model.provider == *name)
+        {
             for variable in &own.api_key_env {
                 keys.extend(secrets.read(variable, &["providers", name, "api_key_env"])?);
             }
@@ -50,18 +64,40 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
     let mut models = IndexMap::new();
     for (name, own) in &settings.models {
         let known = providers.keys().map(AsRef::as_ref);
-        let unknown = || Flaw::unknown(&["models", name, "provider"], "provider", &own.provider, known);
+        let unknown = || {
+            Flaw::unknown(
+                &["models", name, "provider"],
+                "provider",
+                &own.provider,
+                known,
+            )
+        };
         let provider = providers.get(&own.provider).ok_or_else(unknown)?;
-        models.insert(name.clone(), Arc::new(Model::new(name, own, provider, settings.timeouts)?));
+        models.insert(
+            name.clone(),
+            Arc::new(Model::new(name, own, provider, settings.timeouts)?),
+        );
     }
 
     let mut routes = IndexMap::new();
     for (name, own) in &settings.routes {
-        routes.insert(name.clone(), Arc::new(Route::new(name, own, &settings, &models)?));
+        routes.insert(
+            name.clone(),
+            Arc::new(Route::new(name, own, &settings, &models)?),
+        );
     }
     refuse_cycles(&routes)?;
-    let no_route = || Flaw::at(&["routes"], "add a [routes.default] table with a list of `models`");
-    let default_route = routes.get("default").or(routes.values().next()).ok_or_else(no_route)?.clone();
+    let no_route = || {
+        Flaw::at(
+            &["routes"],
+            "add a [routes.default] table with a list of `models`",
+        )
+    };
+    let default_route = routes
+        .get("default")
+        .or(routes.values().next())
+        .ok_or_else(no_route)?
+        .clone();
 
     let mut optional = |variable: Option<&str>, path: &[&str]| match variable {
         Some(variable) => secrets.read(variable, path),
@@ -69,9 +105,18 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
     };
     Ok(Config {
         admin_key: optional(env.get(CLIENT_KEY_ENV).map(|_| CLIENT_KEY_ENV), &[])?,
-        webhook_url: optional(settings.alerts.webhook_url_env.as_deref(), &["alerts", "webhook_url_env"])?,
-        redis_url: optional(settings.cluster.redis_url_env.as_deref(), &["cluster", "redis_url_env"])?,
-        hard_keywords: Keywords::new(&settings.routing.hard_keywords, &["routing", "hard_keywords"])?,
+        webhook_url: optional(
+            settings.alerts.webhook_url_env.as_deref(),
+            &["alerts", "webhook_url_env"],
+        )?,
+        redis_url: optional(
+            settings.cluster.redis_url_env.as_deref(),
+            &["cluster", "redis_url_env"],
+        )?,
+        hard_keywords: Keywords::new(
+            &settings.routing.hard_keywords,
+            &["routing", "hard_keywords"],
+        )?,
         primary: first_model(&default_route, &routes).ok_or_else(no_route)?,
         data_dir: source::data_dir(settings.data_dir.as_deref(), file),
         key_problems: secrets.problems,
@@ -106,7 +151,10 @@ impl Secrets<'_> {
                 "expected the name of an environment variable, such as OPENAI_API_KEY; the secret itself goes in .env",
             )),
             Err(fault) => {
-                self.problems.push(KeyProblem { variable: variable.to_owned(), fault });
+                self.problems.push(KeyProblem {
+                    variable: variable.to_owned(),
+                    fault,
+                });
                 Ok(None)
             }
         }
@@ -115,40 +163,86 @@ impl Secrets<'_> {
 
 /// Some keys are valid variable names, but those are long and mix digits with small letters.
 fn reads_as_a_variable(name: &str) -> bool {
-    let keylike = name.len() >= 16 && name.contains(char::is_numeric) && name.contains(char::is_lowercase);
-    !name.is_empty() && !keylike && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+    let keylike =
+        name.len() >= 16 && name.contains(char::is_numeric) && name.contains(char::is_lowercase);
+    !name.is_empty()
+        && !keylike
+        && name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }
 
 fn check_ranges(settings: &Settings) -> Result<(), Flaw> {
-    let Settings { timeouts, retry, health, cache, ledger, .. } = settings;
+    let Settings {
+        timeouts,
+        retry,
+        health,
+        cache,
+        ledger,
+        ..
+    } = settings;
     let positive = |span: Option<Span>, path: &[&str]| match span {
         Some(span) if span.0.is_zero() => Err(Flaw::at(path, "expected a time above zero")),
         _ => Ok(()),
     };
     let keys = ["connect", "first_token", "stall", "response"];
-    for (key, span) in keys.into_iter().zip([timeouts.connect, timeouts.first_token, timeouts.stall, timeouts.response])
-    {
+    for (key, span) in keys.into_iter().zip([
+        timeouts.connect,
+        timeouts.first_token,
+        timeouts.stall,
+        timeouts.response,
+    ]) {
         positive(Some(span), &["timeouts", key])?;
     }
-    for (name, own) in settings.models.iter().map(|(name, model)| (name, model.timeouts)) {
-        for (key, span) in keys.into_iter().zip([own.connect, own.first_token, own.stall, own.response]) {
+    for (name, own) in settings
+        .models
+        .iter()
+        .map(|(name, model)| (name, model.timeouts))
+    {
+        for (key, span) in
+            keys.into_iter()
+                .zip([own.connect, own.first_token, own.stall, own.response])
+        {
             positive(span, &["models", name, "timeouts", key])?;
         }
     }
     positive(Some(health.window), &["health", "window"])?;
     positive(Some(ledger.retention), &["ledger", "retention"])?;
     let checks = [
-        (retry.max_attempts > 0, ["retry", "max_attempts"], "expected 1 or more"),
-        (health.consecutive > 0, ["health", "consecutive"], "expected 1 or more"),
-        (health.failure_rate.0 <= 1.0, ["health", "failure_rate"], "expected a share from 0 to 1, such as 0.3"),
-        (cache.min_similarity.0 <= 1.0, ["cache", "min_similarity"], "expected a share from 0 to 1, such as 0.7"),
+        (
+            retry.max_attempts > 0,
+            ["retry", "max_attempts"],
+            "expected 1 or more",
+        ),
+        (
+            health.consecutive > 0,
+            ["health", "consecutive"],
+            "expected 1 or more",
+        ),
+        (
+            health.failure_rate.0 <= 1.0,
+            ["health", "failure_rate"],
+            "expected a share from 0 to 1, such as 0.3",
+        ),
+        (
+            cache.min_similarity.0 <= 1.0,
+            ["cache", "min_similarity"],
+            "expected a share from 0 to 1, such as 0.7",
+        ),
     ];
-    checks.iter().find(|(holds, ..)| !holds).map_or(Ok(()), |(_, path, message)| Err(Flaw::at(path, *message)))
+    checks
+        .iter()
+        .find(|(holds, ..)| !holds)
+        .map_or(Ok(()), |(_, path, message)| Err(Flaw::at(path, *message)))
 }
 
 fn check_references(settings: &Settings) -> Result<(), Flaw> {
     let check_budget = |budget: &Budget, path: &[&str]| match &budget.over_limit_route {
-        Some(route) => require_route(settings, route, &[path, &["budget", "over_limit_route"]].concat()),
+        Some(route) => require_route(
+            settings,
+            route,
+            &[path, &["budget", "over_limit_route"]].concat(),
+        ),
         None => Ok(()),
     };
     check_budget(&settings.budget, &[])?;
@@ -157,10 +251,16 @@ fn check_references(settings: &Settings) -> Result<(), Flaw> {
     for (name, client) in &settings.clients {
         let hash = &client.key_sha256;
         if hash.len() != 64 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-            return Err(Flaw::at(&["clients", name, "key_sha256"], "expected the hash that `standin key new` prints"));
+            return Err(Flaw::at(
+                &["clients", name, "key_sha256"],
+                "expected the hash that `standin key new` prints",
+            ));
         }
         if !hashes.insert(hash.to_lowercase()) {
-            return Err(Flaw::at(&["clients", name, "key_sha256"], "another client has this key; make a new one"));
+            return Err(Flaw::at(
+                &["clients", name, "key_sha256"],
+                "another client has this key; make a new one",
+            ));
         }
         for route in client.routes.iter().flatten() {
             require_route(settings, route, &["clients", name, "routes"])?;
@@ -169,15 +269,31 @@ fn check_references(settings: &Settings) -> Result<(), Flaw> {
     }
 
     let cache = &settings.cache;
-    for (key, model) in [("embeddings_model", &cache.embeddings_model), ("judge_model", &cache.judge_model)] {
-        if let Some(model) = model.as_ref().filter(|model| !settings.models.contains_key(*model)) {
-            return Err(Flaw::unknown(&["cache", key], "model", model, settings.models.keys().map(AsRef::as_ref)));
+    for (key, model) in [
+        ("embeddings_model", &cache.embeddings_model),
+        ("judge_model", &cache.judge_model),
+    ] {
+        if let Some(model) = model
+            .as_ref()
+            .filter(|model| !settings.models.contains_key(*model))
+        {
+            return Err(Flaw::unknown(
+                &["cache", key],
+                "model",
+                model,
+                settings.models.keys().map(AsRef::as_ref),
+            ));
         }
     }
-    match settings.routes.iter().find(|(_, route)| route.cache == Some(CacheMode::Semantic)) {
-        Some((name, _)) if cache.embeddings_model.is_none() => {
-            Err(Flaw::at(&["routes", name, "cache"], "semantic matching needs `embeddings_model` under [cache]"))
-        }
+    match settings
+        .routes
+        .iter()
+        .find(|(_, route)| route.cache == Some(CacheMode::Semantic))
+    {
+        Some((name, _)) if cache.embeddings_model.is_none() => Err(Flaw::at(
+            &["routes", name, "cache"],
+            "semantic matching needs `embeddings_model` under [cache]",
+        )),
         _ => Ok(()),
     }
 }

@@ -25,8 +25,14 @@ impl Env {
                 continue;
             }
             let failed = |why| ConfigError::new(format!("{}:{number}: {why}", path.display()));
-            let (name, rest) = line.split_once('=').ok_or_else(|| failed("expected NAME=value"))?;
-            let name = trim(name.strip_prefix("export").filter(|n| n.starts_with([' ', '\t'])).unwrap_or(name));
+            let (name, rest) = line
+                .split_once('=')
+                .ok_or_else(|| failed("expected NAME=value"))?;
+            let name = trim(
+                name.strip_prefix("export")
+                    .filter(|n| n.starts_with([' ', '\t']))
+                    .unwrap_or(name),
+            );
             if name.is_empty() || name.contains(char::is_whitespace) {
                 return Err(failed("expected NAME=value, with no spaces in the name"));
             }
@@ -34,12 +40,20 @@ impl Env {
                 Some((quote @ ("\"" | "'"), opened)) => {
                     let mut value = opened.to_owned();
                     while !value.contains(quote) {
-                        value.extend(["\n", lines.next().ok_or_else(|| failed("the quote is never closed"))?.0]);
+                        value.extend([
+                            "\n",
+                            lines
+                                .next()
+                                .ok_or_else(|| failed("the quote is never closed"))?
+                                .0,
+                        ]);
                     }
                     value.split(quote).next().unwrap_or_default().to_owned()
                 }
                 _ => {
-                    let comment = rest.match_indices('#').find(|(at, _)| rest[..*at].ends_with(char::is_whitespace));
+                    let comment = rest
+                        .match_indices('#')
+                        .find(|(at, _)| rest[..*at].ends_with(char::is_whitespace));
                     trim(comment.map_or(rest, |(at, _)| &rest[..at])).to_owned()
                 }
             };
@@ -53,7 +67,9 @@ impl Env {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.0
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     /// These variables, and those of `weaker` that are not set here.
@@ -66,8 +82,14 @@ impl Env {
 /// An empty variable counts as unset, so that it cannot hide a real value in a weaker layer.
 impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Env {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(entries: I) -> Self {
-        let entries = entries.into_iter().map(|(name, value)| (name.into(), value.into()));
-        Self(entries.filter(|(_, value): &(String, String)| !value.trim().is_empty()).collect())
+        let entries = entries
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()));
+        Self(
+            entries
+                .filter(|(_, value): &(String, String)| !value.trim().is_empty())
+                .collect(),
+        )
     }
 }
 
@@ -90,13 +112,19 @@ mod tests {
             "KEY='a$b#c'",
             "PEM=\"one\nKEY=two\"\nKEY=old\nKEY=a$b#c",
         ] {
-            assert_eq!(Env::parse(Path::new(".env"), text).unwrap().get("KEY"), Some("a$b#c"), "{text}");
+            assert_eq!(
+                Env::parse(Path::new(".env"), text).unwrap().get("KEY"),
+                Some("a$b#c"),
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn a_bad_line_is_named_but_not_quoted() {
-        let error = Env::parse(Path::new(".env"), "A=1\nsk-secret").err().unwrap();
+        let error = Env::parse(Path::new(".env"), "A=1\nsk-secret")
+            .err()
+            .unwrap();
         assert_eq!(error.to_string(), ".env:2: expected NAME=value");
     }
 }

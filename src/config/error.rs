@@ -24,20 +24,38 @@ pub struct Flaw {
 
 impl Flaw {
     pub fn at(path: &[&str], message: impl Into<String>) -> Self {
-        Self { path: path.iter().map(|&step| step.to_owned()).collect(), message: message.into(), correction: None }
+        Self {
+            path: path.iter().map(|&step| step.to_owned()).collect(),
+            message: message.into(),
+            correction: None,
+        }
     }
 
-    pub fn unknown<'a>(path: &[&str], what: &str, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Self {
+    pub fn unknown<'a>(
+        path: &[&str],
+        what: &str,
+        name: &str,
+        known: impl Iterator<Item = &'a str> + Clone,
+    ) -> Self {
         let hint = match name {
             "" => format!("name a {what}"),
             _ => format!("there is no {what} called {name:?}"),
         };
         let correction = respelling(name, known.clone());
-        Self { correction, ..Self::at(path, format!("{hint}; {}", suggestion(name, known))) }
+        Self {
+            correction,
+            ..Self::at(path, format!("{hint}; {}", suggestion(name, known)))
+        }
     }
 
     fn key(&self) -> String {
-        let quoted = |step: &String| if step.contains(['.', ' ']) { format!("{step:?}") } else { step.clone() };
+        let quoted = |step: &String| {
+            if step.contains(['.', ' ']) {
+                format!("{step:?}")
+            } else {
+                step.clone()
+            }
+        };
         self.path.iter().map(quoted).collect::<Vec<_>>().join(".")
     }
 
@@ -58,26 +76,52 @@ impl Document {
         if DeTable::parse(&text).is_ok() {
             return Self { path, text };
         }
-        let unfenced: String =
-            text.split_inclusive('\n').map(|line| if line.starts_with("```") { "\n" } else { line }).collect();
-        Self { path, text: unfenced.replace('\u{a0}', " ").replace(['“', '”'], "\"") }
+        let unfenced: String = text
+            .split_inclusive('\n')
+            .map(|line| if line.starts_with("```") { "\n" } else { line })
+            .collect();
+        Self {
+            path,
+            text: unfenced.replace('\u{a0}', " ").replace(['“', '”'], "\""),
+        }
     }
 
     pub fn parse(&self) -> Result<toml::Table, ConfigError> {
         toml::from_str(&self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
-            let line = self.text.lines().nth(self.line_at(offset) - 1).unwrap_or_default();
-            let hint = if line.contains('\\') { " (put a path with backslashes in 'single quotes')" } else { "" };
-            let key = line.split_once('=').map(|(key, _)| format!("{}: ", key.trim())).unwrap_or_default();
-            ConfigError(format!("{}:{}: {key}{}{hint}", self.path.display(), self.line_at(offset), error.message()))
+            let line = self
+                .text
+                .lines()
+                .nth(self.line_at(offset) - 1)
+                .unwrap_or_default();
+            let hint = if line.contains('\\') {
+                " (put a path with backslashes in 'single quotes')"
+            } else {
+                ""
+            };
+            let key = line
+                .split_once('=')
+                .map(|(key, _)| format!("{}: ", key.trim()))
+                .unwrap_or_default();
+            ConfigError(format!(
+                "{}:{}: {key}{}{hint}",
+                self.path.display(),
+                self.line_at(offset),
+                error.message()
+            ))
         })
     }
 
     pub fn locate(&self, flaw: &Flaw) -> ConfigError {
         match self.offset_of(&flaw.path) {
-            Some(offset) => flaw.in_origin(&format!("{}:{}", self.path.display(), self.line_at(offset))),
+            Some(offset) => {
+                flaw.in_origin(&format!("{}:{}", self.path.display(), self.line_at(offset)))
+            }
             None if self.text.is_empty() => flaw.in_origin("built-in settings"),
-            None => flaw.in_origin(&format!("{} (in a table that it leaves at its default)", self.path.display())),
+            None => flaw.in_origin(&format!(
+                "{} (in a table that it leaves at its default)",
+                self.path.display()
+            )),
         }
     }
 
@@ -87,10 +131,15 @@ impl Document {
         let (mut value, mut offset) = (&root, None);
         for step in path {
             let found = match value {
-                DeValue::Table(table) => {
-                    table.iter().find(|(key, _)| key.get_ref() == step).map(|(key, value)| (key.span(), value))
-                }
-                DeValue::Array(items) => step.parse().ok().and_then(|n: usize| items.get(n)).map(|v| (v.span(), v)),
+                DeValue::Table(table) => table
+                    .iter()
+                    .find(|(key, _)| key.get_ref() == step)
+                    .map(|(key, value)| (key.span(), value)),
+                DeValue::Array(items) => step
+                    .parse()
+                    .ok()
+                    .and_then(|n: usize| items.get(n))
+                    .map(|v| (v.span(), v)),
                 _ => None,
             };
             let Some((span, inner)) = found else { break };
@@ -100,24 +149,52 @@ impl Document {
     }
 
     fn line_at(&self, offset: usize) -> usize {
-        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
+        self.text
+            .bytes()
+            .take(offset)
+            .filter(|&byte| byte == b'\n')
+            .count()
+            + 1
     }
 }
 
 /// The known name that `name` is most likely a slip for.
 pub fn nearest<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.trim().to_lowercase();
-    let scored = known.map(|candidate| (strsim::jaro_winkler(&name, &candidate.to_lowercase()), candidate));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
+    let scored = known.map(|candidate| {
+        (
+            strsim::jaro_winkler(&name, &candidate.to_lowercase()),
+            candidate,
+        )
+    });
+    scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, candidate)| candidate)
 }
 
 /// The one known name that differs from `name` only in case, character width, spaces around it or a full stop.
 pub fn respelling<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let narrow =
-        |c: char| if ('！'..='～').contains(&c) { char::from_u32(c as u32 - 0xFEE0).unwrap_or(c) } else { c };
-    let plain = |name: &str| name.trim().trim_end_matches('.').chars().map(narrow).collect::<String>().to_lowercase();
+    let narrow = |c: char| {
+        if ('！'..='～').contains(&c) {
+            char::from_u32(c as u32 - 0xFEE0).unwrap_or(c)
+        } else {
+            c
+        }
+    };
+    let plain = |name: &str| {
+        name.trim()
+            .trim_end_matches('.')
+            .chars()
+            .map(narrow)
+            .collect::<String>()
+            .to_lowercase()
+    };
     let mut alike = known.filter(|candidate| plain(candidate) == plain(name));
-    alike.next().filter(|_| alike.next().is_none()).map(String::from)
+    alike
+        .next()
+        .filter(|_| alike.next().is_none())
+        .map(String::from)
 }
 
 pub fn suggestion<'a>(name: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {

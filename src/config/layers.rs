@@ -13,8 +13,9 @@ pub const DEFAULT_KEY_ENV: &str = "HOLYSHEEP_API_KEY";
 const DEFAULT_PROVIDER: &str = "holysheep";
 const DEFAULT_BASE_URL: &str = "https://api.holysheep.ai/v1";
 /// Tables with fixed keys, in which one underscore is enough: `STANDIN_RETRY_MAX_WAIT`.
-const SECTIONS: [&str; 9] =
-    ["timeouts", "retry", "health", "routing", "ledger", "budget", "alerts", "cache", "cluster"];
+const SECTIONS: [&str; 9] = [
+    "timeouts", "retry", "health", "routing", "ledger", "budget", "alerts", "cache", "cluster",
+];
 
 /// One key, set by a variable or a flag.
 struct Override {
@@ -25,7 +26,8 @@ struct Override {
 
 impl Override {
     fn layer(&self) -> Serialized<Value> {
-        let nest = |value, step: &String| Value::from(figment::value::Dict::from([(step.clone(), value)]));
+        let nest =
+            |value, step: &String| Value::from(figment::value::Dict::from([(step.clone(), value)]));
         Serialized::defaults(self.path.iter().rev().fold(self.value.clone(), nest))
     }
 
@@ -47,18 +49,40 @@ impl<'a> Layers<'a> {
     pub fn new(document: &'a Document, env: &Env, flags: &Overrides) -> Result<Self, ConfigError> {
         let file = document.parse()?;
         let defaults = default_tables(&file, env, flags)?;
-        let mut overrides: Vec<_> = env.iter().filter_map(from_variable).filter(Override::is_a_setting).collect();
-        let format = flags.log_format.and_then(|format| Value::serialize(format).ok());
-        for (key, value) in [("listen", flags.listen.clone().map(Value::from)), ("log_format", format)] {
+        let mut overrides: Vec<_> = env
+            .iter()
+            .filter_map(from_variable)
+            .filter(Override::is_a_setting)
+            .collect();
+        let format = flags
+            .log_format
+            .and_then(|format| Value::serialize(format).ok());
+        for (key, value) in [
+            ("listen", flags.listen.clone().map(Value::from)),
+            ("log_format", format),
+        ] {
             let origin = format!("--{}", key.replace('_', "-"));
-            overrides.extend(value.map(|value| Override { origin, path: vec![key.into()], value }));
+            overrides.extend(value.map(|value| Override {
+                origin,
+                path: vec![key.into()],
+                value,
+            }));
         }
-        Ok(Self { document, file, defaults, overrides })
+        Ok(Self {
+            document,
+            file,
+            defaults,
+            overrides,
+        })
     }
 
     pub fn settings(&self) -> Result<Settings, Flaw> {
-        let base = Figment::from(Serialized::defaults(&self.defaults)).merge(Serialized::defaults(&self.file));
-        let stack = self.overrides.iter().fold(base, |stack, one| stack.merge(one.layer()));
+        let base = Figment::from(Serialized::defaults(&self.defaults))
+            .merge(Serialized::defaults(&self.file));
+        let stack = self
+            .overrides
+            .iter()
+            .fold(base, |stack, one| stack.merge(one.layer()));
         let mut settings: Settings = stack.extract_lossy().map_err(flaw)?;
         self.restore_order("providers", &mut settings.providers);
         self.restore_order("models", &mut settings.models);
@@ -70,25 +94,48 @@ impl<'a> Layers<'a> {
     fn restore_order<T>(&self, table: &str, entries: &mut IndexMap<Name, T>) {
         let written: Vec<&String> = match self.file.get(table).and_then(toml::Value::as_table) {
             Some(table) => table.keys().collect(),
-            None => self.defaults[table].as_object().into_iter().flat_map(|table| table.keys()).collect(),
+            None => self.defaults[table]
+                .as_object()
+                .into_iter()
+                .flat_map(|table| table.keys())
+                .collect(),
         };
-        entries.sort_by_cached_key(|name, _| written.iter().position(|key| **key == **name).unwrap_or(usize::MAX));
+        entries.sort_by_cached_key(|name, _| {
+            written
+                .iter()
+                .position(|key| **key == **name)
+                .unwrap_or(usize::MAX)
+        });
     }
 
     /// Puts the flaw's correction in the file's place, if it has one. Says whether that changed anything.
     pub fn correct(&mut self, flaw: &Flaw) -> bool {
         fn step<'v>(value: &'v mut toml::Value, key: &String) -> Option<&'v mut toml::Value> {
-            if value.is_array() { value.get_mut(key.parse::<usize>().ok()?) } else { value.get_mut(key) }
+            if value.is_array() {
+                value.get_mut(key.parse::<usize>().ok()?)
+            } else {
+                value.get_mut(key)
+            }
         }
-        let place = flaw.path.split_first().and_then(|(top, rest)| rest.iter().try_fold(self.file.get_mut(top)?, step));
+        let place = flaw
+            .path
+            .split_first()
+            .and_then(|(top, rest)| rest.iter().try_fold(self.file.get_mut(top)?, step));
         match (place, &flaw.correction) {
-            (Some(toml::Value::String(given)), Some(meant)) => std::mem::replace(given, meant.clone()) != *meant,
+            (Some(toml::Value::String(given)), Some(meant)) => {
+                std::mem::replace(given, meant.clone()) != *meant
+            }
             _ => false,
         }
     }
 
     pub fn blame(&self, flaw: &Flaw) -> ConfigError {
-        match self.overrides.iter().rev().find(|one| flaw.path.starts_with(&one.path)) {
+        match self
+            .overrides
+            .iter()
+            .rev()
+            .find(|one| flaw.path.starts_with(&one.path))
+        {
             Some(one) => flaw.in_origin(&one.origin),
             None => self.document.locate(flaw),
         }
@@ -98,15 +145,25 @@ impl<'a> Layers<'a> {
 fn from_variable((name, value): (&str, &str)) -> Option<Override> {
     let key = name.strip_prefix("STANDIN_")?.to_lowercase();
     let path = match key.split_once('_') {
-        Some((section, rest)) if SECTIONS.contains(&section) => vec![section, rest.trim_start_matches('_')],
+        Some((section, rest)) if SECTIONS.contains(&section) => {
+            vec![section, rest.trim_start_matches('_')]
+        }
         _ => key.split("__").collect(),
     };
     let path = path.into_iter().map(String::from).collect();
-    Some(Override { origin: name.to_owned(), path, value: value.trim().parse().ok()? })
+    Some(Override {
+        origin: name.to_owned(),
+        path,
+        value: value.trim().parse().ok()?,
+    })
 }
 
 /// The built-in providers, models and routes, less each table that the file defines itself.
-fn default_tables(file: &toml::Table, env: &Env, flags: &Overrides) -> Result<serde_json::Value, ConfigError> {
+fn default_tables(
+    file: &toml::Table,
+    env: &Env,
+    flags: &Overrides,
+) -> Result<serde_json::Value, ConfigError> {
     let own = |table| file.get(table).and_then(toml::Value::as_table);
     let provider_flags = flags.upstream.is_some() || flags.api_key_env.is_some();
     let model_flags = flags.primary.is_some() || !flags.fallback.is_empty();
@@ -115,13 +172,20 @@ fn default_tables(file: &toml::Table, env: &Env, flags: &Overrides) -> Result<se
         (model_flags, "--primary and --fallback", "routes"),
     ] {
         if given && own(table).is_some() {
-            let message = format!("{names} adjust the built-in {table}, but the config file has its own; edit those");
+            let message = format!(
+                "{names} adjust the built-in {table}, but the config file has its own; edit those"
+            );
             return Err(ConfigError::new(message));
         }
     }
 
-    let base_url = flags.upstream.as_deref().or(env.get("HOLYSHEEP_BASE_URL")).unwrap_or(DEFAULT_BASE_URL);
-    let key_env = Some(flags.api_key_env.as_deref().unwrap_or(DEFAULT_KEY_ENV)).filter(|n| !["", "none"].contains(n));
+    let base_url = flags
+        .upstream
+        .as_deref()
+        .or(env.get("HOLYSHEEP_BASE_URL"))
+        .unwrap_or(DEFAULT_BASE_URL);
+    let key_env = Some(flags.api_key_env.as_deref().unwrap_or(DEFAULT_KEY_ENV))
+        .filter(|n| !["", "none"].contains(n));
     let providers = json!({ DEFAULT_PROVIDER: { "base_url": base_url, "api_key_env": Vec::from_iter(key_env) } });
 
     let mut order = vec![flags.primary.as_deref().unwrap_or("gpt-5.5")];
@@ -129,11 +193,17 @@ fn default_tables(file: &toml::Table, env: &Env, flags: &Overrides) -> Result<se
     if flags.fallback.is_empty() {
         order.push("deepseek-v4");
     }
-    let lacks_a_default = |models: &&toml::Table| order.iter().any(|name| !models.contains_key(*name));
-    if let Some(models) = own("models").filter(|_| !model_flags).filter(lacks_a_default) {
+    let lacks_a_default =
+        |models: &&toml::Table| order.iter().any(|name| !models.contains_key(*name));
+    if let Some(models) = own("models")
+        .filter(|_| !model_flags)
+        .filter(lacks_a_default)
+    {
         order = models.keys().map(String::as_str).collect();
     }
-    let provider = own("providers").filter(|own| own.len() == 1).and_then(|own| own.keys().next());
+    let provider = own("providers")
+        .filter(|own| own.len() == 1)
+        .and_then(|own| own.keys().next());
     let model = json!({ "provider": provider.map_or(DEFAULT_PROVIDER, String::as_str) });
     let models: serde_json::Value = order.iter().map(|&name| (name, model.clone())).collect();
 
@@ -151,8 +221,15 @@ fn default_tables(file: &toml::Table, env: &Env, flags: &Overrides) -> Result<se
             "otherwise": "economy",
         },
     });
-    let tables = [("providers", providers), ("models", models), ("routes", routes)];
-    Ok(tables.into_iter().filter(|(table, _)| !file.contains_key(*table)).collect())
+    let tables = [
+        ("providers", providers),
+        ("models", models),
+        ("routes", routes),
+    ];
+    Ok(tables
+        .into_iter()
+        .filter(|(table, _)| !file.contains_key(*table))
+        .collect())
 }
 
 /// Words figment's error without the rejected value, which could be a key.
@@ -168,7 +245,10 @@ fn flaw(error: figment::Error) -> Flaw {
         }
         Kind::UnknownVariant(name, known) => {
             correction = respelling(&name, known.iter().copied());
-            format!("unknown value; {}", suggestion(&name, known.iter().copied()))
+            format!(
+                "unknown value; {}",
+                suggestion(&name, known.iter().copied())
+            )
         }
         Kind::MissingField(name) => format!("`{name}` is missing"),
         Kind::InvalidType(_, expected) | Kind::InvalidValue(_, expected) => {
@@ -186,5 +266,9 @@ fn flaw(error: figment::Error) -> Flaw {
         }
         other => other.to_string(),
     };
-    Flaw { path, message, correction }
+    Flaw {
+        path,
+        message,
+        correction,
+    }
 }

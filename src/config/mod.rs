@@ -68,7 +68,9 @@ impl Config {
 
     /// Fails if a key is missing or unusable.
     pub fn with_keys(self) -> Result<Self, ConfigError> {
-        let Some(KeyProblem { variable, fault }) = self.key_problems.first() else { return Ok(self) };
+        let Some(KeyProblem { variable, fault }) = self.key_problems.first() else {
+            return Ok(self);
+        };
         Err(ConfigError::new(format!(
             "{variable} {}. Export the real value, or put it in the .env beside the config file.\n\
              `standin init` writes both files, and `standin demo` runs with no key.",
@@ -98,20 +100,42 @@ impl Config {
         let mut pending = vec![route];
         while let Some(route) = pending.pop() {
             if let Target::Models(listed) = &route.target {
-                models.extend(listed.iter().map(|model| (model.name.clone(), model.clone())));
+                models.extend(
+                    listed
+                        .iter()
+                        .map(|model| (model.name.clone(), model.clone())),
+                );
             }
-            let next = route.target.next_routes().into_iter().rev().filter(|name| seen.insert(*name));
-            pending.extend(next.filter_map(|name| self.routes.get(name)).map(Arc::as_ref));
+            let next = route
+                .target
+                .next_routes()
+                .into_iter()
+                .rev()
+                .filter(|name| seen.insert(*name));
+            pending.extend(
+                next.filter_map(|name| self.routes.get(name))
+                    .map(Arc::as_ref),
+            );
         }
         models.into_values().collect()
     }
 
     /// Under a budget limit a model with no price is not used, which leaves some routes with nothing.
     pub fn unpriced_route(&self) -> Option<String> {
-        let has_no_price =
-            |route: &&Arc<Route>| self.reachable_models(route).iter().all(|model| model.settings.price.is_none());
-        let route = self.routes.values().filter(|_| self.settings.budget.is_hard()).find(has_no_price)?;
-        Some(format!("route {} is refused under the budget limit, since none of its models has a `price`", route.name))
+        let has_no_price = |route: &&Arc<Route>| {
+            self.reachable_models(route)
+                .iter()
+                .all(|model| model.settings.price.is_none())
+        };
+        let route = self
+            .routes
+            .values()
+            .filter(|_| self.settings.budget.is_hard())
+            .find(has_no_price)?;
+        Some(format!(
+            "route {} is refused under the budget limit, since none of its models has a `price`",
+            route.name
+        ))
     }
 
     /// Whether `model` is evidently one that makes vectors.
@@ -123,8 +147,14 @@ impl Config {
 
     /// Removes every provider key from `text`. One that is the provider's name is a dummy.
     pub fn redact(&self, text: &str) -> String {
-        let keys = self.providers.values().flat_map(|provider| &provider.keys).map(Key::expose);
+        let keys = self
+            .providers
+            .values()
+            .flat_map(|provider| &provider.keys)
+            .map(Key::expose);
         let secrets = keys.chain(self.models.values().flat_map(|model| model.secrets()));
-        secrets.filter(|secret| !self.providers.contains_key(*secret)).fold(text.to_owned(), secret::redact)
+        secrets
+            .filter(|secret| !self.providers.contains_key(*secret))
+            .fold(text.to_owned(), secret::redact)
     }
 }

@@ -31,7 +31,13 @@ impl Fingerprint {
             context.update(part.as_ref());
             context.update(&[0]);
         }
-        Self(context.finish().as_ref().first_chunk().map_or(0, |&bytes| u64::from_le_bytes(bytes)))
+        Self(
+            context
+                .finish()
+                .as_ref()
+                .first_chunk()
+                .map_or(0, |&bytes| u64::from_le_bytes(bytes)),
+        )
     }
 }
 
@@ -58,11 +64,23 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub(super) fn new(name: &Name, settings: &ProviderSettings, keys: Vec<Key>) -> Result<Self, Flaw> {
+    pub(super) fn new(
+        name: &Name,
+        settings: &ProviderSettings,
+        keys: Vec<Key>,
+    ) -> Result<Self, Flaw> {
         let flaw = |key, message| Flaw::at(&["providers", name, key], message);
-        let base_url = base_url(&settings.base_url)
-            .ok_or_else(|| flaw("base_url", r#"expected a URL such as "https://api.example.com/v1""#))?;
-        let key_header = settings.api_key_header.as_deref().map(str::parse).transpose();
+        let base_url = base_url(&settings.base_url).ok_or_else(|| {
+            flaw(
+                "base_url",
+                r#"expected a URL such as "https://api.example.com/v1""#,
+            )
+        })?;
+        let key_header = settings
+            .api_key_header
+            .as_deref()
+            .map(str::parse)
+            .transpose();
         let identity = |key: &str| Fingerprint::of([name, base_url.as_str(), key]);
         let mut key_fingerprints: Vec<_> = keys.iter().map(|key| identity(key.expose())).collect();
         if keys.is_empty() {
@@ -71,7 +89,8 @@ impl Provider {
         Ok(Self {
             name: name.clone(),
             fingerprint: Fingerprint::of(["provider", name]),
-            key_header: key_header.map_err(|_| flaw("api_key_header", "expected the name of a header"))?,
+            key_header: key_header
+                .map_err(|_| flaw("api_key_header", "expected the name of a header"))?,
             headers: headers(&settings.headers, ["providers", name])?,
             settings: settings.clone(),
             base_url,
@@ -83,34 +102,53 @@ impl Provider {
     /// The base URL with `path` appended, before any query that it has.
     pub fn url(&self, path: &str) -> Url {
         let mut url = self.base_url.clone();
-        url.set_path(&format!("{}{path}", self.base_url.path().trim_end_matches('/')));
+        url.set_path(&format!(
+            "{}{path}",
+            self.base_url.path().trim_end_matches('/')
+        ));
         url
     }
 
     /// The base URL without the parts that may hold a secret.
     pub fn public_url(&self) -> String {
-        format!("{}{}", self.base_url.origin().ascii_serialization(), self.base_url.path().trim_end_matches('/'))
+        format!(
+            "{}{}",
+            self.base_url.origin().ascii_serialization(),
+            self.base_url.path().trim_end_matches('/')
+        )
     }
 
     pub fn is_loopback(url: &Url) -> bool {
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let by_name = || host == "localhost" || host.ends_with(".localhost");
-        host.parse().map_or_else(|_| by_name(), |ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+        host.parse().map_or_else(
+            |_| by_name(),
+            |ip: IpAddr| ip.is_loopback() || ip.is_unspecified(),
+        )
     }
 }
 
 fn base_url(text: &str) -> Option<Url> {
-    let mut url = Url::parse(text.trim()).ok().filter(|url| ["http", "https"].contains(&url.scheme()))?;
+    let mut url = Url::parse(text.trim())
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()))?;
     let path = url.path().trim_end_matches('/');
     let pasted = ["/chat/completions", "/messages", "/embeddings", "/models"];
-    let path = pasted.iter().find_map(|end| path.strip_suffix(end)).unwrap_or(path).to_owned();
+    let path = pasted
+        .iter()
+        .find_map(|end| path.strip_suffix(end))
+        .unwrap_or(path)
+        .to_owned();
     url.set_path(&path);
     Some(url)
 }
 
 fn headers(given: &BTreeMap<String, String>, [table, owner]: [&str; 2]) -> Result<HeaderMap, Flaw> {
     let parse = |(name, value): (&String, &String)| {
-        let header = name.parse::<HeaderName>().ok().zip(value.trim().parse::<HeaderValue>().ok());
+        let header = name
+            .parse::<HeaderName>()
+            .ok()
+            .zip(value.trim().parse::<HeaderValue>().ok());
         header.ok_or_else(|| Flaw::at(&[table, owner, "headers", name], "not a valid HTTP header"))
     };
     given.iter().map(parse).collect()
@@ -148,7 +186,10 @@ impl Model {
         };
         let id = settings.id.as_deref().unwrap_or(name).trim().to_owned();
         if id.is_empty() {
-            return Err(Flaw::at(&["models", name, "id"], "give the provider's name for the model, or leave it out"));
+            return Err(Flaw::at(
+                &["models", name, "id"],
+                "give the provider's name for the model, or leave it out",
+            ));
         }
         let mut all_headers = provider.headers.clone();
         all_headers.extend(headers(&settings.headers, ["models", name])?);
@@ -183,25 +224,49 @@ impl Model {
     /// The keys that are written into its headers or its provider's URL.
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
         let url = &self.provider.base_url;
-        let in_headers = self.headers.iter().filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-        let in_query = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        let in_headers = self
+            .headers
+            .iter()
+            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+        let in_query = url
+            .query()
+            .unwrap_or_default()
+            .split('&')
+            .filter_map(|pair| pair.split_once('='));
         let is_telling = |name: &str| {
-            ["key", "token", "auth", "secret", "sig", "code"].iter().any(|word| name.to_lowercase().contains(word))
+            ["key", "token", "auth", "secret", "sig", "code"]
+                .iter()
+                .any(|word| name.to_lowercase().contains(word))
         };
-        let values = in_headers.chain(in_query).filter(move |(name, _)| is_telling(name));
+        let values = in_headers
+            .chain(in_query)
+            .filter(move |(name, _)| is_telling(name));
         // A short value is more likely a setting, such as the kind of authentication.
-        values.filter_map(|(_, value)| value.rsplit(' ').next().filter(|word| word.len() >= 10)).chain(url.password())
+        values
+            .filter_map(|(_, value)| value.rsplit(' ').next().filter(|word| word.len() >= 10))
+            .chain(url.password())
     }
 
     /// Stands for this model when it is called with that key of its provider.
     pub fn with_key(&self, key: usize) -> Fingerprint {
-        self.fingerprint ^ self.provider.key_fingerprints.get(key).copied().unwrap_or_default()
+        self.fingerprint
+            ^ self
+                .provider
+                .key_fingerprints
+                .get(key)
+                .copied()
+                .unwrap_or_default()
     }
 
     /// Whether the two make vectors that can be compared. Gateways put the vendor's name before an id.
     pub fn shares_embedding_space(&self, other: &Self) -> bool {
         fn space(model: &Model) -> &str {
-            model.settings.embedding_space.as_deref().or(model.id.rsplit('/').next()).unwrap_or_default()
+            model
+                .settings
+                .embedding_space
+                .as_deref()
+                .or(model.id.rsplit('/').next())
+                .unwrap_or_default()
         }
         space(self).eq_ignore_ascii_case(space(other))
     }

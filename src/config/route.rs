@@ -26,7 +26,11 @@ impl Target {
     pub fn next_routes(&self) -> Vec<&Name> {
         match self {
             Self::Models(_) => Vec::new(),
-            Self::Rules { rules, otherwise } => rules.iter().map(|rule| &rule.when.route).chain([otherwise]).collect(),
+            Self::Rules { rules, otherwise } => rules
+                .iter()
+                .map(|rule| &rule.when.route)
+                .chain([otherwise])
+                .collect(),
             Self::Split(arms) => arms.iter().map(|(route, _)| route).collect(),
         }
     }
@@ -47,9 +51,15 @@ pub struct Keywords {
 
 impl Keywords {
     pub(super) fn new(words: &[String], path: &[&str]) -> Result<Self, Flaw> {
-        let words: Vec<_> = words.iter().map(|word| word.trim().to_lowercase()).collect();
+        let words: Vec<_> = words
+            .iter()
+            .map(|word| word.trim().to_lowercase())
+            .collect();
         if words.iter().any(String::is_empty) {
-            return Err(Flaw::at(path, "an empty keyword would match everything; remove it"));
+            return Err(Flaw::at(
+                path,
+                "an empty keyword would match everything; remove it",
+            ));
         }
         let finder = AhoCorasick::new(&words).map_err(|_| Flaw::at(path, "too many keywords"))?;
         Ok(Self { words, finder })
@@ -64,7 +74,12 @@ impl Keywords {
             let letter = |c: char| c.is_ascii_alphabetic();
             found[hit.pattern()] |= !(before.ends_with(letter) && word.starts_with(letter));
         }
-        self.words.iter().zip(found).filter(|(_, found)| *found).map(|(word, _)| word.as_str()).collect()
+        self.words
+            .iter()
+            .zip(found)
+            .filter(|(_, found)| *found)
+            .map(|(word, _)| word.as_str())
+            .collect()
     }
 }
 
@@ -80,21 +95,41 @@ impl Route {
             (true, false, false) => Target::Models(listed_models(name, own, models)?),
             (false, true, false) => rules(name, own, all)?,
             (false, false, true) => split(name, own, all)?,
-            _ => return Err(Flaw::at(&["routes", name], "give exactly one of `models`, `rules` and `split`")),
+            _ => {
+                return Err(Flaw::at(
+                    &["routes", name],
+                    "give exactly one of `models`, `rules` and `split`",
+                ));
+            }
         };
-        if own.continuation_message.as_ref().is_some_and(|message| !message.contains("{tail}")) {
+        if own
+            .continuation_message
+            .as_ref()
+            .is_some_and(|message| !message.contains("{tail}"))
+        {
             let message = "put {tail} where the last words of the cut answer should be quoted";
             return Err(Flaw::at(&["routes", name, "continuation_message"], message));
         }
-        Ok(Self { name: name.clone(), target, settings: own.clone() })
+        Ok(Self {
+            name: name.clone(),
+            target,
+            settings: own.clone(),
+        })
     }
 
     pub fn claims(&self, model: &str) -> bool {
-        self.settings.claims.iter().any(|pattern| glob_matches(pattern, model))
+        self.settings
+            .claims
+            .iter()
+            .any(|pattern| glob_matches(pattern, model))
     }
 }
 
-fn listed_models(name: &str, own: &RouteSettings, known: &IndexMap<Name, Arc<Model>>) -> Result<Vec<Arc<Model>>, Flaw> {
+fn listed_models(
+    name: &str,
+    own: &RouteSettings,
+    known: &IndexMap<Name, Arc<Model>>,
+) -> Result<Vec<Arc<Model>>, Flaw> {
     let mut models = IndexMap::new();
     for (n, listed) in own.models.iter().enumerate() {
         let path = ["routes", name, "models", &n.to_string()];
@@ -105,28 +140,64 @@ fn listed_models(name: &str, own: &RouteSettings, known: &IndexMap<Name, Arc<Mod
 }
 
 fn rules(name: &str, own: &RouteSettings, all: &Settings) -> Result<Target, Flaw> {
-    let missing = || Flaw::at(&["routes", name], "add `otherwise`: the route to take when no rule holds");
+    let missing = || {
+        Flaw::at(
+            &["routes", name],
+            "add `otherwise`: the route to take when no rule holds",
+        )
+    };
     let otherwise = own.otherwise.clone().ok_or_else(missing)?;
     require_route(all, &otherwise, &["routes", name, "otherwise"])?;
     let rule = |(n, when): (usize, &RuleSettings)| {
         let path = ["routes", name, "rules", &n.to_string()];
         require_route(all, &when.route, &[&path[..], &["route"]].concat())?;
-        if *when == (RuleSettings { route: when.route.clone(), ..RuleSettings::default() }) {
-            return Err(Flaw::at(&path, "a rule needs a condition, such as `min_chars`; use `otherwise` for the rest"));
+        if *when
+            == (RuleSettings {
+                route: when.route.clone(),
+                ..RuleSettings::default()
+            })
+        {
+            return Err(Flaw::at(
+                &path,
+                "a rule needs a condition, such as `min_chars`; use `otherwise` for the rest",
+            ));
         }
-        let keywords = when.keywords.as_ref().map(|words| Keywords::new(words, &path)).transpose()?;
-        Ok(Rule { when: when.clone(), keywords })
+        let keywords = when
+            .keywords
+            .as_ref()
+            .map(|words| Keywords::new(words, &path))
+            .transpose()?;
+        Ok(Rule {
+            when: when.clone(),
+            keywords,
+        })
     };
-    Ok(Target::Rules { rules: own.rules.iter().enumerate().map(rule).collect::<Result<_, _>>()?, otherwise })
+    Ok(Target::Rules {
+        rules: own
+            .rules
+            .iter()
+            .enumerate()
+            .map(rule)
+            .collect::<Result<_, _>>()?,
+        otherwise,
+    })
 }
 
 fn split(name: &str, own: &RouteSettings, all: &Settings) -> Result<Target, Flaw> {
     for arm in own.split.keys() {
         require_route(all, arm, &["routes", name, "split", arm])?;
     }
-    let arms: Vec<_> = own.split.clone().into_iter().filter(|(_, weight)| *weight > 0).collect();
+    let arms: Vec<_> = own
+        .split
+        .clone()
+        .into_iter()
+        .filter(|(_, weight)| *weight > 0)
+        .collect();
     if arms.is_empty() {
-        return Err(Flaw::at(&["routes", name, "split"], "give at least one route a weight above zero"));
+        return Err(Flaw::at(
+            &["routes", name, "split"],
+            "give at least one route a weight above zero",
+        ));
     }
     Ok(Target::Split(arms))
 }
@@ -135,19 +206,37 @@ pub(super) fn require_route(all: &Settings, name: &str, path: &[&str]) -> Result
     if all.routes.contains_key(name) {
         return Ok(());
     }
-    Err(Flaw::unknown(path, "route", name, all.routes.keys().map(AsRef::as_ref)))
+    Err(Flaw::unknown(
+        path,
+        "route",
+        name,
+        all.routes.keys().map(AsRef::as_ref),
+    ))
 }
 
 pub(super) fn refuse_cycles(routes: &IndexMap<Name, Arc<Route>>) -> Result<(), Flaw> {
     // Peel off the routes that lead only to peeled ones. Whatever is left leads into a cycle.
-    let mut left: IndexMap<&Name, Vec<&Name>> = routes.iter().map(|(n, r)| (n, r.target.next_routes())).collect();
-    while let Some(done) = left.values().position(|next| next.iter().all(|name| !left.contains_key(name))) {
+    let mut left: IndexMap<&Name, Vec<&Name>> = routes
+        .iter()
+        .map(|(n, r)| (n, r.target.next_routes()))
+        .collect();
+    while let Some(done) = left
+        .values()
+        .position(|next| next.iter().all(|name| !left.contains_key(name)))
+    {
         left.shift_remove_index(done);
     }
-    let Some((&start, _)) = left.first() else { return Ok(()) };
+    let Some((&start, _)) = left.first() else {
+        return Ok(());
+    };
     let mut trail = vec![start.as_ref()];
     let mut at = start;
-    while let Some(&next) = left.get(at).into_iter().flatten().find(|name| left.contains_key(*name)) {
+    while let Some(&next) = left
+        .get(at)
+        .into_iter()
+        .flatten()
+        .find(|name| left.contains_key(*name))
+    {
         let closes = trail.contains(&next.as_ref());
         trail.push(next);
         if closes {
@@ -155,20 +244,27 @@ pub(super) fn refuse_cycles(routes: &IndexMap<Name, Arc<Route>>) -> Result<(), F
         }
         at = next;
     }
-    Err(Flaw::at(&["routes", start], format!("these routes form a cycle: {}", trail.join(" -> "))))
+    Err(Flaw::at(
+        &["routes", start],
+        format!("these routes form a cycle: {}", trail.join(" -> ")),
+    ))
 }
 
 /// `*` stands for any text. In `a-*-b` it may also stand for no part at all, because vendors move version numbers
 /// about: `claude-*-haiku-*` covers both `claude-3-5-haiku-latest` and `claude-haiku-4-5`.
 fn glob_matches(pattern: &str, name: &str) -> bool {
-    let Some((head, mut pattern)) = pattern.split_once('*') else { return pattern == name };
+    let Some((head, mut pattern)) = pattern.split_once('*') else {
+        return pattern == name;
+    };
     if !name.starts_with(head) {
         return false;
     }
     let resume = |end: usize, piece: &str| end - usize::from(piece.ends_with('-'));
     let mut at = resume(head.len(), head);
     while let Some((piece, rest)) = pattern.split_once('*') {
-        let Some(found) = name[at..].find(piece) else { return false };
+        let Some(found) = name[at..].find(piece) else {
+            return false;
+        };
         (at, pattern) = (resume(at + found + piece.len(), piece), rest);
     }
     name[at..].ends_with(pattern)
@@ -195,8 +291,13 @@ mod tests {
 
     #[test]
     fn keywords_begin_words_and_take_any_ending() {
-        let keywords = Keywords::new(&["Migrate".into(), "리팩토링".into()], &[]).ok().unwrap();
-        assert_eq!(keywords.found_in("migrated, migrate; 코드리팩토링을"), ["migrate", "리팩토링"]);
+        let keywords = Keywords::new(&["Migrate".into(), "리팩토링".into()], &[])
+            .ok()
+            .unwrap();
+        assert_eq!(
+            keywords.found_in("migrated, migrate; 코드리팩토링을"),
+            ["migrate", "리팩토링"]
+        );
         assert!(keywords.found_in("they emigrate").is_empty());
     }
 }

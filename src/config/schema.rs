@@ -57,8 +57,14 @@ impl TryFrom<String> for Listen {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
-        let address = text.trim().to_lowercase().replace("localhost", "127.0.0.1").parse();
-        address.map(Self).map_err(|_| r#"expected an address and a port, such as "127.0.0.1:8000""#)
+        let address = text
+            .trim()
+            .to_lowercase()
+            .replace("localhost", "127.0.0.1")
+            .parse();
+        address
+            .map(Self)
+            .map_err(|_| r#"expected an address and a port, such as "127.0.0.1:8000""#)
     }
 }
 
@@ -97,8 +103,15 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        let [connect, first_token, stall, response, shutdown] = [5, 55, 90, 300, 30].map(Span::seconds);
-        Self { connect, first_token, stall, response, shutdown }
+        let [connect, first_token, stall, response, shutdown] =
+            [5, 55, 90, 300, 30].map(Span::seconds);
+        Self {
+            connect,
+            first_token,
+            stall,
+            response,
+            shutdown,
+        }
     }
 }
 
@@ -120,7 +133,10 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { max_attempts: 8, max_wait: Span::seconds(60) }
+        Self {
+            max_attempts: 8,
+            max_wait: Span::seconds(60),
+        }
     }
 }
 
@@ -135,7 +151,12 @@ pub struct HealthRules {
 
 impl Default for HealthRules {
     fn default() -> Self {
-        Self { window: Span::seconds(300), failure_rate: Amount(0.3), min_samples: 10, consecutive: 3 }
+        Self {
+            window: Span::seconds(300),
+            failure_rate: Amount(0.3),
+            min_samples: 10,
+            consecutive: 3,
+        }
     }
 }
 
@@ -149,7 +170,9 @@ impl Default for Routing {
     fn default() -> Self {
         let words = "refactor,architect,design pattern,race condition,memory leak,deadlock,trade-off,migrate,\
                      security audit,리팩토링,아키텍처,메모리 누수,성능 분석,최적화 전략,보안 검토";
-        Self { hard_keywords: words.split(',').map(String::from).collect() }
+        Self {
+            hard_keywords: words.split(',').map(String::from).collect(),
+        }
     }
 }
 
@@ -161,7 +184,9 @@ pub struct LedgerSettings {
 
 impl Default for LedgerSettings {
     fn default() -> Self {
-        Self { retention: Span::seconds(90 * 86_400) }
+        Self {
+            retention: Span::seconds(90 * 86_400),
+        }
     }
 }
 
@@ -200,7 +225,13 @@ pub struct CacheSettings {
 impl Default for CacheSettings {
     fn default() -> Self {
         let ttl = Span::seconds(7 * 86_400);
-        Self { ttl, max_mib: 256, embeddings_model: None, judge_model: None, min_similarity: Amount(0.7) }
+        Self {
+            ttl,
+            max_mib: 256,
+            embeddings_model: None,
+            judge_model: None,
+            min_similarity: Amount(0.7),
+        }
     }
 }
 
@@ -277,7 +308,10 @@ pub struct Price {
 
 /// Whether a model continues a trailing assistant message, and how it wants to be asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(untagged, expecting = r#"expected true, false, "prefix" or "continue_final_message""#)]
+#[serde(
+    untagged,
+    expecting = r#"expected true, false, "prefix" or "continue_final_message""#
+)]
 pub enum Prefill {
     Plain(bool),
     Flagged(PrefillFlag),
@@ -309,7 +343,10 @@ pub struct RouteSettings {
     pub otherwise: Option<Name>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub split: BTreeMap<Name, u32>,
-    #[serde(deserialize_with = "one_or_many", skip_serializing_if = "Vec::is_empty")]
+    #[serde(
+        deserialize_with = "one_or_many",
+        skip_serializing_if = "Vec::is_empty"
+    )]
     pub claims: Vec<String>,
     pub buffer: Option<bool>,
     pub continuation: Option<bool>,

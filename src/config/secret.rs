@@ -34,7 +34,11 @@ impl Key {
         } else if !value.bytes().all(|byte| byte.is_ascii_graphic()) {
             Err(KeyFault::Malformed)
         } else {
-            Ok(Self { variable: variable.to_owned(), trimmed: value != given, value: value.into() })
+            Ok(Self {
+                variable: variable.to_owned(),
+                trimmed: value != given,
+                value: value.into(),
+            })
         }
     }
 
@@ -48,22 +52,35 @@ pub fn redact(text: String, secret: &str) -> String {
     if secret.len() < 6 {
         return text;
     }
-    let text = text.replace(secret, REDACTED).replace(&secret.replace('/', "\\/"), REDACTED);
-    let Some(prefix) = secret.get(..TELLING_PREFIX) else { return text };
+    let text = text
+        .replace(secret, REDACTED)
+        .replace(&secret.replace('/', "\\/"), REDACTED);
+    let Some(prefix) = secret.get(..TELLING_PREFIX) else {
+        return text;
+    };
     let mut pieces = text.split(prefix);
     let first = pieces.next().unwrap_or_default().to_owned();
     let in_key = |c: char| c.is_ascii_alphanumeric() || "-_*.+/=%".contains(c);
-    pieces.fold(first, |text, piece| text + REDACTED + piece.trim_start_matches(in_key))
+    pieces.fold(first, |text, piece| {
+        text + REDACTED + piece.trim_start_matches(in_key)
+    })
 }
 
 fn is_placeholder(value: &str, variable: &str) -> bool {
     let lower = value.to_lowercase().replace(['-', ' '], "_");
-    let body = lower.strip_prefix("sk_").or(lower.strip_prefix("cr_")).unwrap_or(&lower);
+    let body = lower
+        .strip_prefix("sk_")
+        .or(lower.strip_prefix("cr_"))
+        .unwrap_or(&lower);
     value == variable
         || value.starts_with(['<', '$'])
         || value.ends_with("...")
         || body.chars().all(|c| "x*._".contains(c))
-        || ["your_", "yourapi", "yourkey", "paste_", "insert_", "replace_"].iter().any(|start| body.starts_with(start))
+        || [
+            "your_", "yourapi", "yourkey", "paste_", "insert_", "replace_",
+        ]
+        .iter()
+        .any(|start| body.starts_with(start))
         || ["changeme", "change_me", "todo", "placeholder", "api_key"].contains(&body)
         || body.ends_with("_here")
 }
@@ -75,10 +92,13 @@ pub fn new_key() -> Option<String> {
 }
 
 pub fn sha256_hex(bytes: &[u8]) -> String {
-    digest(&SHA256, bytes).as_ref().iter().fold(String::with_capacity(64), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    digest(&SHA256, bytes)
+        .as_ref()
+        .iter()
+        .fold(String::with_capacity(64), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,14 +134,30 @@ mod tests {
 
     #[test]
     fn stray_characters_are_trimmed() {
-        for given in [" sk-1 ", "sk-1\r\n", "\"sk-1\"", "' sk-1 '\n", "“sk-1”", "\u{200b}sk-1", "Bearer sk-1"] {
+        for given in [
+            " sk-1 ",
+            "sk-1\r\n",
+            "\"sk-1\"",
+            "' sk-1 '\n",
+            "“sk-1”",
+            "\u{200b}sk-1",
+            "Bearer sk-1",
+        ] {
             assert_eq!(key(given).unwrap().expose(), "sk-1", "{given:?}");
         }
     }
 
     #[test]
     fn placeholders_are_not_keys() {
-        for given in ["YOUR_HOLYSHEEP_API_KEY", "<key>", "sk-...", "sk-xxxx", "your-key-here", "${K}", "changeme"] {
+        for given in [
+            "YOUR_HOLYSHEEP_API_KEY",
+            "<key>",
+            "sk-...",
+            "sk-xxxx",
+            "your-key-here",
+            "${K}",
+            "changeme",
+        ] {
             assert_eq!(key(given).unwrap_err(), KeyFault::Placeholder, "{given}");
         }
         assert_eq!(key("sk-1 2").unwrap_err(), KeyFault::Malformed);
@@ -132,7 +168,10 @@ mod tests {
     fn whole_and_partial_echoes_are_removed() {
         let key = key("sk-live-0123456789").unwrap();
         assert_eq!(
-            redact("bad: sk-live-0123456789, or sk-live-01***89!".into(), key.expose()),
+            redact(
+                "bad: sk-live-0123456789, or sk-live-01***89!".into(),
+                key.expose()
+            ),
             "bad: [redacted], or [redacted]!"
         );
         assert!(!format!("{key:?}").contains("0123"));

@@ -40,12 +40,20 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn new(config: Option<PathBuf>, env_file: Option<PathBuf>, overrides: Overrides, process_env: Env) -> Self {
+    pub fn new(
+        config: Option<PathBuf>,
+        env_file: Option<PathBuf>,
+        overrides: Overrides,
+        process_env: Env,
+    ) -> Self {
         let named = config.or_else(|| process_env.get("STANDIN_CONFIG").map(PathBuf::from));
         let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
         Self {
             config_named: named.is_some(),
-            config_file: named.map_or_else(|| platform_dir(|home| home.config_dir()).join("config.toml"), absolute),
+            config_file: named.map_or_else(
+                || platform_dir(|home| home.config_dir()).join("config.toml"),
+                absolute,
+            ),
             env_file: env_file.map(absolute),
             process_env,
             overrides,
@@ -59,41 +67,70 @@ impl Sources {
 
     /// Weakest first.
     pub fn env_files(&self) -> impl Iterator<Item = PathBuf> {
-        [self.dot_env(), self.config_file.with_file_name(".env.local")].into_iter().chain(self.env_file.clone())
+        [
+            self.dot_env(),
+            self.config_file.with_file_name(".env.local"),
+        ]
+        .into_iter()
+        .chain(self.env_file.clone())
     }
 
     pub fn file_env(&self) -> Result<Env, ConfigError> {
-        self.env_files().try_fold(Env::default(), |weaker, path| match text::read(&path)? {
-            Some(text) => Ok(Env::parse(&path, &text)?.over(weaker)),
-            None if self.env_file.as_ref() == Some(&path) => Err(no_such_file(&path, "check --env-file")),
-            None => Ok(weaker),
-        })
+        self.env_files()
+            .try_fold(Env::default(), |weaker, path| match text::read(&path)? {
+                Some(text) => Ok(Env::parse(&path, &text)?.over(weaker)),
+                None if self.env_file.as_ref() == Some(&path) => {
+                    Err(no_such_file(&path, "check --env-file"))
+                }
+                None => Ok(weaker),
+            })
     }
 
     /// Names the config file for people.
     pub fn describe(&self) -> String {
         let path = self.config_file.display();
-        if self.config_file.exists() { path.to_string() } else { format!("built-in settings (there is no {path})") }
+        if self.config_file.exists() {
+            path.to_string()
+        } else {
+            format!("built-in settings (there is no {path})")
+        }
     }
 
     /// For finding a daemon, which goes on with its old settings while the file is broken.
     pub fn load_leniently(&self) -> Result<Config, ConfigError> {
         self.load().or_else(|error| {
             let text = text::read(&self.config_file)?.ok_or_else(|| error.clone())?;
-            let listen = text.lines().find(|line| line.starts_with("listen")).unwrap_or_default().to_owned();
-            let env = self.process_env.clone().over(self.file_env().unwrap_or_default());
-            Config::from_document(&Document::new(self.config_file.clone(), listen), &env, &self.overrides)
-                .map_err(|_| error)
+            let listen = text
+                .lines()
+                .find(|line| line.starts_with("listen"))
+                .unwrap_or_default()
+                .to_owned();
+            let env = self
+                .process_env
+                .clone()
+                .over(self.file_env().unwrap_or_default());
+            Config::from_document(
+                &Document::new(self.config_file.clone(), listen),
+                &env,
+                &self.overrides,
+            )
+            .map_err(|_| error)
         })
     }
 
     pub fn load(&self) -> Result<Config, ConfigError> {
         let text = match text::read(&self.config_file)? {
-            None if self.config_named => return Err(no_such_file(&self.config_file, "`standin init` writes one")),
+            None if self.config_named => {
+                return Err(no_such_file(&self.config_file, "`standin init` writes one"));
+            }
             text => text.unwrap_or_default(),
         };
         let env = self.process_env.clone().over(self.file_env()?);
-        Config::from_document(&Document::new(self.config_file.clone(), text), &env, &self.overrides)
+        Config::from_document(
+            &Document::new(self.config_file.clone(), text),
+            &env,
+            &self.overrides,
+        )
     }
 }
 
@@ -103,7 +140,9 @@ fn no_such_file(path: &Path, advice: &str) -> ConfigError {
 
 /// A relative folder is taken from the config file, since a service has no working directory to speak of.
 pub fn data_dir(given: Option<&Path>, config_file: &Path) -> PathBuf {
-    let Some(given) = given else { return platform_dir(|home| home.data_dir()) };
+    let Some(given) = given else {
+        return platform_dir(|home| home.data_dir());
+    };
     match (given.strip_prefix("~"), etcetera::home_dir()) {
         (Ok(rest), Ok(home)) => home.join(rest),
         _ => config_file.parent().unwrap_or(config_file).join(given),
@@ -111,6 +150,7 @@ pub fn data_dir(given: Option<&Path>, config_file: &Path) -> PathBuf {
 }
 
 fn platform_dir(pick: fn(&etcetera::base_strategy::Xdg) -> PathBuf) -> PathBuf {
-    let base = etcetera::base_strategy::Xdg::new().map_or_else(|_| PathBuf::from("/var/lib"), |home| pick(&home));
+    let base = etcetera::base_strategy::Xdg::new()
+        .map_or_else(|_| PathBuf::from("/var/lib"), |home| pick(&home));
     base.join("standin")
 }

@@ -27,25 +27,46 @@ pub fn load(text: &str, env: &[(&str, &str)], flags: &Overrides) -> Result<Confi
 }
 
 fn default_order(config: &Config) -> Vec<String> {
-    config.reachable_models(&config.default_route).iter().map(|model| model.name.to_string()).collect()
+    config
+        .reachable_models(&config.default_route)
+        .iter()
+        .map(|model| model.name.to_string())
+        .collect()
 }
 
 #[test]
 fn one_variable_is_a_whole_configuration() {
-    let config = load("", &[(DEFAULT_KEY_ENV, "cr_1")], &Overrides::default()).unwrap().ready_to_serve().unwrap();
+    let config = load("", &[(DEFAULT_KEY_ENV, "cr_1")], &Overrides::default())
+        .unwrap()
+        .ready_to_serve()
+        .unwrap();
     assert_eq!(default_order(&config), ["gpt-5.5", "deepseek-v4"]);
-    assert_eq!(config.primary.provider.url("/models").as_str(), "https://api.holysheep.ai/v1/models");
+    assert_eq!(
+        config.primary.provider.url("/models").as_str(),
+        "https://api.holysheep.ai/v1/models"
+    );
 }
 
 #[test]
 fn flags_beat_variables_which_beat_the_file() {
     let file = "listen = '127.0.0.1:1'\n[retry]\nmax_attempts = 2\nmax_wait = '1s'";
-    let env = [("STANDIN_LISTEN", "127.0.0.1:2"), ("STANDIN_RETRY_MAX_ATTEMPTS", "5"), ("STANDIN_PORT", "tcp://x")];
+    let env = [
+        ("STANDIN_LISTEN", "127.0.0.1:2"),
+        ("STANDIN_RETRY_MAX_ATTEMPTS", "5"),
+        ("STANDIN_PORT", "tcp://x"),
+    ];
     let from_env = load(file, &env, &Overrides::default()).unwrap().settings;
-    assert_eq!((from_env.listen.0.port(), from_env.retry.max_attempts), (2, 5));
+    assert_eq!(
+        (from_env.listen.0.port(), from_env.retry.max_attempts),
+        (2, 5)
+    );
     assert_eq!(from_env.retry.max_wait, Span::seconds(1));
 
-    let flags = Overrides { listen: Some("localhost:3".into()), primary: Some("x".into()), ..Overrides::default() };
+    let flags = Overrides {
+        listen: Some("localhost:3".into()),
+        primary: Some("x".into()),
+        ..Overrides::default()
+    };
     let from_flags = load(file, &env, &flags).unwrap();
     assert_eq!(from_flags.settings.listen.0.port(), 3);
     assert_eq!(default_order(&from_flags), ["x", "deepseek-v4"]);
@@ -53,8 +74,9 @@ fn flags_beat_variables_which_beat_the_file() {
 
 #[test]
 fn a_file_replaces_the_default_tables_and_keeps_its_order() {
-    let config =
-        Config::from_text("[providers.p]\nbase_url='http://h'\n[models.z]\nprovider='p'\n[models.a]\nprovider='p'");
+    let config = Config::from_text(
+        "[providers.p]\nbase_url='http://h'\n[models.z]\nprovider='p'\n[models.a]\nprovider='p'",
+    );
     let config = config.unwrap();
     assert_eq!(default_order(&config), ["z", "a"]);
     assert_eq!(config.providers.len(), 1);
@@ -62,36 +84,89 @@ fn a_file_replaces_the_default_tables_and_keeps_its_order() {
 
 #[test]
 fn pasted_base_urls_work() {
-    for pasted in ["http://h/v1", " http://h/v1/ ", "http://h/v1/chat/completions", "http://h/v1/messages/"] {
-        let flags = Overrides { upstream: Some(pasted.into()), ..Overrides::default() };
-        assert_eq!(load("", &[], &flags).unwrap().primary.provider.url("/x").as_str(), "http://h/v1/x");
+    for pasted in [
+        "http://h/v1",
+        " http://h/v1/ ",
+        "http://h/v1/chat/completions",
+        "http://h/v1/messages/",
+    ] {
+        let flags = Overrides {
+            upstream: Some(pasted.into()),
+            ..Overrides::default()
+        };
+        assert_eq!(
+            load("", &[], &flags)
+                .unwrap()
+                .primary
+                .provider
+                .url("/x")
+                .as_str(),
+            "http://h/v1/x"
+        );
     }
 }
 
 #[test]
 fn errors_name_the_line_the_key_and_the_near_miss() {
     for (more, expected) in [
-        ("[retry]\nmax_atempts = 3", "c.toml:16: retry.max_atempts: unknown key; did you mean `max_attempts`?"),
-        ("[retry]\nmax_attempts = 'sk-1'", "c.toml:16: retry.max_attempts: expected a whole number, zero or more"),
-        ("[timeouts]\nstall = 5", "c.toml:16: timeouts.stall: expected a time with a unit"),
-        ("[timeouts]\nstall = '0s'", "c.toml:16: timeouts.stall: expected a time above zero"),
-        ("[health]\nfailure_rate = nan", "c.toml:16: health.failure_rate: expected a number"),
-        ("[models.'x.1']\nprovider = 'q'", "c.toml:16: models.\"x.1\".provider: there is no provider called \"q\""),
-        ("[routes.r]\nsplit = { defualt = 1 }", "c.toml:16: routes.r.split.defualt: there is no route called"),
+        (
+            "[retry]\nmax_atempts = 3",
+            "c.toml:16: retry.max_atempts: unknown key; did you mean `max_attempts`?",
+        ),
+        (
+            "[retry]\nmax_attempts = 'sk-1'",
+            "c.toml:16: retry.max_attempts: expected a whole number, zero or more",
+        ),
+        (
+            "[timeouts]\nstall = 5",
+            "c.toml:16: timeouts.stall: expected a time with a unit",
+        ),
+        (
+            "[timeouts]\nstall = '0s'",
+            "c.toml:16: timeouts.stall: expected a time above zero",
+        ),
+        (
+            "[health]\nfailure_rate = nan",
+            "c.toml:16: health.failure_rate: expected a number",
+        ),
+        (
+            "[models.'x.1']\nprovider = 'q'",
+            "c.toml:16: models.\"x.1\".provider: there is no provider called \"q\"",
+        ),
+        (
+            "[routes.r]\nsplit = { defualt = 1 }",
+            "c.toml:16: routes.r.split.defualt: there is no route called",
+        ),
         (
             "[routes.r]\notherwise = 's'\n[routes.s]\nsplit = { r = 1 }",
             "c.toml:15: routes.r: these routes form a cycle: r -> s -> r",
         ),
-        ("[routes.r]\nmodels = []", "c.toml:15: routes.r: give exactly one of"),
-        ("[providers.q]\nbase_url = 'api.example.com'", "c.toml:16: providers.q.base_url: expected a URL"),
-        ("[providers.q]\nprotocol = 'openai'", "c.toml:15: providers.q: `base_url` is missing"),
+        (
+            "[routes.r]\nmodels = []",
+            "c.toml:15: routes.r: give exactly one of",
+        ),
+        (
+            "[providers.q]\nbase_url = 'api.example.com'",
+            "c.toml:16: providers.q.base_url: expected a URL",
+        ),
+        (
+            "[providers.q]\nprotocol = 'openai'",
+            "c.toml:15: providers.q: `base_url` is missing",
+        ),
         ("[retry]\nmax_wait = 5s", "c.toml:16: max_wait: "),
     ] {
-        let error = load(&format!("{THREE_MODELS}{more}"), &[], &Overrides::default()).unwrap_err().to_string();
+        let error = load(&format!("{THREE_MODELS}{more}"), &[], &Overrides::default())
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with(expected), "{error}");
     }
     let error = load("", &[("STANDIN_LISTEN", "nowhere")], &Overrides::default()).unwrap_err();
-    assert!(error.to_string().starts_with("STANDIN_LISTEN: listen: expected an address"), "{error}");
+    assert!(
+        error
+            .to_string()
+            .starts_with("STANDIN_LISTEN: listen: expected an address"),
+        "{error}"
+    );
 }
 
 #[test]
@@ -103,16 +178,29 @@ fn what_is_plainly_meant_is_taken() {
         (route.otherwise.as_deref(), route.at_limit, route.buffer),
         (Some("default"), Some(AtLimit::Spill), Some(true))
     );
-    assert_eq!((config.settings.retry.max_attempts, config.settings.health.failure_rate.0), (3, 0.3));
+    assert_eq!(
+        (
+            config.settings.retry.max_attempts,
+            config.settings.health.failure_rate.0
+        ),
+        (3, 0.3)
+    );
 }
 
 #[test]
 fn a_key_pasted_into_the_file_is_never_printed() {
-    for line in ["api_key_env = 'sk-SECRET'", "api_key_env = 'cr_SECRET0123456789'", "api_key = 'SECRET'", "x = SECRET"]
-    {
+    for line in [
+        "api_key_env = 'sk-SECRET'",
+        "api_key_env = 'cr_SECRET0123456789'",
+        "api_key = 'SECRET'",
+        "x = SECRET",
+    ] {
         let text = format!("[providers.p]\nbase_url = 'http://h'\n{line}");
         let error = Config::from_text(&text).unwrap_err().to_string();
-        assert!(error.starts_with("config.toml:3: ") && !error.contains("SECRET"), "{error}");
+        assert!(
+            error.starts_with("config.toml:3: ") && !error.contains("SECRET"),
+            "{error}"
+        );
     }
 }
 

@@ -12,10 +12,13 @@ const MAX_FILE_BYTES: u64 = 4 << 20;
 
 /// `None` if there is no such file.
 pub fn read(path: &Path) -> Result<Option<String>, ConfigError> {
-    let failed = |why: &dyn std::fmt::Display| ConfigError::new(format!("{}: {why}", path.display()));
+    let failed =
+        |why: &dyn std::fmt::Display| ConfigError::new(format!("{}: {why}", path.display()));
     let mut bytes = Vec::new();
     match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)) {
-        Ok(size) if size as u64 > MAX_FILE_BYTES => Err(failed(&"larger than 4 MiB; is this the right file?")),
+        Ok(size) if size as u64 > MAX_FILE_BYTES => {
+            Err(failed(&"larger than 4 MiB; is this the right file?"))
+        }
         Ok(_) => decode(&bytes).map(Some).map_err(|why| failed(&why)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(failed(&error)),
@@ -27,13 +30,23 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
         [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
         _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = bytes.iter().take(error.utf8_error().valid_up_to()).filter(|&&byte| byte == b'\n').count() + 1;
+            let line = bytes
+                .iter()
+                .take(error.utf8_error().valid_up_to())
+                .filter(|&&byte| byte == b'\n')
+                .count()
+                + 1;
             format!("line {line} is not UTF-8; save the file as UTF-8")
         })?,
     };
     // Ctrl-Z is the end-of-file mark that old Windows tools append.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
-    Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}');
+    Ok(text
+        .replace("\r\r\n", "\n")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
@@ -50,7 +63,8 @@ mod tests {
     #[test]
     fn windows_spellings_read_the_same() {
         let windows = "\u{feff}a = \"é\"\r\nb = 1\r\n";
-        let wide = |unit: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        let wide =
+            |unit: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(unit).collect::<Vec<_>>();
         let (little, big) = (wide(u16::to_le_bytes), wide(u16::to_be_bytes));
         for bytes in [windows.as_bytes(), &little, &big, &little[2..], &big[2..]] {
             assert_eq!(decode(bytes).unwrap(), "a = \"é\"\nb = 1\n");
@@ -59,6 +73,9 @@ mod tests {
 
     #[test]
     fn a_legacy_encoding_is_refused_with_its_line() {
-        assert_eq!(decode(b"a = 1\n# caf\xe9\n").unwrap_err(), "line 2 is not UTF-8; save the file as UTF-8");
+        assert_eq!(
+            decode(b"a = 1\n# caf\xe9\n").unwrap_err(),
+            "line 2 is not UTF-8; save the file as UTF-8"
+        );
     }
 }

@@ -10,10 +10,17 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
 
-const UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+const UNITS: [(&str, u64); 5] = [
+    ("d", 86_400_000),
+    ("h", 3_600_000),
+    ("m", 60_000),
+    ("s", 1000),
+    ("ms", 1),
+];
 /// A hundred years: long enough for "for ever", short enough to add to any clock.
 const LONGEST_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
-const SPAN_HELP: &str = r#"expected a time with a unit, such as "500ms", "90s", "5m", "2h" or "7d""#;
+const SPAN_HELP: &str =
+    r#"expected a time with a unit, such as "500ms", "90s", "5m", "2h" or "7d""#;
 
 impl Span {
     pub const fn seconds(seconds: u64) -> Self {
@@ -22,7 +29,9 @@ impl Span {
 
     /// `None` for a negative or absurd number.
     pub fn from_seconds(seconds: f64) -> Option<Self> {
-        (0.0..=LONGEST_SECONDS).contains(&seconds).then(|| Self(Duration::from_secs_f64(seconds)))
+        (0.0..=LONGEST_SECONDS)
+            .contains(&seconds)
+            .then(|| Self(Duration::from_secs_f64(seconds)))
     }
 }
 
@@ -34,9 +43,21 @@ impl FromStr for Span {
         let mut millis = 0.0;
         loop {
             let (number, after) = rest.split_at(rest.find(char::is_alphabetic).ok_or(SPAN_HELP)?);
-            let (unit, after) = after.split_at(after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len()));
-            let number = number.trim().parse::<f64>().ok().filter(|n| *n >= 0.0).ok_or(SPAN_HELP)?;
-            let (_, scale) = UNITS.iter().find(|(name, _)| name.eq_ignore_ascii_case(unit)).ok_or(SPAN_HELP)?;
+            let (unit, after) = after.split_at(
+                after
+                    .find(|c: char| !c.is_alphabetic())
+                    .unwrap_or(after.len()),
+            );
+            let number = number
+                .trim()
+                .parse::<f64>()
+                .ok()
+                .filter(|n| *n >= 0.0)
+                .ok_or(SPAN_HELP)?;
+            let (_, scale) = UNITS
+                .iter()
+                .find(|(name, _)| name.eq_ignore_ascii_case(unit))
+                .ok_or(SPAN_HELP)?;
             millis += number * *scale as f64;
             rest = after;
             if rest.is_empty() {
@@ -49,7 +70,10 @@ impl FromStr for Span {
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let millis = self.0.as_millis() as u64;
-        match UNITS.iter().find(|(_, scale)| millis >= *scale && millis.is_multiple_of(*scale)) {
+        match UNITS
+            .iter()
+            .find(|(_, scale)| millis >= *scale && millis.is_multiple_of(*scale))
+        {
             Some((unit, scale)) => write!(f, "{}{unit}", millis / scale),
             None => f.write_str("0s"),
         }
@@ -94,8 +118,15 @@ impl TryFrom<f64> for Amount {
     fn try_from(value: f64) -> Result<Self, Self::Error> {
         // figment reads a number in quotes at single precision.
         let single = value as f32;
-        let value = if f64::from(single) == value { single.to_string().parse().unwrap_or(value) } else { value };
-        (0.0..1e12).contains(&value).then_some(Self(value)).ok_or("expected a number, zero or more")
+        let value = if f64::from(single) == value {
+            single.to_string().parse().unwrap_or(value)
+        } else {
+            value
+        };
+        (0.0..1e12)
+            .contains(&value)
+            .then_some(Self(value))
+            .ok_or("expected a number, zero or more")
     }
 }
 
@@ -105,10 +136,29 @@ mod tests {
 
     #[test]
     fn spans_read_in_every_unit() {
-        for (text, millis) in [("20ms", 20), ("1m2.5s", 62_500), (" 2 H ", 7_200_000), ("7d", 604_800_000), ("0s", 0)] {
-            assert_eq!(text.parse(), Ok(Span(Duration::from_millis(millis))), "{text}");
+        for (text, millis) in [
+            ("20ms", 20),
+            ("1m2.5s", 62_500),
+            (" 2 H ", 7_200_000),
+            ("7d", 604_800_000),
+            ("0s", 0),
+        ] {
+            assert_eq!(
+                text.parse(),
+                Ok(Span(Duration::from_millis(millis))),
+                "{text}"
+            );
         }
-        for text in ["", "5", "s", "-1s", "1s5", "5 weeks", "99999999999d", "1,5s"] {
+        for text in [
+            "",
+            "5",
+            "s",
+            "-1s",
+            "1s5",
+            "5 weeks",
+            "99999999999d",
+            "1,5s",
+        ] {
             assert!(text.parse::<Span>().is_err(), "{text}");
         }
     }

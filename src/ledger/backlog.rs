@@ -19,7 +19,11 @@ struct State<T> {
 impl<T> Backlog<T> {
     pub fn new(capacity: usize) -> Self {
         Self {
-            state: Mutex::new(State { items: Vec::new(), dropped: 0, closed: false }),
+            state: Mutex::new(State {
+                items: Vec::new(),
+                dropped: 0,
+                closed: false,
+            }),
             changed: Condvar::new(),
             capacity,
         }
@@ -39,7 +43,9 @@ impl<T> Backlog<T> {
 
     /// Sleeps until there is an item, then for `linger` to gather more. `None` once closed and empty.
     pub fn next_batch(&self, linger: Duration) -> Option<Vec<T>> {
-        self.changed.wait_while(&mut self.state.lock(), |state| state.items.is_empty() && !state.closed);
+        self.changed.wait_while(&mut self.state.lock(), |state| {
+            state.items.is_empty() && !state.closed
+        });
         self.pause(linger);
         Some(std::mem::take(&mut self.state.lock().items)).filter(|batch| !batch.is_empty())
     }
@@ -47,7 +53,8 @@ impl<T> Backlog<T> {
     /// Says whether the backlog is still open.
     pub fn pause(&self, time: Duration) -> bool {
         let mut state = self.state.lock();
-        self.changed.wait_while_for(&mut state, |state| !state.closed, time);
+        self.changed
+            .wait_while_for(&mut state, |state| !state.closed, time);
         !state.closed
     }
 

@@ -14,7 +14,9 @@ pub struct Schema {
 
 #[derive(Debug, thiserror::Error)]
 pub enum DatabaseError {
-    #[error("it was written by a newer standin (format {found}; this one knows {known}), so upgrade standin")]
+    #[error(
+        "it was written by a newer standin (format {found}; this one knows {known}), so upgrade standin"
+    )]
     Newer { found: usize, known: usize },
     #[error("it is not one of standin's files; move it away")]
     Foreign,
@@ -31,8 +33,10 @@ pub fn open(folder: &Path, schema: &Schema) -> Result<Connection, DatabaseError>
     if !path.exists() {
         create_private(folder, &path)?;
     }
-    let mut connection =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX)?;
+    let mut connection = Connection::open_with_flags(
+        path,
+        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+    )?;
     connection.busy_timeout(BUSY_WAIT)?;
     if version(&connection, schema)? < schema.migrations.len() {
         connection.execute_batch("PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = WAL")?;
@@ -49,7 +53,8 @@ pub fn open(folder: &Path, schema: &Schema) -> Result<Connection, DatabaseError>
 
 fn version(connection: &Connection, schema: &Schema) -> Result<usize, DatabaseError> {
     let sql = "SELECT user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_user_version";
-    let (found, tables): (u32, u32) = connection.query_row(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+    let (found, tables): (u32, u32) =
+        connection.query_row(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?;
     match (found as usize, schema.migrations.len()) {
         (0, _) if tables > 0 => Err(DatabaseError::Foreign),
         (found, known) if found > known => Err(DatabaseError::Newer { found, known }),

@@ -18,7 +18,10 @@ const MAX_WAITING_LINES: usize = 20_000;
 
 pub fn log(record: &Record) {
     let usage = record.usage();
-    let eventful = record.attempts.iter().any(|a| a.failure.is_some() || a.join.is_some() || !a.changes.is_empty());
+    let eventful = record
+        .attempts
+        .iter()
+        .any(|a| a.failure.is_some() || a.join.is_some() || !a.changes.is_empty());
     let story = (eventful || record.outcome == Outcome::Rescued).then(|| record.story());
     tracing::info!(
         model = &*record.model,
@@ -71,18 +74,23 @@ impl Write for Lines {
 impl Log {
     pub fn start(format: LogFormat) -> Self {
         let lines = Arc::new(Backlog::<Vec<u8>>::new(MAX_WAITING_LINES));
-        let (writer, source, (finished, written)) = (Lines(lines.clone()), lines.clone(), mpsc::channel());
+        let (writer, source, (finished, written)) =
+            (Lines(lines.clone()), lines.clone(), mpsc::channel());
         std::thread::spawn(move || {
             while let Some(batch) = source.next_batch(LINGER) {
                 let _ = io::stderr().write_all(&batch.concat());
             }
             drop(finished);
         });
-        let builder =
-            tracing_subscriber::fmt().with_writer(move || writer.clone()).with_target(false).with_timer(Clock);
+        let builder = tracing_subscriber::fmt()
+            .with_writer(move || writer.clone())
+            .with_target(false)
+            .with_timer(Clock);
         let _ = match format {
             LogFormat::Text => tracing::subscriber::set_global_default(builder.finish()),
-            LogFormat::Json => tracing::subscriber::set_global_default(builder.json().flatten_event(true).finish()),
+            LogFormat::Json => {
+                tracing::subscriber::set_global_default(builder.json().flatten_event(true).finish())
+            }
         };
         Self { lines, written }
     }

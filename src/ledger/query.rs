@@ -27,7 +27,13 @@ impl Grain {
 
     /// The first second of the period that holds `second`.
     pub fn start(self, second: i64, zone: &TimeZone) -> i64 {
-        let midnight = || Timestamp::from_second(second).ok()?.to_zoned_datetime(zone.clone()).start_of_day().ok();
+        let midnight = || {
+            Timestamp::from_second(second)
+                .ok()?
+                .to_zoned_datetime(zone.clone())
+                .start_of_day()
+                .ok()
+        };
         match self {
             Self::Quarter => second - second.rem_euclid(QUARTER_SECONDS),
             Self::Day => midnight().map_or(second, |midnight| midnight.timestamp().as_second()),
@@ -50,7 +56,12 @@ pub struct Reports {
 impl Reports {
     /// `None` if nothing has been recorded yet.
     pub fn open(folder: &Path, zone: &TimeZone) -> Result<Option<Self>, DatabaseError> {
-        let open = || Ok(Self { connection: database::open(folder, &rows::SCHEMA)?, zone: zone.clone() });
+        let open = || {
+            Ok(Self {
+                connection: database::open(folder, &rows::SCHEMA)?,
+                zone: zone.clone(),
+            })
+        };
         Self::path(folder).exists().then(open).transpose()
     }
 
@@ -58,8 +69,16 @@ impl Reports {
         folder.join(rows::SCHEMA.file)
     }
 
-    pub fn by(&self, dimension: Dimension, since: Timestamp) -> Result<BTreeMap<String, Totals>, DatabaseError> {
-        Ok(self.sums(dimension, None, since)?.into_iter().map(|((_, name), totals)| (name, totals)).collect())
+    pub fn by(
+        &self,
+        dimension: Dimension,
+        since: Timestamp,
+    ) -> Result<BTreeMap<String, Totals>, DatabaseError> {
+        Ok(self
+            .sums(dimension, None, since)?
+            .into_iter()
+            .map(|((_, name), totals)| (name, totals))
+            .collect())
     }
 
     /// By the first second of each period, and by name.
@@ -80,37 +99,55 @@ impl Reports {
         since: Timestamp,
     ) -> Result<BTreeMap<(i64, String), Totals>, DatabaseError> {
         let snapshot = self.connection.unchecked_transaction()?;
-        let first_quarter =
-            (since.as_millisecond() - 1).div_euclid(QUARTER_SECONDS * 1000) * QUARTER_SECONDS + QUARTER_SECONDS;
+        let first_quarter = (since.as_millisecond() - 1).div_euclid(QUARTER_SECONDS * 1000)
+            * QUARTER_SECONDS
+            + QUARTER_SECONDS;
         let first_day = "SELECT min(start) FROM totals WHERE grain = 'day' AND start >= ?";
-        let first_day: Option<i64> = snapshot.query_row(first_day, [first_quarter], |row| row.get(0))?;
-        let first_day = first_day.filter(|_| grain != Some(Grain::Quarter)).unwrap_or(i64::MAX);
+        let first_day: Option<i64> =
+            snapshot.query_row(first_day, [first_quarter], |row| row.get(0))?;
+        let first_day = first_day
+            .filter(|_| grain != Some(Grain::Quarter))
+            .unwrap_or(i64::MAX);
 
         let mut sums = BTreeMap::<_, Totals>::new();
         let mut add = |second: i64, name: String, totals| {
-            *sums.entry((grain.map_or(0, |grain| grain.start(second, &self.zone)), name)).or_default() += totals;
+            *sums
+                .entry((
+                    grain.map_or(0, |grain| grain.start(second, &self.zone)),
+                    name,
+                ))
+                .or_default() += totals;
         };
         let column = match dimension {
             Dimension::Model => "model",
             Dimension::Route => "route",
             Dimension::Client => "client",
         };
-        let columns: Vec<_> = Totals::COLUMNS.iter().map(|column| format!("sum({column})")).collect();
+        let columns: Vec<_> = Totals::COLUMNS
+            .iter()
+            .map(|column| format!("sum({column})"))
+            .collect();
         let mut stored = snapshot.prepare(&format!(
             "SELECT start, {column}, {} FROM totals WHERE grain = ? AND start >= ? AND start < ? GROUP BY {}{column}",
             columns.join(", "),
             if grain.is_some() { "start, " } else { "" },
         ))?;
-        for (grain, from, to) in [(Grain::Quarter, first_quarter, first_day), (Grain::Day, first_day, i64::MAX)] {
+        for (grain, from, to) in [
+            (Grain::Quarter, first_quarter, first_day),
+            (Grain::Day, first_day, i64::MAX),
+        ] {
             let mut rows = stored.query(params![grain.name(), from, to])?;
             while let Some(row) = rows.next()? {
                 // A day is placed by its noon, since the daemon that wrote it may be in another time zone.
-                let second = row.get::<_, i64>(0)? + if grain == Grain::Day { 12 * 3600 } else { 0 };
+                let second =
+                    row.get::<_, i64>(0)? + if grain == Grain::Day { 12 * 3600 } else { 0 };
                 add(second, row.get(1)?, Totals::read(row, 2)?);
             }
         }
         let mut singles = snapshot.prepare("SELECT * FROM requests WHERE at >= ? AND at < ?")?;
-        for record in singles.query_map([since.as_millisecond(), first_quarter * 1000], rows::record)? {
+        for record in
+            singles.query_map([since.as_millisecond(), first_quarter * 1000], rows::record)?
+        {
             let record = record?;
             for (model, totals) in Totals::of(&record) {
                 let name = match dimension {
@@ -126,15 +163,36 @@ impl Reports {
 
     /// The newest first.
     pub fn recent(&self, count: u32) -> Result<Vec<Record>, DatabaseError> {
-        let mut newest = self.connection.prepare("SELECT * FROM requests ORDER BY at DESC LIMIT ?")?;
-        Ok(newest.query_map([count], rows::record)?.collect::<Result<_, _>>()?)
+        let mut newest = self
+            .connection
+            .prepare("SELECT * FROM requests ORDER BY at DESC LIMIT ?")?;
+        Ok(newest
+            .query_map([count], rows::record)?
+            .collect::<Result<_, _>>()?)
     }
 }
 
 /// Dollars by day and client, oldest first. `None` if the ledger cannot be read; its writer says why.
-pub fn spend_this_month(folder: &Path, zone: &TimeZone, now: Timestamp) -> Option<Vec<(Timestamp, String, f64)>> {
-    let Some(reports) = Reports::open(folder, zone).ok()? else { return Some(Vec::new()) };
-    let month = zone.to_datetime(now).date().first_of_month().to_zoned_datetime(zone.clone()).ok()?;
-    let days = reports.over_time(Dimension::Client, Grain::Day, month.timestamp()).ok()?.into_iter();
-    days.map(|((start, client), totals)| Some((Timestamp::from_second(start).ok()?, client, totals.usd))).collect()
+pub fn spend_this_month(
+    folder: &Path,
+    zone: &TimeZone,
+    now: Timestamp,
+) -> Option<Vec<(Timestamp, String, f64)>> {
+    let Some(reports) = Reports::open(folder, zone).ok()? else {
+        return Some(Vec::new());
+    };
+    let month = zone
+        .to_datetime(now)
+        .date()
+        .first_of_month()
+        .to_zoned_datetime(zone.clone())
+        .ok()?;
+    let days = reports
+        .over_time(Dimension::Client, Grain::Day, month.timestamp())
+        .ok()?
+        .into_iter();
+    days.map(|((start, client), totals)| {
+        Some((Timestamp::from_second(start).ok()?, client, totals.usd))
+    })
+    .collect()
 }

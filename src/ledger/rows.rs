@@ -8,14 +8,22 @@ use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params, params_from_
 use super::{Grain, Schema, Totals};
 use crate::outcome::{Outcome, Purpose, Record};
 
-pub const SCHEMA: Schema = Schema { file: "ledger.sqlite", migrations: &[include_str!("schema_1.sql")] };
+pub const SCHEMA: Schema = Schema {
+    file: "ledger.sqlite",
+    migrations: &[include_str!("schema_1.sql")],
+};
 /// A monthly budget needs the whole month, however short the retention.
 const DAY_TOTALS_KEPT: Duration = Duration::from_secs(35 * 86_400);
 
 static ADD_TOTALS: LazyLock<String> = LazyLock::new(|| {
-    let sums: Vec<_> =
-        Totals::COLUMNS.iter().map(|column| format!("{column} = {column} + excluded.{column}")).collect();
-    let (columns, holes) = (Totals::COLUMNS.join(", "), ", ?".repeat(Totals::COLUMNS.len()));
+    let sums: Vec<_> = Totals::COLUMNS
+        .iter()
+        .map(|column| format!("{column} = {column} + excluded.{column}"))
+        .collect();
+    let (columns, holes) = (
+        Totals::COLUMNS.join(", "),
+        ", ?".repeat(Totals::COLUMNS.len()),
+    );
     format!(
         "INSERT INTO totals (grain, start, route, client, model, {columns}) VALUES (?, ?, ?, ?, ?{holes}) \
          ON CONFLICT DO UPDATE SET {}",
@@ -23,10 +31,15 @@ static ADD_TOTALS: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-pub fn insert(connection: &mut Connection, records: &[Record], zone: &TimeZone) -> rusqlite::Result<()> {
+pub fn insert(
+    connection: &mut Connection,
+    records: &[Record],
+    zone: &TimeZone,
+) -> rusqlite::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let mut add = transaction
-        .prepare_cached("INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
+    let mut add = transaction.prepare_cached(
+        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    )?;
     let mut sums = HashMap::<_, Totals>::new();
     for record in records {
         let usage = record.usage();
@@ -53,13 +66,21 @@ pub fn insert(connection: &mut Connection, records: &[Record], zone: &TimeZone) 
         ])?;
         let quarter = Grain::Quarter.start(record.at.as_second(), zone);
         for (model, totals) in Totals::of(record) {
-            *sums.entry((quarter, &record.route, &record.client, model)).or_default() += totals;
+            *sums
+                .entry((quarter, &record.route, &record.client, model))
+                .or_default() += totals;
         }
     }
     let mut add_totals = transaction.prepare_cached(&ADD_TOTALS)?;
     for ((quarter, route, client, model), totals) in sums {
         for grain in [Grain::Quarter, Grain::Day] {
-            let key: [&dyn ToSql; 5] = [&grain.name(), &grain.start(quarter, zone), route, client, model];
+            let key: [&dyn ToSql; 5] = [
+                &grain.name(),
+                &grain.start(quarter, zone),
+                route,
+                client,
+                model,
+            ];
             add_totals.execute(params_from_iter(key.into_iter().chain(totals.values())))?;
         }
     }
@@ -69,11 +90,18 @@ pub fn insert(connection: &mut Connection, records: &[Record], zone: &TimeZone) 
 
 pub fn prune(connection: &Connection, retention: Duration, now: Timestamp) -> rusqlite::Result<()> {
     let before = |age: Duration| now.as_second() - age.as_secs() as i64;
-    connection.execute("DELETE FROM requests WHERE at < ?", [before(retention) * 1000])?;
-    for (grain, age) in
-        [(Grain::Quarter, retention + Duration::from_secs(900)), (Grain::Day, retention.max(DAY_TOTALS_KEPT))]
-    {
-        connection.execute("DELETE FROM totals WHERE grain = ? AND start < ?", params![grain.name(), before(age)])?;
+    connection.execute(
+        "DELETE FROM requests WHERE at < ?",
+        [before(retention) * 1000],
+    )?;
+    for (grain, age) in [
+        (Grain::Quarter, retention + Duration::from_secs(900)),
+        (Grain::Day, retention.max(DAY_TOTALS_KEPT)),
+    ] {
+        connection.execute(
+            "DELETE FROM totals WHERE grain = ? AND start < ?",
+            params![grain.name(), before(age)],
+        )?;
     }
     Ok(())
 }
@@ -85,14 +113,20 @@ pub fn record(row: &Row) -> rusqlite::Result<Record> {
     Ok(Record {
         at: Timestamp::from_millisecond(row.get(0)?).unwrap_or_default(),
         id: text(1)?,
-        purpose: Purpose::ALL.into_iter().find(|known| known.name() == purpose).unwrap_or(Purpose::Errand),
+        purpose: Purpose::ALL
+            .into_iter()
+            .find(|known| known.name() == purpose)
+            .unwrap_or(Purpose::Errand),
         client: row.get(3)?,
         account: None,
         route: row.get(4)?,
         reason: text(5)?,
         first_choice: row.get(6)?,
         model: row.get(7)?,
-        outcome: Outcome::ALL.into_iter().find(|known| known.name() == outcome).unwrap_or(Outcome::Failed),
+        outcome: Outcome::ALL
+            .into_iter()
+            .find(|known| known.name() == outcome)
+            .unwrap_or(Outcome::Failed),
         millis: row.get::<_, i64>(9)? as u64,
         first_token_millis: row.get::<_, Option<i64>>(10)?.map(|millis| millis as u64),
         baseline_usd: row.get(11)?,

@@ -16,9 +16,19 @@ const DAY: Duration = Duration::from_secs(86_400);
 /// 2,000 tokens in and 800 out, on a model with that price or with none.
 fn record(model: &str, at: Timestamp) -> Record {
     thread_local!(static CONFIG: crate::config::Config = three_models(""));
-    let usage = Usage { input: 2000, output: 800, ..Usage::default() };
-    let cost = |model: &str| CONFIG.with(|config| Some(config.models.get(model)?.settings.price?.of(&usage)));
-    let bill = Some(Bill { usage, estimated: false, usd: cost(model) });
+    let usage = Usage {
+        input: 2000,
+        output: 800,
+        ..Usage::default()
+    };
+    let cost = |model: &str| {
+        CONFIG.with(|config| Some(config.models.get(model)?.settings.price?.of(&usage)))
+    };
+    let bill = Some(Bill {
+        usage,
+        estimated: false,
+        usd: cost(model),
+    });
     let attempt = Attempt {
         model: model.into(),
         start_millis: 0,
@@ -55,65 +65,135 @@ fn costs_add_up_and_an_unpriced_model_is_not_free() {
     let mut records = vec![record("a", start()); 4400];
     records.extend([record("c", start()), record("unpriced", start())]);
     let by_model = stored(&records).1.by(Dimension::Model, start()).unwrap();
-    assert_eq!(format!("{:.6}", by_model["a"].cost().unwrap()), "174.240000");
+    assert_eq!(
+        format!("{:.6}", by_model["a"].cost().unwrap()),
+        "174.240000"
+    );
     assert_eq!(format!("{:.4}", by_model["c"].saving().unwrap()), "0.0368");
-    assert_eq!((by_model["unpriced"].cost(), by_model["unpriced"].saving()), (None, None));
+    assert_eq!(
+        (by_model["unpriced"].cost(), by_model["unpriced"].saving()),
+        (None, None)
+    );
 }
 
 #[test]
 fn a_report_from_any_moment_counts_exactly_what_followed() {
-    let times: Vec<_> = (0..600).map(|n| start() + SignedDuration::from_secs(n * 450)).collect();
+    let times: Vec<_> = (0..600)
+        .map(|n| start() + SignedDuration::from_secs(n * 450))
+        .collect();
     let (_folder, reports) = stored(&times.iter().map(|at| record("a", *at)).collect::<Vec<_>>());
     for (index, at) in times.iter().enumerate().step_by(7) {
-        for (since, expected) in [(*at, 600 - index), (*at + SignedDuration::from_millis(1), 599 - index)] {
-            let total: Totals = reports.by(Dimension::Route, since).unwrap().into_values().sum();
+        for (since, expected) in [
+            (*at, 600 - index),
+            (*at + SignedDuration::from_millis(1), 599 - index),
+        ] {
+            let total: Totals = reports
+                .by(Dimension::Route, since)
+                .unwrap()
+                .into_values()
+                .sum();
             assert_eq!(total.requests, expected as i64, "{since}");
         }
     }
-    let days = reports.over_time(Dimension::Model, Grain::Day, start()).unwrap();
-    assert_eq!(days.values().map(|day| day.requests).collect::<Vec<_>>(), [120, 192, 192, 96]);
+    let days = reports
+        .over_time(Dimension::Model, Grain::Day, start())
+        .unwrap();
+    assert_eq!(
+        days.values().map(|day| day.requests).collect::<Vec<_>>(),
+        [120, 192, 192, 96]
+    );
 }
 
 #[test]
 fn a_day_keeps_its_date_in_another_time_zone() {
     let (folder, _) = stored(&[record("a", start())]);
-    let reports = Reports::open(folder.path(), &TimeZone::UTC).unwrap().unwrap();
-    let days = reports.over_time(Dimension::Model, Grain::Day, start() - DAY * 2).unwrap();
-    assert_eq!(Vec::from_iter(days.into_keys()), [(start().as_second(), "a".to_owned())]);
+    let reports = Reports::open(folder.path(), &TimeZone::UTC)
+        .unwrap()
+        .unwrap();
+    let days = reports
+        .over_time(Dimension::Model, Grain::Day, start() - DAY * 2)
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(days.into_keys()),
+        [(start().as_second(), "a".to_owned())]
+    );
 }
 
 #[test]
 fn retention_removes_requests_but_not_the_months_spend() {
     let (folder, reports) = stored(&[record("a", start()), record("a", start() + DAY * 9)]);
-    rows::prune(&open(folder.path(), &SCHEMA).unwrap(), DAY * 2, start() + DAY * 10).unwrap();
+    rows::prune(
+        &open(folder.path(), &SCHEMA).unwrap(),
+        DAY * 2,
+        start() + DAY * 10,
+    )
+    .unwrap();
     assert_eq!(reports.recent(9).unwrap().len(), 1);
-    assert_eq!(spend_this_month(folder.path(), &ZONE, start() + DAY * 10).unwrap().len(), 2);
+    assert_eq!(
+        spend_this_month(folder.path(), &ZONE, start() + DAY * 10)
+            .unwrap()
+            .len(),
+        2
+    );
 }
 
 #[test]
 fn migrations_run_once_and_keep_the_data_or_change_nothing() {
     let (folder, _) = stored(&[record("a", start())]);
     const FIRST: &str = SCHEMA.migrations[0];
-    let broken = Schema { migrations: &[FIRST, "ALTER TABLE requests ADD note TEXT; NONSENSE"], ..SCHEMA };
+    let broken = Schema {
+        migrations: &[FIRST, "ALTER TABLE requests ADD note TEXT; NONSENSE"],
+        ..SCHEMA
+    };
     assert!(open(folder.path(), &broken).is_err());
-    let next = Schema { migrations: &[FIRST, "ALTER TABLE requests ADD note TEXT DEFAULT 'new'"], ..SCHEMA };
+    let next = Schema {
+        migrations: &[FIRST, "ALTER TABLE requests ADD note TEXT DEFAULT 'new'"],
+        ..SCHEMA
+    };
     for _ in 0..2 {
-        let row =
-            open(folder.path(), &next).unwrap().query_row("SELECT model || note FROM requests", [], |row| row.get(0));
+        let row = open(folder.path(), &next).unwrap().query_row(
+            "SELECT model || note FROM requests",
+            [],
+            |row| row.get(0),
+        );
         assert_eq!(row, Ok("anew".to_owned()));
     }
-    assert!(matches!(open(folder.path(), &SCHEMA), Err(DatabaseError::Newer { found: 2, known: 1 })));
+    assert!(matches!(
+        open(folder.path(), &SCHEMA),
+        Err(DatabaseError::Newer { found: 2, known: 1 })
+    ));
 }
 
 #[test]
 fn a_ledger_in_format_1_opens_whole() {
     let folder = tempfile::tempdir().unwrap();
-    let dump = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/ledger-1.sql")).unwrap();
-    Connection::open(Reports::path(folder.path())).unwrap().execute_batch(&dump).unwrap();
+    let dump = std::fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/ledger-1.sql"),
+    )
+    .unwrap();
+    Connection::open(Reports::path(folder.path()))
+        .unwrap()
+        .execute_batch(&dump)
+        .unwrap();
     let reports = Reports::open(folder.path(), &ZONE).unwrap().unwrap();
     let records = reports.recent(99).unwrap();
-    let by_sums: Totals = reports.by(Dimension::Model, Timestamp::UNIX_EPOCH).unwrap().into_values().sum();
-    let by_records: Totals = records.iter().flat_map(Totals::of).map(|(_, totals)| totals).sum();
-    assert_eq!((by_sums.requests, by_sums.calls, by_sums.input_tokens), (7, by_records.calls, by_records.input_tokens));
-    assert!(records.iter().any(|record| record.story().contains("sim-small: continued by echo")));
+    let by_sums: Totals = reports
+        .by(Dimension::Model, Timestamp::UNIX_EPOCH)
+        .unwrap()
+        .into_values()
+        .sum();
+    let by_records: Totals = records
+        .iter()
+        .flat_map(Totals::of)
+        .map(|(_, totals)| totals)
+        .sum();
+    assert_eq!(
+        (by_sums.requests, by_sums.calls, by_sums.input_tokens),
+        (7, by_records.calls, by_records.input_tokens)
+    );
+    assert!(
+        records
+            .iter()
+            .any(|record| record.story().contains("sim-small: continued by echo"))
+    );
 }

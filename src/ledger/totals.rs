@@ -68,7 +68,11 @@ impl Totals {
         let is = |outcomes: &[Outcome]| i64::from(outcomes.contains(&record.outcome));
         let answered = is(&[Outcome::Answered, Outcome::Rescued, Outcome::Cached]);
         let all_priced = record.bills().all(|bill| bill.usd.is_some());
-        let saved = record.baseline_usd.zip(record.usd()).filter(|_| all_priced).map(|(baseline, usd)| baseline - usd);
+        let saved = record
+            .baseline_usd
+            .zip(record.usd())
+            .filter(|_| all_priced)
+            .map(|(baseline, usd)| baseline - usd);
         let request = Self {
             requests: 1,
             answered,
@@ -80,24 +84,37 @@ impl Totals {
             saved_usd: saved.unwrap_or_default(),
             ..Self::default()
         };
-        let calls = record.attempts.iter().filter(|attempt| attempt.made_a_call()).map(|attempt| {
-            let (bill, usage) = (attempt.bill, attempt.bill.map(|bill| bill.usage).unwrap_or_default());
-            let counts = |cause: Cause| cause != Cause::StaleConnection && cause.class() != Class::Clients;
-            let call = Self {
-                calls: 1,
-                failed_calls: attempt.failure.as_ref().is_some_and(|failure| counts(failure.cause)).into(),
-                estimated_calls: bill.is_some_and(|bill| bill.estimated).into(),
-                priced_calls: bill.is_some_and(|bill| bill.usd.is_some()).into(),
-                unpriced_calls: bill.is_some_and(|bill| bill.usd.is_none()).into(),
-                input_tokens: usage.input as i64,
-                cached_tokens: usage.cached as i64,
-                output_tokens: usage.output as i64,
-                reasoning_tokens: usage.reasoning as i64,
-                usd: bill.and_then(|bill| bill.usd).unwrap_or_default(),
-                ..Self::default()
-            };
-            (&attempt.model, call)
-        });
+        let calls = record
+            .attempts
+            .iter()
+            .filter(|attempt| attempt.made_a_call())
+            .map(|attempt| {
+                let (bill, usage) = (
+                    attempt.bill,
+                    attempt.bill.map(|bill| bill.usage).unwrap_or_default(),
+                );
+                let counts = |cause: Cause| {
+                    cause != Cause::StaleConnection && cause.class() != Class::Clients
+                };
+                let call = Self {
+                    calls: 1,
+                    failed_calls: attempt
+                        .failure
+                        .as_ref()
+                        .is_some_and(|failure| counts(failure.cause))
+                        .into(),
+                    estimated_calls: bill.is_some_and(|bill| bill.estimated).into(),
+                    priced_calls: bill.is_some_and(|bill| bill.usd.is_some()).into(),
+                    unpriced_calls: bill.is_some_and(|bill| bill.usd.is_none()).into(),
+                    input_tokens: usage.input as i64,
+                    cached_tokens: usage.cached as i64,
+                    output_tokens: usage.output as i64,
+                    reasoning_tokens: usage.reasoning as i64,
+                    usd: bill.and_then(|bill| bill.usd).unwrap_or_default(),
+                    ..Self::default()
+                };
+                (&attempt.model, call)
+            });
         calls.chain((record.purpose == Purpose::Client).then_some((&record.model, request)))
     }
 

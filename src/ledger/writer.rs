@@ -36,11 +36,30 @@ struct Shared {
 }
 
 impl Ledger {
-    pub fn start(folder: &Path, retention: Duration, zone: TimeZone, on_open: Option<OnOpen>) -> Self {
+    pub fn start(
+        folder: &Path,
+        retention: Duration,
+        zone: TimeZone,
+        on_open: Option<OnOpen>,
+    ) -> Self {
         let (backlog, retention) = (Backlog::new(MAX_WAITING), Mutex::new(retention));
-        let shared = Arc::new(Shared { folder: folder.to_owned(), backlog, retention, problem: Mutex::default() });
-        let writer = Writer { shared: shared.clone(), zone, on_open, connection: None, pruned: None };
-        Self { shared, thread: Mutex::new(Some(thread::spawn(|| writer.run()))) }
+        let shared = Arc::new(Shared {
+            folder: folder.to_owned(),
+            backlog,
+            retention,
+            problem: Mutex::default(),
+        });
+        let writer = Writer {
+            shared: shared.clone(),
+            zone,
+            on_open,
+            connection: None,
+            pruned: None,
+        };
+        Self {
+            shared,
+            thread: Mutex::new(Some(thread::spawn(|| writer.run()))),
+        }
     }
 
     pub fn add(&self, record: Record) {
@@ -84,7 +103,9 @@ impl Writer {
     /// The first, empty batch opens the file, so that trouble shows before any request does.
     fn run(mut self) {
         let shared = self.shared.clone();
-        for batch in std::iter::once(Vec::new()).chain(std::iter::from_fn(|| shared.backlog.next_batch(LINGER))) {
+        for batch in std::iter::once(Vec::new())
+            .chain(std::iter::from_fn(|| shared.backlog.next_batch(LINGER)))
+        {
             while !self.store(&batch) && shared.backlog.pause(RETRY_PAUSE) {}
         }
         self.connection.take().into_iter().for_each(part_with);
@@ -92,7 +113,10 @@ impl Writer {
 
     fn store(&mut self, batch: &[Record]) -> bool {
         let path = self.shared.folder.join(rows::SCHEMA.file);
-        let problem = self.write(batch).err().map(|error| format!("cannot write {}: {error}", path.display()));
+        let problem = self
+            .write(batch)
+            .err()
+            .map(|error| format!("cannot write {}: {error}", path.display()));
         let before = std::mem::replace(&mut *self.shared.problem.lock(), problem.clone());
         match &problem {
             Some(problem) if before.as_ref() != Some(problem) => tracing::warn!("{problem}"),
@@ -105,12 +129,18 @@ impl Writer {
     /// After an error the file is opened anew, in case the user has replaced it.
     fn write(&mut self, batch: &[Record]) -> Result<(), DatabaseError> {
         let was_moved = !self.shared.folder.join(rows::SCHEMA.file).exists();
-        self.connection.take_if(|_| was_moved).into_iter().for_each(part_with);
+        self.connection
+            .take_if(|_| was_moved)
+            .into_iter()
+            .for_each(part_with);
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
             None => database::open(&self.shared.folder, &rows::SCHEMA)?,
         };
-        self.on_open.take().into_iter().for_each(|on_open| on_open());
+        self.on_open
+            .take()
+            .into_iter()
+            .for_each(|on_open| on_open());
         if self.pruned.is_none_or(|at| at.elapsed() > PRUNE_INTERVAL) {
             let retention = *self.shared.retention.lock();
             rows::prune(&connection, retention, Timestamp::now())?;

@@ -27,23 +27,42 @@ impl Spent {
     }
 
     fn periods(self) -> [String; 2] {
-        [self.date.to_string(), self.date.strftime("%Y-%m").to_string()]
+        [
+            self.date.to_string(),
+            self.date.strftime("%Y-%m").to_string(),
+        ]
     }
 
     pub fn crossed(self, budget: &Budget) -> impl Iterator<Item = Threshold> {
         let thresholds = [
-            ("monthly limit", budget.monthly_limit_usd, self.this_month, 1),
+            (
+                "monthly limit",
+                budget.monthly_limit_usd,
+                self.this_month,
+                1,
+            ),
             ("daily limit", budget.daily_limit_usd, self.today, 0),
             ("daily alert", budget.daily_alert_usd, self.today, 0),
         ];
-        thresholds.into_iter().filter_map(move |(name, usd, spent, period)| {
-            let usd = usd.map(|usd| usd.0).filter(|usd| spent >= *usd)?;
-            Some(Threshold { name, usd, spent, period: self.periods()[period].clone() })
-        })
+        thresholds
+            .into_iter()
+            .filter_map(move |(name, usd, spent, period)| {
+                let usd = usd.map(|usd| usd.0).filter(|usd| spent >= *usd)?;
+                Some(Threshold {
+                    name,
+                    usd,
+                    spent,
+                    period: self.periods()[period].clone(),
+                })
+            })
     }
 
     pub fn limit_reached(self, budget: &Budget) -> Option<Threshold> {
-        self.crossed(&Budget { daily_alert_usd: None, ..budget.clone() }).next()
+        self.crossed(&Budget {
+            daily_alert_usd: None,
+            ..budget.clone()
+        })
+        .next()
     }
 }
 
@@ -57,7 +76,11 @@ pub struct Threshold {
 impl fmt::Display for Threshold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Cents, unless the amount is finer than that.
-        let digits = if (self.usd * 100.0 - (self.usd * 100.0).round()).abs() < 1e-6 { 2 } else { 6 };
+        let digits = if (self.usd * 100.0 - (self.usd * 100.0).round()).abs() < 1e-6 {
+            2
+        } else {
+            6
+        };
         write!(f, "{} of ${:.digits$}", self.name, self.usd)
     }
 }
@@ -71,7 +94,11 @@ pub struct Spending {
 
 impl Spending {
     pub fn new(zone: TimeZone) -> Self {
-        Self { zone, own: HashMap::new(), elsewhere: Sums::new() }
+        Self {
+            zone,
+            own: HashMap::new(),
+            elsewhere: Sums::new(),
+        }
     }
 
     pub fn add(&mut self, account: Option<&Name>, usd: f64, now: Timestamp) {
@@ -80,7 +107,12 @@ impl Spending {
             let spent = self.own.entry(account).or_default();
             // A clock that is set back must not wipe the day's spend.
             *spent = spent.on(date.max(spent.date));
-            let added = Spent { date, today: usd, this_month: usd }.on(spent.date);
+            let added = Spent {
+                date,
+                today: usd,
+                this_month: usd,
+            }
+            .on(spent.date);
             spent.today += added.today;
             spent.this_month += added.this_month;
         }
@@ -88,11 +120,18 @@ impl Spending {
 
     /// By this instance and all others.
     pub fn spent(&self, account: Option<&Name>, now: Timestamp) -> Spent {
-        let mut spent =
-            self.own.get(&account.cloned()).copied().unwrap_or_default().on(self.zone.to_datetime(now).date());
+        let mut spent = self
+            .own
+            .get(&account.cloned())
+            .copied()
+            .unwrap_or_default()
+            .on(self.zone.to_datetime(now).date());
         if !self.elsewhere.is_empty() {
-            let [today, month] =
-                spent.periods().map(|period| self.elsewhere.get(&key(&period, account)).map_or(0.0, |usd| *usd));
+            let [today, month] = spent.periods().map(|period| {
+                self.elsewhere
+                    .get(&key(&period, account))
+                    .map_or(0.0, |usd| *usd)
+            });
             spent.today += today;
             spent.this_month += month;
         }
@@ -103,11 +142,21 @@ impl Spending {
     pub fn own(&self, now: Timestamp) -> Sums {
         let date = self.zone.to_datetime(now).date();
         let nothing_yet = (!self.own.contains_key(&None)).then(|| (&None, Spent::default()));
-        let accounts = self.own.iter().map(|(account, spent)| (account, *spent)).chain(nothing_yet);
+        let accounts = self
+            .own
+            .iter()
+            .map(|(account, spent)| (account, *spent))
+            .chain(nothing_yet);
         accounts
             .flat_map(|(account, spent)| {
-                let (spent, key) = (spent.on(date), |period: String| key(&period, account.as_ref()));
-                spent.periods().map(key).into_iter().zip([spent.today, spent.this_month])
+                let (spent, key) = (spent.on(date), |period: String| {
+                    key(&period, account.as_ref())
+                });
+                spent
+                    .periods()
+                    .map(key)
+                    .into_iter()
+                    .zip([spent.today, spent.this_month])
             })
             .collect()
     }
@@ -132,7 +181,9 @@ mod tests {
         let (ann, at) = (Name::from("team-a"), |time: &str| time.parse().unwrap());
         spending.add(Some(&ann), 1.0, at("2026-03-30T14:59:00Z"));
         spending.add(None, 2.0, at("2026-03-30T15:00:00Z"));
-        let sums = |account, time| Some(spending.spent(account, at(time))).map(|spent| (spent.today, spent.this_month));
+        let sums = |account, time| {
+            Some(spending.spent(account, at(time))).map(|spent| (spent.today, spent.this_month))
+        };
         assert_eq!(sums(None, "2026-03-31T14:59:00Z"), Some((2.0, 3.0)));
         assert_eq!(sums(Some(&ann), "2026-03-31T14:59:00Z"), Some((0.0, 1.0)));
         assert_eq!(sums(None, "2026-03-31T15:00:00Z"), Some((0.0, 0.0)));

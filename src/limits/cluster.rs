@@ -25,8 +25,9 @@ const MAX_UNTOLD_RESTS: usize = 4096;
 static TAKE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("take.lua")));
 static RELEASE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("release.lua")));
 static EXCHANGE: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("exchange.lua")));
-static SWAP: LazyLock<Script> =
-    LazyLock::new(|| Script::new("return redis.call('SET', KEYS[1], ARGV[1], 'EX', 3456000, 'GET')"));
+static SWAP: LazyLock<Script> = LazyLock::new(|| {
+    Script::new("return redis.call('SET', KEYS[1], ARGV[1], 'EX', 3456000, 'GET')")
+});
 
 pub struct Cluster {
     client: redis::Client,
@@ -50,8 +51,12 @@ pub struct Report {
 
 impl Cluster {
     pub fn new(url: &Key, config: &Config) -> Result<Self, ConfigError> {
-        let malformed =
-            |_| ConfigError::new(format!("{} must be a URL such as redis://host:6379 or rediss://…", url.variable));
+        let malformed = |_| {
+            ConfigError::new(format!(
+                "{} must be a URL such as redis://host:6379 or rediss://…",
+                url.variable
+            ))
+        };
         let client = redis::Client::open(url.expose()).map_err(malformed)?;
         Ok(Self {
             client,
@@ -74,16 +79,24 @@ impl Cluster {
             Link::Up(connection) => connection.clone(),
             _ => return None,
         };
-        self.within(COMMAND_TIMEOUT, script.invoke_async(&mut connection)).await
+        self.within(COMMAND_TIMEOUT, script.invoke_async(&mut connection))
+            .await
     }
 
-    async fn within<T>(&self, time: Duration, work: impl Future<Output = redis::RedisResult<T>>) -> Option<T> {
+    async fn within<T>(
+        &self,
+        time: Duration,
+        work: impl Future<Output = redis::RedisResult<T>>,
+    ) -> Option<T> {
         let why = match timeout(time, work).await {
             Ok(Ok(value)) => return Some(value),
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("no answer in {time:?}"),
         };
-        if !matches!(std::mem::replace(&mut *self.link.lock(), Link::Down(why.clone())), Link::Down(_)) {
+        if !matches!(
+            std::mem::replace(&mut *self.link.lock(), Link::Down(why.clone())),
+            Link::Down(_)
+        ) {
             tracing::warn!("Redis is away, so limits are this instance's own for now: {why}");
         }
         None
@@ -97,14 +110,27 @@ impl Cluster {
     }
 
     /// Renews this instance's slots, tells its rests and spend, and hears the others'.
-    pub async fn exchange(&self, leases: impl Fn() -> Vec<(Fingerprint, u64)>, spend: Sums) -> Option<Report> {
+    pub async fn exchange(
+        &self,
+        leases: impl Fn() -> Vec<(Fingerprint, u64)>,
+        spend: Sums,
+    ) -> Option<Report> {
         if self.problem().is_some() {
-            let connection = self.within(CONNECT_TIMEOUT, self.client.get_multiplexed_async_connection()).await?;
+            let connection = self
+                .within(
+                    CONNECT_TIMEOUT,
+                    self.client.get_multiplexed_async_connection(),
+                )
+                .await?;
             *self.link.lock() = Link::Up(connection);
             tracing::info!("connected to Redis");
         }
-        let (rests, now) = (std::mem::take(&mut *self.untold_rests.lock()), Instant::now());
-        let left = |until: &Option<Instant>| until.map_or(0, |until| (until - now).as_millis() as u64);
+        let (rests, now) = (
+            std::mem::take(&mut *self.untold_rests.lock()),
+            Instant::now(),
+        );
+        let left =
+            |until: &Option<Instant>| until.map_or(0, |until| (until - now).as_millis() as u64);
         let news = json!({
             "instance": self.instance.name,
             "lease": LEASE.as_millis() as u64,
@@ -113,29 +139,44 @@ impl Cluster {
             "spend": spend,
         });
         type Pairs = (Vec<(u64, u64)>, Vec<(String, f64)>);
-        let Some((shared, sums)) = self.run::<Pairs>(EXCHANGE.key("standin:rests").arg(news.to_string())).await else {
+        let Some((shared, sums)) = self
+            .run::<Pairs>(EXCHANGE.key("standin:rests").arg(news.to_string()))
+            .await
+        else {
             let mut untold = self.untold_rests.lock();
-            *untold = rests.into_iter().chain(untold.drain()).take(MAX_UNTOLD_RESTS).collect();
+            *untold = rests
+                .into_iter()
+                .chain(untold.drain())
+                .take(MAX_UNTOLD_RESTS)
+                .collect();
             return None;
         };
         let mut spend = Sums::new();
         for (name, usd) in sums {
             *spend.entry(name).or_default() += usd;
         }
-        let rests = shared.into_iter().map(|(subject, left)| (Fingerprint(subject), Duration::from_millis(left)));
-        Some(Report { rests: rests.collect(), spend })
+        let rests = shared
+            .into_iter()
+            .map(|(subject, left)| (Fingerprint(subject), Duration::from_millis(left)));
+        Some(Report {
+            rests: rests.collect(),
+            spend,
+        })
     }
 
     /// Notes the state that `subject` is in, and returns the one that any instance last noted.
     pub async fn swap_state(&self, subject: &str, state: &str) -> Option<String> {
-        self.run(SWAP.key(format!("standin:alert:{subject}")).arg(state)).await?
+        self.run(SWAP.key(format!("standin:alert:{subject}")).arg(state))
+            .await?
     }
 }
 
 impl Counters for Cluster {
     async fn take(&self, ticket: &Ticket) -> Option<Room> {
         let mut script = invocation(&TAKE, ticket);
-        script.arg(WINDOW.as_millis() as u64).arg(LEASE.as_millis() as u64);
+        script
+            .arg(WINDOW.as_millis() as u64)
+            .arg(LEASE.as_millis() as u64);
         for limits in ticket.claims.iter().map(|claim| claim.limits) {
             script.arg(limits.requests_per_minute.map_or(0, u32::from));
             script.arg(limits.input_tokens_per_minute.map_or(0, u64::from));
@@ -143,7 +184,11 @@ impl Counters for Cluster {
         }
         let (number, wait) = self.run::<(usize, i64)>(&script).await?;
         let wait = u64::try_from(wait).ok().map(Duration::from_millis);
-        Some(number.checked_sub(1).map_or(Room::Taken, |claim| Room::Full { claim, wait }))
+        Some(
+            number
+                .checked_sub(1)
+                .map_or(Room::Taken, |claim| Room::Full { claim, wait }),
+        )
     }
 
     async fn release(&self, ticket: &Ticket) {

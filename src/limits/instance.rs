@@ -22,7 +22,12 @@ impl Instance {
         let _ = fs::create_dir_all(folder);
         let claim = |number| {
             let path = folder.join(format!("instance-{number}"));
-            let mut file = File::options().read(true).append(true).create(true).open(path).ok()?;
+            let mut file = File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(path)
+                .ok()?;
             file.try_lock().ok()?;
             let mut stored = String::new();
             if file.read_to_string(&mut stored).ok()? == 0 {
@@ -31,7 +36,12 @@ impl Instance {
             }
             Some((stored, Some(file)))
         };
-        let (stored, _file) = (1..=MOST_IN_ONE_FOLDER).find_map(claim).unwrap_or_else(|| (random_id(""), None));
-        Self { name: format!("{:016x}", Fingerprint::of([stored]).0), _file }
+        let (stored, _file) = (1..=MOST_IN_ONE_FOLDER)
+            .find_map(claim)
+            .unwrap_or_else(|| (random_id(""), None));
+        Self {
+            name: format!("{:016x}", Fingerprint::of([stored]).0),
+            _file,
+        }
     }
 }

@@ -55,7 +55,10 @@ impl Drop for Permit {
     fn drop(&mut self) {
         self.shared.local.leave(&self.ticket);
         self.shared.freed.notify_waiters();
-        if let (Some(cluster), Ok(runtime)) = (self.shared.cluster.clone(), tokio::runtime::Handle::try_current()) {
+        if let (Some(cluster), Ok(runtime)) = (
+            self.shared.cluster.clone(),
+            tokio::runtime::Handle::try_current(),
+        ) {
             let ticket = self.ticket.clone();
             runtime.spawn(async move { cluster.release(&ticket).await });
         }
@@ -65,7 +68,13 @@ impl Drop for Permit {
 impl Limiter {
     pub fn new(cluster: Option<Arc<Cluster>>) -> Self {
         let (local, queues, quotas, freed) = Default::default();
-        Self(Arc::new(Shared { local, cluster, queues, quotas, freed }))
+        Self(Arc::new(Shared {
+            local,
+            cluster,
+            queues,
+            quotas,
+            freed,
+        }))
     }
 
     /// `tokens` is called only if a limit needs it.
@@ -77,9 +86,16 @@ impl Limiter {
         patience: Duration,
     ) -> Result<Option<Permit>, Failure> {
         let deadline = deadline(patience);
-        self.wait_for_quota(model.with_key(key), &tokens, deadline).await?;
-        let own = Claim { scope: model.fingerprint, limits: model.settings.limits };
-        let providers = Claim { scope: model.provider.fingerprint, limits: model.provider.settings.limits };
+        self.wait_for_quota(model.with_key(key), &tokens, deadline)
+            .await?;
+        let own = Claim {
+            scope: model.fingerprint,
+            limits: model.settings.limits,
+        };
+        let providers = Claim {
+            scope: model.provider.fingerprint,
+            limits: model.provider.settings.limits,
+        };
         self.admit(&[own, providers], tokens, deadline).await
     }
 
@@ -90,12 +106,23 @@ impl Limiter {
         tokens: impl Fn() -> u64,
         patience: Duration,
     ) -> Result<Option<Permit>, Failure> {
-        self.admit(&[Claim { scope: Fingerprint::of(["client", name]), limits }], tokens, deadline(patience)).await
+        self.admit(
+            &[Claim {
+                scope: Fingerprint::of(["client", name]),
+                limits,
+            }],
+            tokens,
+            deadline(patience),
+        )
+        .await
     }
 
     /// Notes what a provider says is left, in its reply to the call that went at `sent`.
     pub fn heed(&self, model: &Model, key: usize, quota: Option<Quota>, sent: Instant) {
-        self.0.quotas.lock().heed(model.with_key(key), quota, sent, Instant::now());
+        self.0
+            .quotas
+            .lock()
+            .heed(model.with_key(key), quota, sent, Instant::now());
         if quota.is_some() {
             self.0.freed.notify_waiters();
         }
@@ -107,21 +134,31 @@ impl Limiter {
         tokens: impl Fn() -> u64,
         deadline: Instant,
     ) -> Result<(), Failure> {
-        let Some(queue) = self.0.quotas.lock().queue(subject) else { return Ok(()) };
+        let Some(queue) = self.0.quotas.lock().queue(subject) else {
+            return Ok(());
+        };
         let wait = || self.0.quotas.lock().wait(subject, tokens(), Instant::now());
-        let spent = |wait| Failure { cause: Cause::QuotaSpent, ..at_limit(wait) };
+        let spent = |wait| Failure {
+            cause: Cause::QuotaSpent,
+            ..at_limit(wait)
+        };
         let too_long = |wait: &Duration| Instant::now() + *wait > deadline;
         if let Some(wait) = wait().filter(too_long) {
             return Err(spent(wait));
         }
-        let _turn = timeout_at(deadline, queue.lock()).await.map_err(|_| spent(wait().unwrap_or(SLOT_GUESS)))?;
+        let _turn = timeout_at(deadline, queue.lock())
+            .await
+            .map_err(|_| spent(wait().unwrap_or(SLOT_GUESS)))?;
         while let Some(wait) = wait() {
             if too_long(&wait) {
                 return Err(spent(wait));
             }
             let _ = timeout(wait, self.0.freed.notified()).await;
         }
-        self.0.quotas.lock().spend(subject, tokens(), Instant::now());
+        self.0
+            .quotas
+            .lock()
+            .spend(subject, tokens(), Instant::now());
         Ok(())
     }
 
@@ -135,16 +172,32 @@ impl Limiter {
         tokens: impl Fn() -> u64,
         deadline: Instant,
     ) -> Result<Option<Permit>, Failure> {
-        let claims: Vec<_> = claims.iter().copied().filter(|claim| claim.limits != Limits::default()).collect();
+        let claims: Vec<_> = claims
+            .iter()
+            .copied()
+            .filter(|claim| claim.limits != Limits::default())
+            .collect();
         if claims.is_empty() {
             return Ok(None);
         }
         let queue = |claim: &Claim| self.0.queues.lock().entry(claim.scope).or_default().clone();
         let queues: Vec<_> = claims.iter().map(queue).collect();
-        let waiting = || queues.iter().map(Arc::strong_count).max().unwrap_or_default();
+        let waiting = || {
+            queues
+                .iter()
+                .map(Arc::strong_count)
+                .max()
+                .unwrap_or_default()
+        };
         // Made before any room is taken, so that a request which is dropped on the way gives it back.
-        let permit =
-            Permit { shared: self.0.clone(), ticket: Ticket { id: fastrand::u64(..), tokens: tokens(), claims } };
+        let permit = Permit {
+            shared: self.0.clone(),
+            ticket: Ticket {
+                id: fastrand::u64(..),
+                tokens: tokens(),
+                claims,
+            },
+        };
         let ticket = &permit.ticket;
         if waiting() > MAX_WAITING {
             return Err(at_limit(self.wait_behind(waiting(), ticket)));
@@ -159,16 +212,27 @@ impl Limiter {
                 turns.push(turn.map_err(|_| at_limit(self.wait_behind(waiting(), ticket)))?);
             }
             let freed = self.0.freed.notified();
-            let Room::Full { claim, wait } = self.take(ticket).await else { return Ok(Some(permit)) };
+            let Room::Full { claim, wait } = self.take(ticket).await else {
+                return Ok(Some(permit));
+            };
             // A model that is full must not hold up the other models of its provider.
             turns.truncate(claim + 1);
             let now = Instant::now();
             if now >= deadline || wait.is_some_and(|wait| now + wait > deadline) {
                 return Err(at_limit(wait.unwrap_or(SLOT_GUESS)));
             }
-            let recheck =
-                [wait, poll.map(|poll| if wait.is_some() { poll * 20 } else { poll })].into_iter().flatten().min();
-            let _ = timeout_at(recheck.map_or(deadline, |time| deadline.min(now + time)), freed).await;
+            let recheck = [
+                wait,
+                poll.map(|poll| if wait.is_some() { poll * 20 } else { poll }),
+            ]
+            .into_iter()
+            .flatten()
+            .min();
+            let _ = timeout_at(
+                recheck.map_or(deadline, |time| deadline.min(now + time)),
+                freed,
+            )
+            .await;
         }
     }
 
@@ -176,7 +240,9 @@ impl Limiter {
     /// first word, since Redis does not know what was taken while it was.
     async fn take(&self, ticket: &Ticket) -> Room {
         let shared = match &self.0.cluster {
-            Some(cluster) if self.0.local.room(ticket, Instant::now()) == Room::Taken => cluster.take(ticket).await,
+            Some(cluster) if self.0.local.room(ticket, Instant::now()) == Room::Taken => {
+                cluster.take(ticket).await
+            }
             _ => None,
         };
         match shared {
@@ -190,13 +256,26 @@ impl Limiter {
     /// When a request would be served if it joined the queue now.
     fn wait_behind(&self, waiting: usize, ticket: &Ticket) -> Duration {
         let per_minute = |limits: Limits| {
-            let by_tokens = limits.input_tokens_per_minute.map(|most| (most.get() / ticket.tokens.max(1)).max(1));
-            limits.requests_per_minute.map(|most| u64::from(most.get())).into_iter().chain(by_tokens).min()
+            let by_tokens = limits
+                .input_tokens_per_minute
+                .map(|most| (most.get() / ticket.tokens.max(1)).max(1));
+            limits
+                .requests_per_minute
+                .map(|most| u64::from(most.get()))
+                .into_iter()
+                .chain(by_tokens)
+                .min()
         };
-        let slowest = ticket.claims.iter().filter_map(|claim| per_minute(claim.limits)).min();
+        let slowest = ticket
+            .claims
+            .iter()
+            .filter_map(|claim| per_minute(claim.limits))
+            .min();
         let whole_minutes = slowest.map_or(0, |most| waiting.saturating_sub(2) as u64 / most);
         let first = match self.0.local.room(ticket, Instant::now()) {
-            Room::Full { wait: Some(wait), .. } => wait,
+            Room::Full {
+                wait: Some(wait), ..
+            } => wait,
             _ => SLOT_GUESS,
         };
         first + WINDOW * whole_minutes as u32
@@ -209,5 +288,8 @@ fn deadline(patience: Duration) -> Instant {
 }
 
 fn at_limit(wait: Duration) -> Failure {
-    Failure { retry_after: Some(wait), ..Cause::AtLimit.into() }
+    Failure {
+        retry_after: Some(wait),
+        ..Cause::AtLimit.into()
+    }
 }

@@ -38,8 +38,14 @@ impl Meter {
 
     /// How long until the minute has room. A request larger than the whole limit goes when the minute is empty.
     fn wait(&self, limits: Limits, tokens: u64, now: Instant) -> Option<Duration> {
-        let most_requests = limits.requests_per_minute.map_or(MAX_LOG_ENTRIES, |most| most.get() as usize);
-        let for_a_request = self.log.len().checked_sub(most_requests).and_then(|excess| self.log.get(excess));
+        let most_requests = limits
+            .requests_per_minute
+            .map_or(MAX_LOG_ENTRIES, |most| most.get() as usize);
+        let for_a_request = self
+            .log
+            .len()
+            .checked_sub(most_requests)
+            .and_then(|excess| self.log.get(excess));
         let mut excess = limits
             .input_tokens_per_minute
             .map_or(0, |most| (self.tokens + tokens).saturating_sub(most.get()))
@@ -49,7 +55,12 @@ impl Meter {
             excess = excess.saturating_sub(entry.tokens);
             needed
         });
-        for_tokens.last().into_iter().chain(for_a_request).map(|entry| entry.at + WINDOW - now).max()
+        for_tokens
+            .last()
+            .into_iter()
+            .chain(for_a_request)
+            .map(|entry| entry.at + WINDOW - now)
+            .max()
     }
 }
 
@@ -63,7 +74,10 @@ impl Local {
             let meter = meters.get_mut(&claim.scope)?;
             meter.expire(now);
             let wait = meter.wait(claim.limits, ticket.tokens, now);
-            let busy = claim.limits.concurrency.is_some_and(|most| meter.slots.len() >= most.get() as usize);
+            let busy = claim
+                .limits
+                .concurrency
+                .is_some_and(|most| meter.slots.len() >= most.get() as usize);
             (busy || wait.is_some()).then_some(Room::Full { claim: index, wait })
         });
         full.unwrap_or(Room::Taken)
@@ -76,8 +90,14 @@ impl Local {
             let meter = meters.entry(claim.scope).or_default();
             meter.expire(now);
             meter.slots.insert(ticket.id);
-            if claim.limits.requests_per_minute.is_some() || claim.limits.input_tokens_per_minute.is_some() {
-                meter.log.push_back(Entry { at: now, id: ticket.id, tokens: ticket.tokens });
+            if claim.limits.requests_per_minute.is_some()
+                || claim.limits.input_tokens_per_minute.is_some()
+            {
+                meter.log.push_back(Entry {
+                    at: now,
+                    id: ticket.id,
+                    tokens: ticket.tokens,
+                });
                 meter.tokens += ticket.tokens;
             }
         }
@@ -86,7 +106,9 @@ impl Local {
     pub fn leave(&self, ticket: &Ticket) {
         let mut meters = self.0.lock();
         for claim in &ticket.claims {
-            let Some(meter) = meters.get_mut(&claim.scope) else { continue };
+            let Some(meter) = meters.get_mut(&claim.scope) else {
+                continue;
+            };
             if meter.slots.remove(&ticket.id)
                 && let Some(entry) = meter.log.iter_mut().rfind(|entry| entry.id == ticket.id)
             {
@@ -98,7 +120,11 @@ impl Local {
 
     /// Every slot that is held now.
     pub fn slots(&self) -> Vec<(Fingerprint, u64)> {
-        self.0.lock().iter().flat_map(|(scope, meter)| meter.slots.iter().map(|id| (*scope, *id))).collect()
+        self.0
+            .lock()
+            .iter()
+            .flat_map(|(scope, meter)| meter.slots.iter().map(|id| (*scope, *id)))
+            .collect()
     }
 }
 

@@ -31,12 +31,31 @@ impl Default for Quotas {
 
 impl Quotas {
     /// `quota` came in reply to a call that went at `sent`, so it knows nothing of later ones.
-    pub fn heed(&mut self, subject: Fingerprint, quota: Option<Quota>, sent: Instant, now: Instant) {
+    pub fn heed(
+        &mut self,
+        subject: Fingerprint,
+        quota: Option<Quota>,
+        sent: Instant,
+        now: Instant,
+    ) {
         let before = self.0.remove(&subject);
         let Some(mut quota) = quota else { return };
-        let (recent_calls, queue) = before.map(|known| (known.recent_calls, known.queue)).unwrap_or_default();
-        recent_calls.iter().filter(|(at, _)| *at > sent).for_each(|(_, tokens)| quota.spend(*tokens));
-        self.0.insert(subject, Known { quota, heard: now, recent_calls, queue });
+        let (recent_calls, queue) = before
+            .map(|known| (known.recent_calls, known.queue))
+            .unwrap_or_default();
+        recent_calls
+            .iter()
+            .filter(|(at, _)| *at > sent)
+            .for_each(|(_, tokens)| quota.spend(*tokens));
+        self.0.insert(
+            subject,
+            Known {
+                quota,
+                heard: now,
+                recent_calls,
+                queue,
+            },
+        );
     }
 
     /// `None` if the provider has announced no limit.
@@ -45,11 +64,15 @@ impl Quotas {
     }
 
     pub fn wait(&self, subject: Fingerprint, tokens: u64, now: Instant) -> Option<Duration> {
-        self.0.peek(&subject).and_then(|known| known.quota.wait_for(tokens, now - known.heard))
+        self.0
+            .peek(&subject)
+            .and_then(|known| known.quota.wait_for(tokens, now - known.heard))
     }
 
     pub fn spend(&mut self, subject: Fingerprint, tokens: u64, now: Instant) {
-        let Some(known) = self.0.get_mut(&subject) else { return };
+        let Some(known) = self.0.get_mut(&subject) else {
+            return;
+        };
         if known.quota.wait_for(tokens, Duration::ZERO).is_some() {
             (known.quota, known.heard) = (Quota::spent_for(FEELING_ITS_WAY), now);
         }

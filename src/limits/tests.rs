@@ -19,29 +19,42 @@ use crate::{
 const MINUTE: Duration = Duration::from_secs(60);
 
 fn claim(limits: &str) -> Claim {
-    Claim { scope: Fingerprint(fastrand::u64(..)), limits: toml::from_str::<Limits>(limits).unwrap() }
+    Claim {
+        scope: Fingerprint(fastrand::u64(..)),
+        limits: toml::from_str::<Limits>(limits).unwrap(),
+    }
 }
 
 fn ticket(tokens: u64, claims: &[Claim]) -> Ticket {
-    Ticket { id: fastrand::u64(..), tokens, claims: claims.to_vec() }
+    Ticket {
+        id: fastrand::u64(..),
+        tokens,
+        claims: claims.to_vec(),
+    }
 }
 
 /// What the local and the shared counters must both do.
 async fn keeps_the_contract(counters: &impl Counters) {
     let take = async |ticket: &Ticket| counters.take(ticket).await.unwrap();
-    let waits_a_minute =
-        |room| matches!(room, Room::Full { claim: 0, wait: Some(wait) } if wait <= WINDOW && wait > WINDOW / 2);
+    let waits_a_minute = |room| matches!(room, Room::Full { claim: 0, wait: Some(wait) } if wait <= WINDOW && wait > WINDOW / 2);
 
     let requests = [claim("requests_per_minute = 2")];
     for held in [ticket(0, &requests), ticket(0, &requests)] {
         assert_eq!(take(&held).await, Room::Taken);
         counters.release(&held).await;
     }
-    assert!(waits_a_minute(take(&ticket(0, &requests)).await), "a finished request still counts");
+    assert!(
+        waits_a_minute(take(&ticket(0, &requests)).await),
+        "a finished request still counts"
+    );
 
     let tokens = [claim("input_tokens_per_minute = 100")];
     let huge = ticket(500, &tokens);
-    assert_eq!(take(&huge).await, Room::Taken, "an empty minute takes any size");
+    assert_eq!(
+        take(&huge).await,
+        Room::Taken,
+        "an empty minute takes any size"
+    );
     assert!(waits_a_minute(take(&ticket(1, &tokens)).await));
     counters.release(&Ticket { tokens: 60, ..huge }).await;
     assert!(waits_a_minute(take(&ticket(41, &tokens)).await));
@@ -50,9 +63,19 @@ async fn keeps_the_contract(counters: &impl Counters) {
     let both = [claim("requests_per_minute = 2"), claim("concurrency = 1")];
     let held = ticket(0, &both);
     assert_eq!(take(&held).await, Room::Taken);
-    assert_eq!(take(&ticket(0, &both)).await, Room::Full { claim: 1, wait: None });
+    assert_eq!(
+        take(&ticket(0, &both)).await,
+        Room::Full {
+            claim: 1,
+            wait: None
+        }
+    );
     counters.release(&held).await;
-    assert_eq!(take(&ticket(0, &both)).await, Room::Taken, "the refused ticket took nothing from the first claim");
+    assert_eq!(
+        take(&ticket(0, &both)).await,
+        Room::Taken,
+        "the refused ticket took nothing from the first claim"
+    );
 }
 
 #[tokio::test]
@@ -63,12 +86,21 @@ async fn local_counters_keep_the_contract() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn shared_counters_keep_the_contract() {
-    let (redis, folder) = (crate::testing::Redis::start().await.unwrap(), tempfile::tempdir().unwrap());
+    let (redis, folder) = (
+        crate::testing::Redis::start().await.unwrap(),
+        tempfile::tempdir().unwrap(),
+    );
     let mut config = three_models("");
     config.data_dir = folder.path().into();
-    let cluster =
-        Cluster::new(&Key::from_env(&Env::from_iter([("URL", redis.url())]), "URL").unwrap(), &config).unwrap();
-    cluster.exchange(Vec::new, Default::default()).await.unwrap();
+    let cluster = Cluster::new(
+        &Key::from_env(&Env::from_iter([("URL", redis.url())]), "URL").unwrap(),
+        &config,
+    )
+    .unwrap();
+    cluster
+        .exchange(Vec::new, Default::default())
+        .await
+        .unwrap();
     keeps_the_contract(&cluster).await;
 }
 
@@ -82,26 +114,52 @@ fn limited(own: &str, providers: &str) -> [Arc<Model>; 2] {
 
 #[tokio::test(start_paused = true)]
 async fn requests_are_served_in_order_and_a_leaver_frees_its_place() {
-    let (limiter, [model, _], began) =
-        (Limiter::new(None), limited("input_tokens_per_minute = 100", ""), Instant::now());
+    let (limiter, [model, _], began) = (
+        Limiter::new(None),
+        limited("input_tokens_per_minute = 100", ""),
+        Instant::now(),
+    );
     let ask = async |tokens, stays| {
         let admitted = timeout(stays, limiter.admit_call(&model, 0, || tokens, MINUTE * 4)).await;
-        admitted.ok().map(|permit| permit.map(|_| began.elapsed().as_secs()).unwrap())
+        admitted
+            .ok()
+            .map(|permit| permit.map(|_| began.elapsed().as_secs()).unwrap())
     };
-    let served = join_all([ask(80, MINUTE), ask(100, MINUTE / 2), ask(500, MINUTE * 9), ask(1, MINUTE * 9)]).await;
+    let served = join_all([
+        ask(80, MINUTE),
+        ask(100, MINUTE / 2),
+        ask(500, MINUTE * 9),
+        ask(1, MINUTE * 9),
+    ])
+    .await;
     assert_eq!(served, [Some(0), None, Some(61), Some(122)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_full_model_does_not_hold_up_its_sibling() {
-    let (limiter, [model, sibling]) = (Limiter::new(None), limited("concurrency = 1", "concurrency = 2"));
-    let (held, began) = (limiter.admit_call(&model, 0, || 1, MINUTE).await.unwrap(), Instant::now());
-    let ask = async |model| limiter.admit_call(model, 0, || 1, MINUTE).await.map(|_| began.elapsed().as_secs()).ok();
+    let (limiter, [model, sibling]) = (
+        Limiter::new(None),
+        limited("concurrency = 1", "concurrency = 2"),
+    );
+    let (held, began) = (
+        limiter.admit_call(&model, 0, || 1, MINUTE).await.unwrap(),
+        Instant::now(),
+    );
+    let ask = async |model| {
+        limiter
+            .admit_call(model, 0, || 1, MINUTE)
+            .await
+            .map(|_| began.elapsed().as_secs())
+            .ok()
+    };
     let finish = async {
         sleep(Duration::from_secs(7)).await;
         drop(held);
     };
-    assert_eq!(tokio::join!(ask(&model), ask(&sibling), finish), (Some(7), Some(0), ()));
+    assert_eq!(
+        tokio::join!(ask(&model), ask(&sibling), finish),
+        (Some(7), Some(0), ())
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -110,26 +168,63 @@ async fn a_hopeless_wait_is_refused_at_once_with_its_length() {
     limiter.admit_call(&model, 0, || 1, MINUTE).await.unwrap();
     sleep(Duration::from_secs(20)).await;
     let began = Instant::now();
-    let refusal = limiter.admit_call(&model, 0, || 1, MINUTE / 2).await.err().unwrap();
-    assert_eq!((refusal.retry_after, began.elapsed()), (Some(Duration::from_secs(41)), Duration::ZERO));
+    let refusal = limiter
+        .admit_call(&model, 0, || 1, MINUTE / 2)
+        .await
+        .err()
+        .unwrap();
+    assert_eq!(
+        (refusal.retry_after, began.elapsed()),
+        (Some(Duration::from_secs(41)), Duration::ZERO)
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_minute_of_patience_lasts_until_the_next_minute() {
-    let (limiter, [model, _], began) = (Limiter::new(None), limited("", "requests_per_minute = 2"), Instant::now());
-    let ask = async |_| limiter.admit_call(&model, 0, || 1, MINUTE).await.map(|_| began.elapsed().as_secs()).ok();
-    assert_eq!(join_all((0..5).map(ask)).await, [Some(0), Some(0), Some(61), Some(61), None]);
+    let (limiter, [model, _], began) = (
+        Limiter::new(None),
+        limited("", "requests_per_minute = 2"),
+        Instant::now(),
+    );
+    let ask = async |_| {
+        limiter
+            .admit_call(&model, 0, || 1, MINUTE)
+            .await
+            .map(|_| began.elapsed().as_secs())
+            .ok()
+    };
+    assert_eq!(
+        join_all((0..5).map(ask)).await,
+        [Some(0), Some(0), Some(61), Some(61), None]
+    );
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_providers_own_count_is_heeded_and_its_reset_brings_no_stampede() {
     let (limiter, [model, _], began) = (Limiter::new(None), limited("", ""), Instant::now());
     let hear = |left: &str, sent| {
-        let headers = [("x-ratelimit-remaining-requests", left), ("x-ratelimit-reset-requests", "6s")];
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        limiter.heed(&model, 0, Quota::read(&headers, jiff::Timestamp::UNIX_EPOCH), sent);
+        let headers = [
+            ("x-ratelimit-remaining-requests", left),
+            ("x-ratelimit-reset-requests", "6s"),
+        ];
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
+        limiter.heed(
+            &model,
+            0,
+            Quota::read(&headers, jiff::Timestamp::UNIX_EPOCH),
+            sent,
+        );
     };
-    let ask = async |_| limiter.admit_call(&model, 0, || 1, MINUTE).await.map(|_| began.elapsed().as_secs()).unwrap();
+    let ask = async |_| {
+        limiter
+            .admit_call(&model, 0, || 1, MINUTE)
+            .await
+            .map(|_| began.elapsed().as_secs())
+            .unwrap()
+    };
     hear("1", began);
     assert_eq!(join_all((0..3).map(ask)).await, [0, 6, 7]);
     // The reply to the second call has not counted the third.
@@ -140,7 +235,10 @@ async fn a_providers_own_count_is_heeded_and_its_reset_brings_no_stampede() {
 #[test]
 fn an_instance_keeps_its_name_and_shares_it_with_no_other() {
     let folder = tempfile::tempdir().unwrap();
-    let (first, second) = (Instance::claim(folder.path()), Instance::claim(folder.path()));
+    let (first, second) = (
+        Instance::claim(folder.path()),
+        Instance::claim(folder.path()),
+    );
     let name = first.name.clone();
     assert_ne!(name, second.name);
     drop(first);

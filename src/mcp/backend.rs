@@ -53,12 +53,18 @@ pub struct Tokens {
 
 impl Backend {
     pub fn new(sources: Sources) -> Self {
-        Self { sources, own: OnceCell::new() }
+        Self {
+            sources,
+            own: OnceCell::new(),
+        }
     }
 
     /// Looked for at every call, since a daemon may start or stop while an agent works.
     pub async fn client(&self) -> Result<Client, String> {
-        let config = self.sources.load_leniently().map_err(|error| error.to_string())?;
+        let config = self
+            .sources
+            .load_leniently()
+            .map_err(|error| error.to_string())?;
         let running = Client::new(config.settings.listen.0, config.admin_key)?;
         if running.is_up().await {
             return Ok(running);
@@ -69,14 +75,23 @@ impl Backend {
 
     /// On a port of its own, behind a key that only this process knows.
     fn start_own(&self) -> Result<(Daemon, Key), String> {
-        let mut config = self.sources.load().and_then(Config::with_keys).map_err(|error| error.to_string())?;
-        let key =
-            new_key().and_then(|key| Key::from_env(&Env::from_iter([(CLIENT_KEY_ENV, key)]), CLIENT_KEY_ENV).ok());
+        let mut config = self
+            .sources
+            .load()
+            .and_then(Config::with_keys)
+            .map_err(|error| error.to_string())?;
+        let key = new_key().and_then(|key| {
+            Key::from_env(&Env::from_iter([(CLIENT_KEY_ENV, key)]), CLIENT_KEY_ENV).ok()
+        });
         let key = key.ok_or("the system gave no random bytes")?;
-        (config.settings.listen, config.admin_key) = (Listen((Ipv4Addr::LOCALHOST, 0).into()), Some(key.clone()));
+        (config.settings.listen, config.admin_key) =
+            (Listen((Ipv4Addr::LOCALHOST, 0).into()), Some(key.clone()));
         // It starts from the daemon's ledger, so under a name of its own the cluster would count that spend twice.
         config.redis_url = None;
-        Ok((Daemon::start(config).map_err(|error| error.to_string())?, key))
+        Ok((
+            Daemon::start(config).map_err(|error| error.to_string())?,
+            key,
+        ))
     }
 
     pub async fn close(&self) {
@@ -88,7 +103,13 @@ impl Backend {
     /// `wanted` if the daemon has such a route or model, else the empty name, which is the default route.
     pub async fn route_or_default<'a>(&self, wanted: &'a str) -> Result<&'a str, String> {
         let list: Value = self.client().await?.get("/v1/models").await?;
-        Ok(if json::each(&list["data"]).any(|entry| entry["id"] == wanted) { wanted } else { "" })
+        Ok(
+            if json::each(&list["data"]).any(|entry| entry["id"] == wanted) {
+                wanted
+            } else {
+                ""
+            },
+        )
     }
 
     pub async fn complete(&self, ask: Ask<'_>) -> Result<Completion, String> {
@@ -96,33 +117,62 @@ impl Backend {
             return Err("The prompt is empty. Say what is to be done.".into());
         }
         let (client, began) = (self.client().await?, Instant::now());
-        let system = ask.system.map(|text| json!({ "role": "system", "content": text }));
-        let messages: Value = system.into_iter().chain([json!({ "role": "user", "content": ask.prompt })]).collect();
+        let system = ask
+            .system
+            .map(|text| json!({ "role": "system", "content": text }));
+        let messages: Value = system
+            .into_iter()
+            .chain([json!({ "role": "user", "content": ask.prompt })])
+            .collect();
         let mut body = json!({ "model": ask.model, "messages": messages });
         if let Some(max_tokens) = ask.max_tokens {
             body["max_tokens"] = max_tokens.into();
         }
-        let request = client.request(Method::POST, "/v1/chat/completions").body(body.to_string());
-        let request = request.header("x-client-source", "mcp").header("x-tool-call-depth", ask.tool_depth);
+        let request = client
+            .request(Method::POST, "/v1/chat/completions")
+            .body(body.to_string());
+        let request = request
+            .header("x-client-source", "mcp")
+            .header("x-tool-call-depth", ask.tool_depth);
         let lost = |_| "standin went away before it had answered. Try again.".to_owned();
         let response = request.send().await.map_err(lost)?;
-        let (status, headers, body) =
-            (response.status(), response.headers().clone(), response.bytes().await.map_err(lost)?);
+        let (status, headers, body) = (
+            response.status(),
+            response.headers().clone(),
+            response.bytes().await.map_err(lost)?,
+        );
         if !status.is_success() {
-            return Err(format!("{} (HTTP {})", Complaint::read(&body).message, status.as_u16()));
+            return Err(format!(
+                "{} (HTTP {})",
+                Complaint::read(&body).message,
+                status.as_u16()
+            ));
         }
         let answer: Value = json::decode(&body).unwrap_or_default();
-        let (choice, header) = (&answer["choices"][0], |name| headers.get(name).and_then(|value| value.to_str().ok()));
-        let (message, usage) = (&choice["message"], Tokens::deserialize(&answer["usage"]).unwrap_or_default());
+        let (choice, header) = (&answer["choices"][0], |name| {
+            headers.get(name).and_then(|value| value.to_str().ok())
+        });
+        let (message, usage) = (
+            &choice["message"],
+            Tokens::deserialize(&answer["usage"]).unwrap_or_default(),
+        );
         let parts = json::each(&message["content"]).filter_map(|part| part["text"].as_str());
         Ok(Completion {
-            content: message["content"].as_str().or(message["refusal"].as_str()).into_iter().chain(parts).collect(),
+            content: message["content"]
+                .as_str()
+                .or(message["refusal"].as_str())
+                .into_iter()
+                .chain(parts)
+                .collect(),
             model_used: header("x-served-model").unwrap_or_default().into(),
             fell_back: header("x-fallback-triggered").is_some(),
             reason: header("x-route-reason").unwrap_or_default().into(),
             finish_reason: choice["finish_reason"].as_str().unwrap_or("stop").into(),
             latency_ms: began.elapsed().as_millis() as u64,
-            usage: Tokens { total_tokens: usage.prompt_tokens.saturating_add(usage.completion_tokens), ..usage },
+            usage: Tokens {
+                total_tokens: usage.prompt_tokens.saturating_add(usage.completion_tokens),
+                ..usage
+            },
             cost_usd: header("x-cost-usd").and_then(|usd| usd.parse().ok()),
         })
     }

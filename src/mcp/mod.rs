@@ -14,8 +14,10 @@ use crate::config::{Config, Sources};
 /// Standard output carries the protocol and nothing else.
 pub async fn serve(sources: Sources) -> Result<(), String> {
     let backend = Arc::new(Backend::new(sources));
-    let session =
-        tools::Tools(backend.clone()).serve(rmcp::transport::stdio()).await.map_err(|error| error.to_string())?;
+    let session = tools::Tools(backend.clone())
+        .serve(rmcp::transport::stdio())
+        .await
+        .map_err(|error| error.to_string())?;
     let ended = session.waiting().await;
     backend.close().await;
     ended.map(drop).map_err(|error| error.to_string())

@@ -60,9 +60,18 @@ pub struct Stage {
 }
 
 /// `progress` hears of each stage as it begins, with the number of those that are done.
-pub async fn pipeline<F: Future>(backend: &Backend, task: &str, progress: impl Fn(&'static str, usize) -> F) -> Report {
+pub async fn pipeline<F: Future>(
+    backend: &Backend,
+    task: &str,
+    progress: impl Fn(&'static str, usize) -> F,
+) -> Report {
     let (mut report, mut papers) = (Report::default(), format!("# task\n\n{task}"));
-    for Role { stage, route, brief } in ROLES {
+    for Role {
+        stage,
+        route,
+        brief,
+    } in ROLES
+    {
         if report.approved == Some(true) {
             break;
         }
@@ -70,11 +79,21 @@ pub async fn pipeline<F: Future>(backend: &Backend, task: &str, progress: impl F
         let asked = async {
             let model = backend.route_or_default(route).await?;
             let answer = backend
-                .complete(Ask { model, system: Some(brief), prompt: &papers, max_tokens: None, tool_depth: 0 })
+                .complete(Ask {
+                    model,
+                    system: Some(brief),
+                    prompt: &papers,
+                    max_tokens: None,
+                    tool_depth: 0,
+                })
                 .await?;
             match answer.finish_reason.as_str() {
-                cut @ ("length" | "content_filter") => Err(format!("{} stopped early ({cut})", answer.model_used)),
-                _ if answer.content.trim().is_empty() => Err(format!("{} said nothing", answer.model_used)),
+                cut @ ("length" | "content_filter") => {
+                    Err(format!("{} stopped early ({cut})", answer.model_used))
+                }
+                _ if answer.content.trim().is_empty() => {
+                    Err(format!("{} said nothing", answer.model_used))
+                }
                 _ => Ok(answer),
             }
         };
@@ -93,24 +112,44 @@ pub async fn pipeline<F: Future>(backend: &Backend, task: &str, progress: impl F
         papers += &format!("\n\n# {stage}\n\n{}", answer.content);
         report.stages.push(Stage { stage, answer });
     }
-    report.cost_usd = report.stages.iter().try_fold(0.0, |sum, stage| Some(sum + stage.answer.cost_usd?));
+    report.cost_usd = report
+        .stages
+        .iter()
+        .try_fold(0.0, |sum, stage| Some(sum + stage.answer.cost_usd?));
     report
 }
 
 /// Anything but a plain yes is an objection: a needless revision costs less than a missed one.
 fn approves(review: &str) -> bool {
-    let words: Vec<_> =
-        review.split(|c: char| !c.is_alphabetic()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect();
-    let has_a_but = words.iter().any(|word| ["but", "however", "except", "revise"].contains(&word.as_str()));
-    words.first().is_some_and(|word| ["approved", "approve", "lgtm"].contains(&word.as_str())) && !has_a_but
+    let words: Vec<_> = review
+        .split(|c: char| !c.is_alphabetic())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect();
+    let has_a_but = words
+        .iter()
+        .any(|word| ["but", "however", "except", "revise"].contains(&word.as_str()));
+    words
+        .first()
+        .is_some_and(|word| ["approved", "approve", "lgtm"].contains(&word.as_str()))
+        && !has_a_but
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_a_plain_yes_approves() {
-        let reviews =
-            ["**APPROVED**", "Approved. Good work.", "Not approved", "APPROVED, but fix the loop", "REVISE: no", ""];
-        assert_eq!(reviews.map(super::approves), [true, true, false, false, false, false]);
+        let reviews = [
+            "**APPROVED**",
+            "Approved. Good work.",
+            "Not approved",
+            "APPROVED, but fix the loop",
+            "REVISE: no",
+            "",
+        ];
+        assert_eq!(
+            reviews.map(super::approves),
+            [true, true, false, false, false, false]
+        );
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use rmcp::{
     Json, RoleServer, ServerHandler,
     handler::server::{tool::schema_for_type, wrapper::Parameters},
-    model::{CallToolResult, Implementation, ProgressNotificationParam, ServerCapabilities, ServerConfig},
+    model::{
+        CallToolResult, Implementation, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    },
     schemars::{self, JsonSchema},
     service::RequestContext,
     tool, tool_handler, tool_router,
@@ -30,10 +32,17 @@ struct Named<T>(T);
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
     fn deserialize<D: Deserializer<'de>>(arguments: D) -> Result<Self, D::Error> {
-        let kinds = [("u16", "from 0 to 65535"), ("u32", "in range"), ("a nonzero u32", "above 0")];
+        let kinds = [
+            ("u16", "from 0 to 65535"),
+            ("u32", "in range"),
+            ("a nonzero u32", "above 0"),
+        ];
         let plain = |words: String| {
             kinds.iter().fold(words, |words, (kind, range)| {
-                words.replace(&format!("expected {kind}"), &format!("expected a whole number {range}"))
+                words.replace(
+                    &format!("expected {kind}"),
+                    &format!("expected a whole number {range}"),
+                )
             })
         };
         serde_path_to_error::deserialize(arguments)
@@ -103,8 +112,15 @@ struct ModelStatus {
 }
 
 /// Dropping the work closes its connection, which ends the provider's call.
-async fn unless_cancelled<T>(context: &Context, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    context.ct.run_until_cancelled(work).await.unwrap_or_else(|| Err("Cancelled.".into()))
+async fn unless_cancelled<T>(
+    context: &Context,
+    work: impl Future<Output = Result<T, String>>,
+) -> Result<T, String> {
+    context
+        .ct
+        .run_until_cancelled(work)
+        .await
+        .unwrap_or_else(|| Err("Cancelled.".into()))
 }
 
 #[tool_router]
@@ -120,10 +136,16 @@ impl Tools {
         context: Context,
     ) -> Result<Json<Completion>, String> {
         if !(64..=8192).contains(&args.max_tokens) {
-            return Err(format!("max_tokens must be from 64 to 8192, but it is {}.", args.max_tokens));
+            return Err(format!(
+                "max_tokens must be from 64 to 8192, but it is {}.",
+                args.max_tokens
+            ));
         }
         let work = async {
-            let (model, max_tokens) = (self.0.route_or_default("auto").await?, Some(args.max_tokens));
+            let (model, max_tokens) = (
+                self.0.route_or_default("auto").await?,
+                Some(args.max_tokens),
+            );
             self.0
                 .complete(Ask {
                     model,
@@ -146,9 +168,20 @@ impl Tools {
         Parameters(Named(args)): Parameters<Named<SmartComplete>>,
         context: Context,
     ) -> Result<Json<Completion>, String> {
-        let (model, max_tokens) = (args.model.as_deref().unwrap_or_default(), args.max_tokens.map(u32::from));
-        let ask = Ask { model, system: args.system.as_deref(), prompt: &args.prompt, max_tokens, tool_depth: 0 };
-        unless_cancelled(&context, self.0.complete(ask)).await.map(Json)
+        let (model, max_tokens) = (
+            args.model.as_deref().unwrap_or_default(),
+            args.max_tokens.map(u32::from),
+        );
+        let ask = Ask {
+            model,
+            system: args.system.as_deref(),
+            prompt: &args.prompt,
+            max_tokens,
+            tool_depth: 0,
+        };
+        unless_cancelled(&context, self.0.complete(ask))
+            .await
+            .map(Json)
     }
 
     #[tool(
@@ -174,8 +207,10 @@ impl Tools {
                 peer.notify_progress(news).await.ok()
             }
         };
-        let report =
-            unless_cancelled(&context, async { Ok(pipeline::pipeline(&self.0, &task, progress).await) }).await?;
+        let report = unless_cancelled(&context, async {
+            Ok(pipeline::pipeline(&self.0, &task, progress).await)
+        })
+        .await?;
         let value = serde_json::to_value(&report).map_err(|error| error.to_string())?;
         Ok(if report.error.is_some() {
             CallToolResult::structured_error(value)
@@ -190,25 +225,40 @@ impl Tools {
     )]
     async fn status(&self) -> Result<Json<Status>, String> {
         let client = self.0.client().await?;
-        let (health, today) = (client.health().await?, client.get::<UsageReport>("/usage?since=today").await.ok());
+        let (health, today) = (
+            client.health().await?,
+            client.get::<UsageReport>("/usage?since=today").await.ok(),
+        );
         let rows = today.as_ref().map_or(&[][..], |today| &today.rows);
         let guests = rows
             .iter()
             .map(|row| row.name.as_str())
             .filter(|name| !name.is_empty() && !health.models.contains_key(*name));
-        let models = health.models.keys().map(AsRef::as_ref).chain(guests).map(|name| {
-            let (report, row) = (health.models.get(name), rows.iter().find(|row| row.name == name));
-            ModelStatus {
-                name: name.to_owned(),
-                state: report.map(|report| report.state.name()),
-                last_failure: report.and_then(|report| report.last_failure.clone()),
-                requests_today: row.map_or(0, |row| row.requests),
-                share_today: row.and_then(|row| row.share),
-                cost_today_usd: row.and_then(|row| row.cost_usd),
-            }
-        });
+        let models = health
+            .models
+            .keys()
+            .map(AsRef::as_ref)
+            .chain(guests)
+            .map(|name| {
+                let (report, row) = (
+                    health.models.get(name),
+                    rows.iter().find(|row| row.name == name),
+                );
+                ModelStatus {
+                    name: name.to_owned(),
+                    state: report.map(|report| report.state.name()),
+                    last_failure: report.and_then(|report| report.last_failure.clone()),
+                    requests_today: row.map_or(0, |row| row.requests),
+                    share_today: row.and_then(|row| row.share),
+                    cost_today_usd: row.and_then(|row| row.cost_usd),
+                }
+            });
         let spent_today_usd = today.as_ref().and_then(|today| today.total.cost_usd);
-        Ok(Json(Status { status: health.status.name(), spent_today_usd, models: models.collect() }))
+        Ok(Json(Status {
+            status: health.status.name(),
+            spent_today_usd,
+            models: models.collect(),
+        }))
     }
 }
 

@@ -151,19 +151,30 @@ pub struct Refusal {
 
 impl Failure {
     pub fn with_detail(cause: Cause, detail: &str) -> Self {
-        Self { detail: Some(detail.to_owned()), ..cause.into() }
+        Self {
+            detail: Some(detail.to_owned()),
+            ..cause.into()
+        }
     }
 
     /// A provider's word, if it is shaped like a code and not like a sentence.
     pub fn code(word: &str) -> Option<String> {
-        let codelike = word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+        let codelike = word
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
         (codelike && (1..=48).contains(&word.len())).then(|| word.to_owned())
     }
 }
 
 impl From<Cause> for Failure {
     fn from(cause: Cause) -> Self {
-        Self { cause, status: None, detail: None, retry_after: None, refusal: None }
+        Self {
+            cause,
+            status: None,
+            detail: None,
+            retry_after: None,
+            refusal: None,
+        }
     }
 }
 

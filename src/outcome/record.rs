@@ -96,14 +96,21 @@ pub struct Bill {
 
 impl Price {
     pub fn of(&self, usage: &Usage) -> f64 {
-        let (cached, cache_write) = (self.cached_input.unwrap_or(self.input), self.cache_write.unwrap_or(self.input));
+        let (cached, cache_write) = (
+            self.cached_input.unwrap_or(self.input),
+            self.cache_write.unwrap_or(self.input),
+        );
         let lines = [
             (usage.fresh_input(), self.input),
             (usage.cached, cached),
             (usage.cache_write, cache_write),
             (usage.output, self.output),
         ];
-        lines.iter().map(|(tokens, rate)| *tokens as f64 * rate.0).sum::<f64>() / 1e6
+        lines
+            .iter()
+            .map(|(tokens, rate)| *tokens as f64 * rate.0)
+            .sum::<f64>()
+            / 1e6
     }
 }
 
@@ -130,7 +137,9 @@ impl Record {
     }
 
     pub fn bills(&self) -> impl Iterator<Item = &Bill> {
-        self.attempts.iter().filter_map(|attempt| attempt.bill.as_ref())
+        self.attempts
+            .iter()
+            .filter_map(|attempt| attempt.bill.as_ref())
     }
 
     pub fn usage(&self) -> Usage {
@@ -142,20 +151,33 @@ impl Record {
 
     /// The cost of the calls that have a price, or `None` if there were only unpriced ones.
     pub fn usd(&self) -> Option<f64> {
-        let priced = self.bills().filter_map(|bill| bill.usd).reduce(|a, b| a + b);
+        let priced = self
+            .bills()
+            .filter_map(|bill| bill.usd)
+            .reduce(|a, b| a + b);
         priced.or(self.bills().next().is_none().then_some(0.0))
     }
 
     /// The weakest join in the answer.
     pub fn join(&self) -> Option<Join> {
-        self.attempts.iter().filter_map(|attempt| attempt.join).max_by_key(|join| *join == Join::Unproven)
+        self.attempts
+            .iter()
+            .filter_map(|attempt| attempt.join)
+            .max_by_key(|join| *join == Join::Unproven)
     }
 
     /// Each attempt in plain words.
     pub fn story(&self) -> String {
-        let was_spared = self.attempts.first().is_some_and(|first| first.model != self.first_choice);
+        let was_spared = self
+            .attempts
+            .first()
+            .is_some_and(|first| first.model != self.first_choice);
         let rested = was_spared.then(|| format!("{}: resting", self.first_choice));
-        rested.into_iter().chain(self.attempts.iter().map(Attempt::to_string)).collect::<Vec<_>>().join("; ")
+        rested
+            .into_iter()
+            .chain(self.attempts.iter().map(Attempt::to_string))
+            .collect::<Vec<_>>()
+            .join("; ")
     }
 }
 
@@ -163,8 +185,10 @@ impl Attempt {
     /// False if the model was passed over without being asked.
     pub fn made_a_call(&self) -> bool {
         let ruled_out = |failure: &Failure| {
-            matches!(failure.cause, Cause::AtLimit | Cause::QuotaSpent | Cause::Untranslatable | Cause::Overflow)
-                && failure.status.is_none()
+            matches!(
+                failure.cause,
+                Cause::AtLimit | Cause::QuotaSpent | Cause::Untranslatable | Cause::Overflow
+            ) && failure.status.is_none()
         };
         self.bill.is_some() || !self.failure.as_ref().is_some_and(ruled_out)
     }
@@ -177,8 +201,18 @@ impl Attempt {
             proven => format!("continued by {}", proven.name()),
         });
         let ended = self.failure.as_ref().map(Failure::to_string);
-        let words: Vec<_> = self.changes.iter().cloned().chain(joined).chain(ended).collect();
-        if words.is_empty() { "ok".into() } else { words.join(", ") }
+        let words: Vec<_> = self
+            .changes
+            .iter()
+            .cloned()
+            .chain(joined)
+            .chain(ended)
+            .collect();
+        if words.is_empty() {
+            "ok".into()
+        } else {
+            words.join(", ")
+        }
     }
 }
 
@@ -214,7 +248,13 @@ impl Purpose {
 }
 
 impl Outcome {
-    pub const ALL: [Self; 5] = [Self::Answered, Self::Rescued, Self::Cached, Self::Failed, Self::Cancelled];
+    pub const ALL: [Self; 5] = [
+        Self::Answered,
+        Self::Rescued,
+        Self::Cached,
+        Self::Failed,
+        Self::Cancelled,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {

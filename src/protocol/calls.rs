@@ -55,9 +55,14 @@ impl Calls {
         let at = match at {
             Some(at) if new.id.is_empty() || self.open[at].part.id.is_empty() => Some(at),
             // Some providers raise the index with every piece and repeat the id; others use one id for all calls.
-            _ => self.open.iter().rposition(|call| by_id(call) && (by_index(call) || new.name.is_empty())),
+            _ => self
+                .open
+                .iter()
+                .rposition(|call| by_id(call) && (by_index(call) || new.name.is_empty())),
         };
-        let Some(call) = at.map(|at| &mut self.open[at].part) else { return self.begin(piece) };
+        let Some(call) = at.map(|at| &mut self.open[at].part) else {
+            return self.begin(piece);
+        };
 
         let is_unnamed = new.name.is_empty() || !new.id.is_empty() && new.id == call.id;
         let names_another = !is_unnamed && !call.name.is_empty() && new.name != call.name;
@@ -68,8 +73,15 @@ impl Calls {
             if is_unnamed && (call.arguments == "{}" || call.arguments == new.arguments) {
                 call.arguments.clear();
             } else {
-                let name = if new.name.is_empty() { call.name.clone() } else { new.name.clone() };
-                return self.begin(CallPiece { part: ToolCall { name, ..piece.part }, ..piece });
+                let name = if new.name.is_empty() {
+                    call.name.clone()
+                } else {
+                    new.name.clone()
+                };
+                return self.begin(CallPiece {
+                    part: ToolCall { name, ..piece.part },
+                    ..piece
+                });
             }
         } else if names_another && begins_json {
             return self.begin(piece);
@@ -99,10 +111,17 @@ impl Calls {
         let mut whole: Vec<ToolCall> = Vec::new();
         for (n, CallPiece { part: mut call, .. }) in self.open.into_iter().enumerate() {
             let may_be_cut = finish.admits_a_cut() && n + 1 == count;
-            if call.style != CallStyle::Freeform && ["", "null"].contains(&call.arguments.trim()) && !may_be_cut {
+            if call.style != CallStyle::Freeform
+                && ["", "null"].contains(&call.arguments.trim())
+                && !may_be_cut
+            {
                 call.arguments = "{}".into();
             }
-            let intact = if call.style == CallStyle::Freeform { !may_be_cut } else { is_object(&call.arguments) };
+            let intact = if call.style == CallStyle::Freeform {
+                !may_be_cut
+            } else {
+                is_object(&call.arguments)
+            };
             if call.id.is_empty() || whole.iter().any(|earlier| earlier.id == call.id) {
                 (call.id, call.irregular) = (random_id("call_"), true);
             }
@@ -124,7 +143,10 @@ fn is_object(json: &str) -> bool {
 pub fn substitute_id(id: &str) -> String {
     const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
     let digits = std::iter::successors(Some(Fingerprint::of([id]).0), |rest| Some(rest / 62));
-    digits.take(9).map(|rest| char::from(ALPHABET[(rest % 62) as usize])).collect()
+    digits
+        .take(9)
+        .map(|rest| char::from(ALPHABET[(rest % 62) as usize]))
+        .collect()
 }
 
 #[cfg(test)]
@@ -136,32 +158,79 @@ mod tests {
     fn assemble(pieces: &[Piece], finish: Finish) -> Option<Vec<String>> {
         let mut calls = Calls::default();
         for &(index, id, name, arguments) in pieces {
-            let part = ToolCall { id: id.into(), name: name.into(), arguments: arguments.into(), ..Default::default() };
+            let part = ToolCall {
+                id: id.into(),
+                name: name.into(),
+                arguments: arguments.into(),
+                ..Default::default()
+            };
             calls.push(CallPiece { index, part });
         }
         let (calls, _) = calls.finish(&finish)?;
-        let ids: std::collections::HashSet<_> = calls.iter().map(|call| &call.id).filter(|id| !id.is_empty()).collect();
+        let ids: std::collections::HashSet<_> = calls
+            .iter()
+            .map(|call| &call.id)
+            .filter(|id| !id.is_empty())
+            .collect();
         assert_eq!(ids.len(), calls.len());
-        Some(calls.iter().map(|call| format!("{}{}", call.name, call.arguments)).collect())
+        Some(
+            calls
+                .iter()
+                .map(|call| format!("{}{}", call.name, call.arguments))
+                .collect(),
+        )
     }
 
     #[test]
     fn every_numbering_gives_the_same_two_calls() {
         let (a, b, c) = (Some(0), Some(1), Some(2));
         let spellings: [&[Piece]; 10] = [
-            &[(a, "1", "f", ""), (b, "2", "g", "{"), (a, "", "", r#"{"x":1}"#), (b, "", "", "}")],
+            &[
+                (a, "1", "f", ""),
+                (b, "2", "g", "{"),
+                (a, "", "", r#"{"x":1}"#),
+                (b, "", "", "}"),
+            ],
             &[(a, "1", "f", r#"{"x":1}"#), (a, "2", "g", "{}")],
-            &[(a, "1", "f", "{}"), (a, "", "", r#"{"x":1}"#), (b, "2", "g", "null")],
-            &[(a, "1", "f", r#"{"x":1}"#), (a, "", "", r#"{"x":1}"#), (b, "2", "g", "")],
-            &[(None, "", "f", r#"{"x":"#), (None, "", "", "1}"), (None, "", "g", "")],
+            &[
+                (a, "1", "f", "{}"),
+                (a, "", "", r#"{"x":1}"#),
+                (b, "2", "g", "null"),
+            ],
+            &[
+                (a, "1", "f", r#"{"x":1}"#),
+                (a, "", "", r#"{"x":1}"#),
+                (b, "2", "g", ""),
+            ],
+            &[
+                (None, "", "f", r#"{"x":"#),
+                (None, "", "", "1}"),
+                (None, "", "g", ""),
+            ],
             &[(a, "1", "f", r#"{"x":1}"#), (a, "", "g", "{}")],
-            &[(b, "1", "f", r#"{"x""#), (b, "1", "f", ":1}"), (c, "2", "g", "")],
+            &[
+                (b, "1", "f", r#"{"x""#),
+                (b, "1", "f", ":1}"),
+                (c, "2", "g", ""),
+            ],
             &[(a, "1", "f", r#"{"x":1}"#), (b, "1", "g", "{}")],
-            &[(a, "1", "f", r#"{"x""#), (b, "1", "", ":1}"), (c, "2", "g", "{}")],
-            &[(a, "1", "f", r#"{"x":1}"#), (a, "1", "f", r#"{"x":1}"#), (b, "2", "g", "{}")],
+            &[
+                (a, "1", "f", r#"{"x""#),
+                (b, "1", "", ":1}"),
+                (c, "2", "g", "{}"),
+            ],
+            &[
+                (a, "1", "f", r#"{"x":1}"#),
+                (a, "1", "f", r#"{"x":1}"#),
+                (b, "2", "g", "{}"),
+            ],
         ];
         for pieces in spellings {
-            assert_eq!(assemble(pieces, Finish::Stop).unwrap(), [r#"f{"x":1}"#, "g{}"], "{pieces:?}");
+            assert_eq!(
+                assemble(pieces, Finish::Stop).unwrap(),
+                [r#"f{"x":1}"#, "g{}"],
+                "{pieces:?}"
+            );
         }
     }
 
@@ -171,6 +240,9 @@ mod tests {
             let pieces = [(Some(0), "1", "f", "{}"), (Some(1), "2", "g", cut)];
             assert_eq!(assemble(&pieces, Finish::Length).unwrap(), ["f{}"]);
         }
-        assert_eq!(assemble(&[(None, "1", "f", r#"{"x":1"#)], Finish::Calls), None);
+        assert_eq!(
+            assemble(&[(None, "1", "f", r#"{"x":1"#)], Finish::Calls),
+            None
+        );
     }
 }

@@ -24,8 +24,15 @@ pub struct Conversation {
 /// Turns alternate: neighbours with the same speaker are merged.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Turn {
-    User { results: Vec<ToolResult>, parts: Vec<Part> },
-    Assistant { reasoning: String, parts: Vec<Part>, calls: Vec<PastCall> },
+    User {
+        results: Vec<ToolResult>,
+        parts: Vec<Part>,
+    },
+    Assistant {
+        reasoning: String,
+        parts: Vec<Part>,
+        calls: Vec<PastCall>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -76,16 +83,32 @@ pub const MALFORMED: Untranslatable = Untranslatable("a malformed message");
 impl Conversation {
     pub fn push(&mut self, turn: Turn) {
         match (self.turns.last_mut(), turn) {
-            (Some(Turn::User { results, parts }), Turn::User { results: more_results, parts: more_parts }) => {
+            (
+                Some(Turn::User { results, parts }),
+                Turn::User {
+                    results: more_results,
+                    parts: more_parts,
+                },
+            ) => {
                 results.extend(more_results);
                 parts.extend(more_parts);
             }
             (
-                Some(Turn::Assistant { reasoning, parts, calls }),
-                Turn::Assistant { reasoning: r, parts: p, calls: c },
+                Some(Turn::Assistant {
+                    reasoning,
+                    parts,
+                    calls,
+                }),
+                Turn::Assistant {
+                    reasoning: r,
+                    parts: p,
+                    calls: c,
+                },
             ) => {
                 reasoning.push_str(&r);
-                parts.extend((!parts.is_empty() && !p.is_empty()).then(|| Part::Text("\n\n".into())));
+                parts.extend(
+                    (!parts.is_empty() && !p.is_empty()).then(|| Part::Text("\n\n".into())),
+                );
                 parts.extend(p);
                 calls.extend(c);
             }
@@ -102,13 +125,19 @@ pub fn translate(
     takes_prefill: bool,
 ) -> Result<(Object, Vec<String>), Untranslatable> {
     let mut fields = body.to_map().ok_or(MALFORMED)?;
-    fields.retain(|key, value| !value.is_null() && !["model", "stream", "stream_options"].contains(&key.as_str()));
+    fields.retain(|key, value| {
+        !value.is_null() && !["model", "stream", "stream_options"].contains(&key.as_str())
+    });
     let conversation = from.dialect().read_conversation(&mut fields)?;
     let is_blank = |part: &Part| matches!(part, Part::Text(text) if text.trim().is_empty());
     // One protocol continues a closing assistant message and the other answers it. A blank message is left out.
     match &conversation.turns[..] {
-        [.., Turn::Assistant { .. }] if !takes_prefill => return Err(Untranslatable("a closing assistant message")),
-        [_, .., Turn::User { results, parts }] if results.is_empty() && parts.iter().all(is_blank) => {
+        [.., Turn::Assistant { .. }] if !takes_prefill => {
+            return Err(Untranslatable("a closing assistant message"));
+        }
+        [_, .., Turn::User { results, parts }]
+            if results.is_empty() && parts.iter().all(is_blank) =>
+        {
             return Err(Untranslatable("a blank last message"));
         }
         _ => {}
@@ -126,7 +155,11 @@ pub fn string(value: &Value) -> Result<String, Untranslatable> {
 }
 
 pub fn strings(value: &Value) -> Vec<String> {
-    std::iter::once(value).chain(super::json::each(value)).filter_map(Value::as_str).map(String::from).collect()
+    std::iter::once(value)
+        .chain(super::json::each(value))
+        .filter_map(Value::as_str)
+        .map(String::from)
+        .collect()
 }
 
 /// Reads content that is a string, or a list of which `part` reads one entry.
@@ -137,9 +170,10 @@ pub fn parts(
     let mut parts = match content {
         Value::Null => Vec::new(),
         Value::String(text) => vec![Part::Text(text.clone())],
-        Value::Array(entries) => {
-            entries.iter().filter_map(|entry| part(entry).transpose()).collect::<Result<_, _>>()?
-        }
+        Value::Array(entries) => entries
+            .iter()
+            .filter_map(|entry| part(entry).transpose())
+            .collect::<Result<_, _>>()?,
         _ => return Err(MALFORMED),
     };
     parts.retain(|part| !matches!(part, Part::Text(text) if text.is_empty()));

@@ -20,18 +20,34 @@ pub struct ApiError {
 }
 
 impl ApiError {
-    pub fn new(status: StatusCode, code: impl Into<Cow<'static, str>>, message: impl Into<String>) -> Self {
-        Self { status, code: code.into(), message: message.into(), retry_after: None, verbatim: None }
+    pub fn new(
+        status: StatusCode,
+        code: impl Into<Cow<'static, str>>,
+        message: impl Into<String>,
+    ) -> Self {
+        Self {
+            status,
+            code: code.into(),
+            message: message.into(),
+            retry_after: None,
+            verbatim: None,
+        }
     }
 
     pub fn body(&self, protocol: Protocol) -> Bytes {
-        self.verbatim.clone().unwrap_or_else(|| json::encode(&protocol.dialect().error_body(self)))
+        self.verbatim
+            .clone()
+            .unwrap_or_else(|| json::encode(&protocol.dialect().error_body(self)))
     }
 
     /// Always in our own shape, since a client that fails to recognise it would take the answer for whole.
     pub fn event(&self, protocol: Protocol) -> Bytes {
         let (dialect, mut out) = (protocol.dialect(), Vec::new());
-        sse::write(&mut out, dialect.error_event_name(), &json::encode(&dialect.error_body(self)));
+        sse::write(
+            &mut out,
+            dialect.error_event_name(),
+            &json::encode(&dialect.error_body(self)),
+        );
         out.into()
     }
 }
@@ -66,9 +82,14 @@ impl Complaint {
             return;
         }
         let wrappers = ["/0", "/error", "/choices/0/error", "/base_resp"];
-        let inner = wrappers.iter().filter_map(|path| value.pointer(path)).find(|v| v.is_object() || v.is_string());
+        let inner = wrappers
+            .iter()
+            .filter_map(|path| value.pointer(path))
+            .find(|v| v.is_object() || v.is_string());
         if let Some(text) = value.as_str() {
-            match json::decode::<Value>(text.as_bytes()).filter(|inner| inner.is_object() || inner.is_array()) {
+            match json::decode::<Value>(text.as_bytes())
+                .filter(|inner| inner.is_object() || inner.is_array())
+            {
                 Some(inner) => self.absorb(&inner, depth + 1),
                 None => self.say(text),
             }
@@ -87,14 +108,28 @@ impl Complaint {
                 Some(structured) => self.say(&structured.to_string()),
             }
         }
-        let codes = ["/details/error_code", "/details/0/reason", "/metadata/error_type", "/code", "/status", "/type"];
+        let codes = [
+            "/details/error_code",
+            "/details/0/reason",
+            "/metadata/error_type",
+            "/code",
+            "/status",
+            "/type",
+        ];
         for code in codes.iter().filter_map(|path| value.pointer(path)) {
             match code.as_u64().or_else(|| code.as_str()?.parse().ok()) {
                 Some(status @ 400..600) => self.status = self.status.or(Some(status as u16)),
-                _ => self.codes.extend(code.as_str().filter(|code| !code.is_empty()).map(str::to_lowercase)),
+                _ => self.codes.extend(
+                    code.as_str()
+                        .filter(|code| !code.is_empty())
+                        .map(str::to_lowercase),
+                ),
             }
         }
-        self.param = self.param.take().or_else(|| value["param"].as_str().map(String::from));
+        self.param = self
+            .param
+            .take()
+            .or_else(|| value["param"].as_str().map(String::from));
         self.error = value.clone();
     }
 
@@ -122,7 +157,11 @@ mod tests {
             r#"{"choices":[{"error":{"message":"no","code":"why"}}]}"#,
         ] {
             let complaint = Complaint::read(body.as_bytes());
-            assert_eq!((complaint.message.as_str(), complaint.codes[0].as_str()), ("no", "why"), "{body}");
+            assert_eq!(
+                (complaint.message.as_str(), complaint.codes[0].as_str()),
+                ("no", "why"),
+                "{body}"
+            );
         }
     }
 }

@@ -73,13 +73,24 @@ impl Finish {
             "error", "abort", "fail", "timeout", "timed", "cancel", "malformed", "insufficient", "interrupt", "overload",
             "unavailable", "incomplete", "disconnect", "unknown", "repetition",
         ];
-        const FILTERING: [&str; 9] =
-            ["filter", "refusal", "sensitive", "safety", "recitation", "prohibited", "blocklist", "spii", "guardrail"];
+        const FILTERING: [&str; 9] = [
+            "filter",
+            "refusal",
+            "sensitive",
+            "safety",
+            "recitation",
+            "prohibited",
+            "blocklist",
+            "spii",
+            "guardrail",
+        ];
         Ok(Some(match word.to_ascii_lowercase().as_str() {
             "" | "null" | "none" => return Ok(None),
             "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" => Self::Stop,
             "tool_calls" | "function_call" | "tool_use" => Self::Calls,
-            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => Self::Length,
+            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
+                Self::Length
+            }
             other if FAILING.iter().any(|stem| other.contains(stem)) => {
                 return Err(ReadError::FailedFinish(word.to_owned()));
             }

@@ -23,29 +23,43 @@ impl Object {
         let mut fields = IndexMap::with_capacity_and_hasher(8, DefaultHashBuilder::default());
         let scanned = scan::members(json, |key, value| {
             if fields.len() <= MAX_FIELDS {
-                fields.insert(text(key).unwrap_or_default().into_owned(), json.slice_ref(value));
+                fields.insert(
+                    text(key).unwrap_or_default().into_owned(),
+                    json.slice_ref(value),
+                );
             }
         });
         match scanned {
-            Some(()) if fields.len() > MAX_FIELDS => Err(format!("it has more than {MAX_FIELDS} fields")),
+            Some(()) if fields.len() > MAX_FIELDS => {
+                Err(format!("it has more than {MAX_FIELDS} fields"))
+            }
             Some(()) => Ok(Self(fields)),
-            None => Err(match serde_json::from_slice::<serde::de::IgnoredAny>(json) {
-                Err(error) => error.to_string(),
-                Ok(_) if json.trim_ascii_start().starts_with(b"{") => {
-                    format!("it nests deeper than {MAX_DEPTH} levels")
-                }
-                Ok(_) => "it does not begin with {".into(),
-            }),
+            None => Err(
+                match serde_json::from_slice::<serde::de::IgnoredAny>(json) {
+                    Err(error) => error.to_string(),
+                    Ok(_) if json.trim_ascii_start().starts_with(b"{") => {
+                        format!("it nests deeper than {MAX_DEPTH} levels")
+                    }
+                    Ok(_) => "it does not begin with {".into(),
+                },
+            ),
         }
     }
 
     pub fn from_value(value: &Value) -> Self {
         let fields = value.as_object().into_iter().flatten();
-        Self(fields.map(|(key, value)| (key.clone(), encode(value))).collect())
+        Self(
+            fields
+                .map(|(key, value)| (key.clone(), encode(value)))
+                .collect(),
+        )
     }
 
     pub fn to_map(&self) -> Option<serde_json::Map<String, Value>> {
-        self.0.iter().map(|(key, raw)| Some((key.clone(), decode(raw)?))).collect()
+        self.0
+            .iter()
+            .map(|(key, raw)| Some((key.clone(), decode(raw)?)))
+            .collect()
     }
 
     /// A field that is `null` counts as absent.
@@ -75,7 +89,9 @@ impl Object {
 
     /// Parses one field, lets `change` at it, and writes it back only if it changed.
     pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Value)) {
-        let Some(before) = self.get::<Value>(key) else { return };
+        let Some(before) = self.get::<Value>(key) else {
+            return;
+        };
         let mut after = before.clone();
         change(&mut after);
         if after != before {
@@ -86,8 +102,15 @@ impl Object {
     /// The object's text, in pieces that share the large values instead of copying them.
     pub fn to_pieces(&self) -> Vec<Bytes> {
         const WORTH_SHARING: usize = 4096;
-        let small =
-            self.0.iter().map(|(key, raw)| key.len() + 4 + if raw.len() < WORTH_SHARING { raw.len() } else { 0 });
+        let small = self.0.iter().map(|(key, raw)| {
+            key.len()
+                + 4
+                + if raw.len() < WORTH_SHARING {
+                    raw.len()
+                } else {
+                    0
+                }
+        });
         let (mut pieces, mut text) = (Vec::new(), Vec::with_capacity(small.sum::<usize>() + 2));
         text.push(b'{');
         for (n, (key, raw)) in self.0.iter().enumerate() {
@@ -124,10 +147,15 @@ pub fn pick<'a, const N: usize>(object: &'a [u8], names: [&str; N]) -> [Option<&
 }
 
 /// [`pick`] for each object that has any of the names, in an array that has passed the scanner.
-pub fn pick_each<'a, const N: usize>(array: &'a [u8], names: [&str; N]) -> Vec<[Option<&'a [u8]>; N]> {
+pub fn pick_each<'a, const N: usize>(
+    array: &'a [u8],
+    names: [&str; N],
+) -> Vec<[Option<&'a [u8]>; N]> {
     let (mut rows, mut latest) = (Vec::new(), None);
     scan::members_of_each(array, |index, key, value| {
-        let Some(n) = position(&names, key) else { return };
+        let Some(n) = position(&names, key) else {
+            return;
+        };
         if latest.replace(index) != Some(index) {
             rows.push([None; N]);
         }
@@ -139,7 +167,9 @@ pub fn pick_each<'a, const N: usize>(array: &'a [u8], names: [&str; N]) -> Vec<[
 }
 
 fn position(names: &[&str], quoted_key: &[u8]) -> Option<usize> {
-    names.iter().position(|name| name.as_bytes() == &quoted_key[1..quoted_key.len() - 1])
+    names
+        .iter()
+        .position(|name| name.as_bytes() == &quoted_key[1..quoted_key.len() - 1])
 }
 
 fn unless_null(value: &[u8]) -> Option<&[u8]> {
@@ -149,7 +179,9 @@ fn unless_null(value: &[u8]) -> Option<&[u8]> {
 /// The text of a JSON string that has passed the scanner.
 pub fn text(string: &[u8]) -> Option<Cow<'_, str>> {
     match string {
-        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => std::str::from_utf8(inner).ok().map(Cow::Borrowed),
+        [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => {
+            std::str::from_utf8(inner).ok().map(Cow::Borrowed)
+        }
         _ => decode(string).map(Cow::Owned),
     }
 }
@@ -172,7 +204,9 @@ pub fn list(items: &[impl AsRef<[u8]>]) -> Bytes {
 }
 
 pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
-    serde_json::from_slice(json).ok().or_else(|| serde_json::from_slice(&mend_surrogates(json)?).ok())
+    serde_json::from_slice(json)
+        .ok()
+        .or_else(|| serde_json::from_slice(&mend_surrogates(json)?).ok())
 }
 
 /// JavaScript clients cut strings in the middle of an emoji, and Rust's strings cannot hold half of one.
@@ -202,8 +236,14 @@ pub fn each(value: &Value) -> impl DoubleEndedIterator<Item = &Value> {
 }
 
 /// The entries of an array that are objects.
-pub fn objects(value: Option<&mut Value>) -> impl Iterator<Item = &mut serde_json::Map<String, Value>> {
-    value.and_then(Value::as_array_mut).into_iter().flatten().filter_map(Value::as_object_mut)
+pub fn objects(
+    value: Option<&mut Value>,
+) -> impl Iterator<Item = &mut serde_json::Map<String, Value>> {
+    value
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_object_mut)
 }
 
 #[cfg(test)]
@@ -219,9 +259,14 @@ mod tests {
 
     #[test]
     fn untouched_fields_keep_their_bytes() {
-        let mut object = parse(r#" {"n": 123456789012345678901234567890, "model":"a", "x": {"b" : 1.10}} "#).unwrap();
+        let mut object =
+            parse(r#" {"n": 123456789012345678901234567890, "model":"a", "x": {"b" : 1.10}} "#)
+                .unwrap();
         object.set("model", "b");
-        assert_eq!(object.to_bytes(), r#"{"n":123456789012345678901234567890,"model":"b","x":{"b" : 1.10}}"#);
+        assert_eq!(
+            object.to_bytes(),
+            r#"{"n":123456789012345678901234567890,"model":"b","x":{"b" : 1.10}}"#
+        );
     }
 
     #[test]
@@ -233,21 +278,33 @@ mod tests {
 
     #[test]
     fn picking_from_each_object_keeps_them_apart() {
-        let array = br#"[{"a":1,"b":{"a":9}}, 7, {"c":[{"a":9}]}, {"b":2}, {"a":3,"a":null,"b":4}]"#;
-        let rows = pick_each(array, ["a", "b"]).into_iter().map(|row| row.map(Option::unwrap_or_default));
-        assert_eq!(rows.collect::<Vec<_>>(), [[&b"1"[..], br#"{"a":9}"#], [b"", b"2"], [b"", b"4"]]);
+        let array =
+            br#"[{"a":1,"b":{"a":9}}, 7, {"c":[{"a":9}]}, {"b":2}, {"a":3,"a":null,"b":4}]"#;
+        let rows = pick_each(array, ["a", "b"])
+            .into_iter()
+            .map(|row| row.map(Option::unwrap_or_default));
+        assert_eq!(
+            rows.collect::<Vec<_>>(),
+            [[&b"1"[..], br#"{"a":9}"#], [b"", b"2"], [b"", b"4"]]
+        );
     }
 
     #[test]
     fn depth_is_bounded() {
         let nested = |depth| format!(r#"{{"a":{}{}}}"#, "[".repeat(depth), "]".repeat(depth));
         assert!(parse(&nested(MAX_DEPTH - 1)).is_ok());
-        assert_eq!(parse(&nested(100_000)).unwrap_err(), "it nests deeper than 100 levels");
+        assert_eq!(
+            parse(&nested(100_000)).unwrap_err(),
+            "it nests deeper than 100 levels"
+        );
     }
 
     #[test]
     fn half_an_emoji_is_replaced() {
-        assert_eq!(decode::<String>(br#""\ud83d \ud83d\ude42 \\ud83d""#).unwrap(), "\u{fffd} 🙂 \\ud83d");
+        assert_eq!(
+            decode::<String>(br#""\ud83d \ud83d\ude42 \\ud83d""#).unwrap(),
+            "\u{fffd} 🙂 \\ud83d"
+        );
     }
 
     proptest! {

@@ -40,7 +40,10 @@ pub trait Dialect: Sync {
     /// The `event:` line without which this protocol's clients miss an error in a stream.
     fn error_event_name(&self) -> Option<&'static str>;
     /// Takes out of `request` each field that it understands.
-    fn read_conversation(&self, request: &mut serde_json::Map<String, Value>) -> Result<Conversation, Untranslatable>;
+    fn read_conversation(
+        &self,
+        request: &mut serde_json::Map<String, Value>,
+    ) -> Result<Conversation, Untranslatable>;
     fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable>;
 }
 

@@ -15,13 +15,24 @@ pub fn members<'a>(json: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) ->
 /// `None` unless `json` is exactly one array.
 pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
     let (mut scanner, mut items) = (Scanner::new(json), Vec::new());
-    scanner.list(*b"[]", |scanner| scanner.value(1).map(|item| items.push(item)))?;
+    scanner.list(*b"[]", |scanner| {
+        scanner.value(1).map(|item| items.push(item))
+    })?;
     scanner.peek().is_none().then_some(items)
 }
 
 /// Like [`members`], for every object in an array that has been scanned before. `visit` is also given its index.
-pub fn members_of_each<'a>(json: &'a [u8], mut visit: impl FnMut(usize, &'a [u8], &'a [u8])) -> Option<()> {
-    let (mut scanner, mut indexes) = (Scanner { checks_strings: false, ..Scanner::new(json) }, 0..);
+pub fn members_of_each<'a>(
+    json: &'a [u8],
+    mut visit: impl FnMut(usize, &'a [u8], &'a [u8]),
+) -> Option<()> {
+    let (mut scanner, mut indexes) = (
+        Scanner {
+            checks_strings: false,
+            ..Scanner::new(json)
+        },
+        0..,
+    );
     scanner.list(*b"[]", |scanner| match (indexes.next()?, scanner.peek()?) {
         (index, b'{') => scanner.object(2, &mut |key, value| visit(index, key, value)),
         _ => scanner.value(1).map(drop),
@@ -30,7 +41,9 @@ pub fn members_of_each<'a>(json: &'a [u8], mut visit: impl FnMut(usize, &'a [u8]
 }
 
 pub fn is_one_string(json: &[u8]) -> bool {
-    Scanner::new(json).string().is_some_and(|string| string.len() == json.len())
+    Scanner::new(json)
+        .string()
+        .is_some_and(|string| string.len() == json.len())
 }
 
 struct Scanner<'a> {
@@ -41,7 +54,11 @@ struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     fn new(json: &'a [u8]) -> Self {
-        Self { json, at: 0, checks_strings: true }
+        Self {
+            json,
+            at: 0,
+            checks_strings: true,
+        }
     }
 
     /// The next byte that is not white space.
@@ -51,7 +68,10 @@ impl<'a> Scanner<'a> {
     }
 
     fn skip_while(&mut self, test: impl Fn(u8) -> bool) -> usize {
-        let count = self.json[self.at..].iter().take_while(|&&byte| test(byte)).count();
+        let count = self.json[self.at..]
+            .iter()
+            .take_while(|&&byte| test(byte))
+            .count();
         self.at += count;
         count
     }
@@ -69,7 +89,9 @@ impl<'a> Scanner<'a> {
             b'{' => self.object(depth + 1, &mut |_, _| ())?,
             b'[' => self.list(*b"[]", |scanner| scanner.value(depth + 1).map(drop))?,
             _ => {
-                self.skip_while(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.'));
+                self.skip_while(|byte| {
+                    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'+' | b'.')
+                });
                 serde_json::from_slice::<serde::de::IgnoredAny>(&self.json[start..self.at]).ok()?;
             }
         }
@@ -84,7 +106,11 @@ impl<'a> Scanner<'a> {
         })
     }
 
-    fn list(&mut self, [open, close]: [u8; 2], mut entry: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+    fn list(
+        &mut self,
+        [open, close]: [u8; 2],
+        mut entry: impl FnMut(&mut Self) -> Option<()>,
+    ) -> Option<()> {
         self.eat(open)?;
         if self.eat(close).is_some() {
             return Some(());
@@ -100,10 +126,19 @@ impl<'a> Scanner<'a> {
     fn string(&mut self) -> Option<&'a [u8]> {
         self.eat(b'"')?;
         let (start, rest) = (self.at - 1, &self.json[self.at..]);
-        let escaped = |quote: usize| rest[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
+        let escaped = |quote: usize| {
+            rest[..quote]
+                .iter()
+                .rev()
+                .take_while(|&&byte| byte == b'\\')
+                .count()
+                % 2
+                == 1
+        };
         let end = memchr::memchr_iter(b'"', rest).find(|&quote| !escaped(quote))?;
         self.at += end + 1;
-        let passes = !self.checks_strings || is_plain(&rest[..=end]) || has_valid_escapes(&rest[..end]);
+        let passes =
+            !self.checks_strings || is_plain(&rest[..=end]) || has_valid_escapes(&rest[..end]);
         passes.then(|| &self.json[start..self.at])
     }
 }
@@ -118,13 +153,23 @@ fn is_plain(text_and_quote: &[u8]) -> bool {
 }
 
 fn has_valid_escapes(mut text: &[u8]) -> bool {
-    if text.iter().fold(false, |found, &byte| found | (byte < 0x20)) {
+    if text
+        .iter()
+        .fold(false, |found, &byte| found | (byte < 0x20))
+    {
         return false;
     }
     while let Some(backslash) = memchr::memchr(b'\\', text) {
         text = match &text[backslash + 1..] {
-            [b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', rest @ ..] => rest,
-            [b'u', a, b, c, d, rest @ ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => rest,
+            [
+                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
+                rest @ ..,
+            ] => rest,
+            [b'u', a, b, c, d, rest @ ..]
+                if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) =>
+            {
+                rest
+            }
             _ => return false,
         };
     }

@@ -51,7 +51,9 @@ impl Framer {
                 Some(_) => {
                     let mut frame = std::mem::take(&mut self.frame);
                     if !self.more_data.is_empty() {
-                        frame.data = [frame.data, self.more_data.split().freeze()].concat().into();
+                        frame.data = [frame.data, self.more_data.split().freeze()]
+                            .concat()
+                            .into();
                     }
                     if frame.is_error || !frame.data.is_empty() {
                         return Ok(Some(frame));
@@ -62,11 +64,15 @@ impl Framer {
     }
 
     fn next_line(&mut self) -> Option<Bytes> {
-        if !self.input.is_empty() && std::mem::take(&mut self.after_return) && self.input[0] == b'\n' {
+        if !self.input.is_empty()
+            && std::mem::take(&mut self.after_return)
+            && self.input[0] == b'\n'
+        {
             self.input.advance(1);
         }
         let Some(end) = memchr::memchr2(b'\n', b'\r', &self.input) else {
-            self.torn_line.extend_from_slice(&std::mem::take(&mut self.input));
+            self.torn_line
+                .extend_from_slice(&std::mem::take(&mut self.input));
             return None;
         };
         self.after_return = self.input[end] == b'\r';
@@ -80,8 +86,15 @@ impl Framer {
     }
 
     fn take_field(&mut self, mut line: Bytes) {
-        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii_start();
-        let (name, value) = text.split_at(text.iter().position(|&byte| byte == b':').map_or(text.len(), |at| at + 1));
+        let text = line
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&line)
+            .trim_ascii_start();
+        let (name, value) = text.split_at(
+            text.iter()
+                .position(|&byte| byte == b':')
+                .map_or(text.len(), |at| at + 1),
+        );
         let value = value.trim_ascii_start();
         let data_len = match name {
             b"data:" => value.len(),
@@ -145,14 +158,20 @@ mod tests {
             "data: {\"a\":\t1}",
             "{\"a\":\t1}\n",
         ] {
-            let data: Vec<_> = frames(stream.as_bytes(), 3).into_iter().map(|frame| frame.data).collect();
+            let data: Vec<_> = frames(stream.as_bytes(), 3)
+                .into_iter()
+                .map(|frame| frame.data)
+                .collect();
             assert_eq!(data, ["{\"a\":\t1}"], "{stream:?}");
         }
     }
 
     #[test]
     fn an_endless_event_is_refused() {
-        for piece in [vec![b'x'; 1 << 20], [b"data: ", &[b'x'; 1 << 20][..], b"\n"].concat()] {
+        for piece in [
+            vec![b'x'; 1 << 20],
+            [b"data: ", &[b'x'; 1 << 20][..], b"\n"].concat(),
+        ] {
             let mut framer = Framer::default();
             let refused = (0..17).any(|_| {
                 framer.push(piece.clone().into());

@@ -16,12 +16,16 @@ impl Stencil {
         let start = string.as_ptr().addr().wrapping_sub(event.as_ptr().addr());
         if let Some((before, rest)) = event.split_at_checked(start) {
             before.clone_into(&mut self.before);
-            rest.get(string.len()..).unwrap_or_default().clone_into(&mut self.after);
+            rest.get(string.len()..)
+                .unwrap_or_default()
+                .clone_into(&mut self.after);
         }
     }
 
     pub fn text_of(&self, event: &[u8]) -> Option<String> {
-        let string = event.strip_prefix(&self.before[..])?.strip_suffix(&self.after[..])?;
+        let string = event
+            .strip_prefix(&self.before[..])?
+            .strip_suffix(&self.after[..])?;
         let fits = !self.before.is_empty() && string.len() > 2 && scan::is_one_string(string);
         fits.then(|| serde_json::from_slice(string).ok())?
     }
@@ -36,8 +40,14 @@ mod tests {
         let (mut stencil, event) = (Stencil::default(), r#"{"text":"a","end":null}"#);
         assert_eq!(stencil.text_of(br#""a""#), None);
         stencil.cut(event.as_bytes(), &event[8..11]);
-        assert_eq!(stencil.text_of(br#"{"text":"b\n","end":null}"#).as_deref(), Some("b\n"));
+        assert_eq!(
+            stencil.text_of(br#"{"text":"b\n","end":null}"#).as_deref(),
+            Some("b\n")
+        );
         assert_eq!(stencil.text_of(br#"{"text":"b","end":"stop"}"#), None);
-        assert_eq!(stencil.text_of(br#"{"text":"b","call":"x","end":null}"#), None);
+        assert_eq!(
+            stencil.text_of(br#"{"text":"b","call":"x","end":null}"#),
+            None
+        );
     }
 }

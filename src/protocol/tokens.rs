@@ -13,8 +13,13 @@ pub struct Tally(u64);
 
 impl Tally {
     pub fn add(&mut self, text: &[u8]) {
-        let weight = |&byte: &u8| u16::from(byte < 0x80) + 2 * u16::from(byte >= 0xC0) + 2 * u16::from(byte >= 0xE0);
-        self.0 += text.chunks(4096).map(|chunk| u64::from(chunk.iter().map(weight).sum::<u16>())).sum::<u64>();
+        let weight = |&byte: &u8| {
+            u16::from(byte < 0x80) + 2 * u16::from(byte >= 0xC0) + 2 * u16::from(byte >= 0xE0)
+        };
+        self.0 += text
+            .chunks(4096)
+            .map(|chunk| u64::from(chunk.iter().map(weight).sum::<u16>()))
+            .sum::<u64>();
     }
 
     pub fn tokens(self) -> u64 {
@@ -32,14 +37,31 @@ pub fn of_text(text: &str) -> u64 {
 pub fn of_json(mut json: &[u8]) -> u64 {
     let (mut tally, mut images) = (Tally::default(), 0);
     let markers = [&b";base64,"[..], b"\"data\""].map(memmem::Finder::new);
-    let mut starts: Vec<_> = markers.iter().flat_map(|m| m.find_iter(json).map(|at| at + m.needle().len())).collect();
+    let mut starts: Vec<_> = markers
+        .iter()
+        .flat_map(|m| m.find_iter(json).map(|at| at + m.needle().len()))
+        .collect();
     starts.sort_unstable();
     let mut consumed = 0;
     for start in starts {
-        let Some((text, rest)) = start.checked_sub(consumed).and_then(|at| json.split_at_checked(at)) else { continue };
-        let lead = rest.iter().take_while(|byte| b": \"".contains(byte)).count();
+        let Some((text, rest)) = start
+            .checked_sub(consumed)
+            .and_then(|at| json.split_at_checked(at))
+        else {
+            continue;
+        };
+        let lead = rest
+            .iter()
+            .take_while(|byte| b": \"".contains(byte))
+            .count();
         let is_base64 = |byte: &&u8| byte.is_ascii_alphanumeric() || b"+/=\\".contains(byte);
-        if rest[lead..].iter().take(SHORTEST_FILE).take_while(is_base64).count() == SHORTEST_FILE {
+        if rest[lead..]
+            .iter()
+            .take(SHORTEST_FILE)
+            .take_while(is_base64)
+            .count()
+            == SHORTEST_FILE
+        {
             let end = lead + memchr::memchr(b'"', &rest[lead..]).unwrap_or(rest.len() - lead);
             tally.add(text);
             (json, consumed, images) = (&rest[end..], start + end, images + 1);
@@ -61,8 +83,17 @@ mod tests {
 
     #[test]
     fn an_image_costs_the_same_at_any_size() {
-        for wrap in [r#"{"url":"data:image/png;base64,DATA"}"#, r#"{"type":"base64", "data": "DATA"}"#] {
-            let cost = |size| of_json(wrap.replace("DATA", &"iV/+".repeat(size)).repeat(2).as_bytes());
+        for wrap in [
+            r#"{"url":"data:image/png;base64,DATA"}"#,
+            r#"{"type":"base64", "data": "DATA"}"#,
+        ] {
+            let cost = |size| {
+                of_json(
+                    wrap.replace("DATA", &"iV/+".repeat(size))
+                        .repeat(2)
+                        .as_bytes(),
+                )
+            };
             assert_eq!(cost(1000), cost(500_000));
             assert!((3000..3030).contains(&cost(1000)));
         }

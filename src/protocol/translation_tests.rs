@@ -13,14 +13,21 @@ use crate::{
 
 fn across(request: &Value, from: Protocol) -> Result<(Value, Vec<String>), &'static str> {
     let to = if from == OpenAi { Anthropic } else { OpenAi };
-    let (body, left_out) = translate(&Object::from_value(request), from, to, false).map_err(|what| what.0)?;
+    let (body, left_out) =
+        translate(&Object::from_value(request), from, to, false).map_err(|what| what.0)?;
     Ok((body.to_map().unwrap().into(), left_out))
 }
 
 fn with_hello(mut fields: Value, protocol: Protocol) -> Value {
-    let content = if protocol == OpenAi { json!("Hi") } else { json!([{ "type": "text", "text": "Hi" }]) };
+    let content = if protocol == OpenAi {
+        json!("Hi")
+    } else {
+        json!([{ "type": "text", "text": "Hi" }])
+    };
     let object = fields.as_object_mut().unwrap();
-    object.entry("messages").or_insert(json!([{ "role": "user", "content": content }]));
+    object
+        .entry("messages")
+        .or_insert(json!([{ "role": "user", "content": content }]));
     object.entry("max_tokens").or_insert(json!(9));
     fields
 }
@@ -38,7 +45,10 @@ fn twins_translate_into_each_other() {
             json!({ "stop": ["x"], "user": "u", "top_p": 0.5 }),
             json!({ "stop_sequences": ["x"], "metadata": { "user_id": "u" }, "top_p": 0.5 }),
         ),
-        (json!({ "reasoning_effort": "high" }), json!({ "output_config": { "effort": "high" } })),
+        (
+            json!({ "reasoning_effort": "high" }),
+            json!({ "output_config": { "effort": "high" } }),
+        ),
         (
             json!({ "tools": function, "tool_choice": "none" }),
             json!({ "tools": tool, "tool_choice": { "type": "none" } }),
@@ -80,16 +90,27 @@ fn twins_translate_into_each_other() {
 fn a_failed_result_says_so_and_its_image_follows() {
     let image = json!({ "type": "image", "source": { "type": "url", "url": "http://h/i.png" } });
     let result = json!({ "type": "tool_result", "tool_use_id": "1", "is_error": true, "content": [{ "type": "text", "text": "no" }, image] });
-    let (got, _) = across(&json!({ "messages": [{ "role": "user", "content": [result] }] }), Anthropic).unwrap();
-    assert_eq!(got["messages"][0], json!({ "role": "tool", "tool_call_id": "1", "content": "Error: no" }));
-    assert_eq!(got["messages"][1]["content"][0]["image_url"]["url"], "http://h/i.png");
+    let (got, _) = across(
+        &json!({ "messages": [{ "role": "user", "content": [result] }] }),
+        Anthropic,
+    )
+    .unwrap();
+    assert_eq!(
+        got["messages"][0],
+        json!({ "role": "tool", "tool_call_id": "1", "content": "Error: no" })
+    );
+    assert_eq!(
+        got["messages"][1]["content"][0]["image_url"]["url"],
+        "http://h/i.png"
+    );
 }
 
 #[test]
 fn merged_messages_stay_apart_and_a_document_keeps_its_title() {
     let says = |text| json!({ "role": "assistant", "content": text });
     let document = json!({ "type": "document", "title": "Notes", "source": { "type": "text", "data": "None." } });
-    let messages = json!([says("Total is 1"), says("2 remain"), { "role": "user", "content": [document] }]);
+    let messages =
+        json!([says("Total is 1"), says("2 remain"), { "role": "user", "content": [document] }]);
     let (got, _) = across(&json!({ "messages": messages }), Anthropic).unwrap();
     assert_eq!(
         got["messages"],
@@ -103,21 +124,42 @@ fn what_changes_the_meaning_is_refused_and_the_rest_is_named() {
     for (from, fields) in [
         (OpenAi, json!({ "n": 2 })),
         (OpenAi, json!({ "logprobs": true })),
-        (OpenAi, json!({ "response_format": { "type": "json_object" } })),
+        (
+            OpenAi,
+            json!({ "response_format": { "type": "json_object" } }),
+        ),
         (OpenAi, json!({ "tools": [{ "type": "custom" }] })),
         (OpenAi, one("user", json!([{ "type": "input_audio" }]))),
-        (Anthropic, json!({ "tools": [{ "type": "web_search_20250305", "name": "web_search" }] })),
-        (Anthropic, one("user", json!([{ "type": "document", "source": { "type": "file" } }]))),
+        (
+            Anthropic,
+            json!({ "tools": [{ "type": "web_search_20250305", "name": "web_search" }] }),
+        ),
+        (
+            Anthropic,
+            one(
+                "user",
+                json!([{ "type": "document", "source": { "type": "file" } }]),
+            ),
+        ),
         (Anthropic, one("assistant", json!("{"))),
         (
             OpenAi,
             json!({ "messages": [{ "role": "assistant", "content": "Delete?" }, { "role": "user", "content": " " }] }),
         ),
     ] {
-        assert!(across(&with_hello(fields.clone(), from), from).is_err(), "{fields}");
+        assert!(
+            across(&with_hello(fields.clone(), from), from).is_err(),
+            "{fields}"
+        );
     }
-    let (_, left_out) =
-        across(&with_hello(json!({ "seed": 1, "n": 1, "logprobs": false, "stream": true }), OpenAi), OpenAi).unwrap();
+    let (_, left_out) = across(
+        &with_hello(
+            json!({ "seed": 1, "n": 1, "logprobs": false, "stream": true }),
+            OpenAi,
+        ),
+        OpenAi,
+    )
+    .unwrap();
     assert_eq!(left_out, ["seed"]);
 }
 
@@ -129,48 +171,74 @@ fn conversations() -> impl Strategy<Value = Conversation> {
         "data:application/pdf;base64,[A-Z]{4}".prop_map(Part::Pdf),
     ];
     let round = (words(), vec((words(), words()), 0..3), vec(part, 1..3));
-    let choice = prop_oneof![Just(ToolChoice::Auto), Just(ToolChoice::Required), Just(ToolChoice::Named("f".into()))];
-    (option::of(words()), words(), vec(round, 0..4), choice, any::<bool>(), option::of(0.0..1.0), vec(words(), 0..2))
-        .prop_map(|(system, opening, rounds, choice, one_call_at_a_time, temperature, stop)| {
-            let mut turns = vec![Turn::User { results: Vec::new(), parts: vec![Part::Text(opening)] }];
-            for (text, calls, parts) in rounds {
-                let numbered = || calls.iter().enumerate().map(|(n, call)| (format!("call_{n}"), call));
-                let results = numbered().map(|(id, (_, result))| ToolResult {
-                    id,
-                    parts: vec![Part::Text(result.clone())],
-                    failed: false,
-                });
-                let calls = numbered().map(|(id, (input, _))| PastCall {
-                    id,
+    let choice = prop_oneof![
+        Just(ToolChoice::Auto),
+        Just(ToolChoice::Required),
+        Just(ToolChoice::Named("f".into()))
+    ];
+    (
+        option::of(words()),
+        words(),
+        vec(round, 0..4),
+        choice,
+        any::<bool>(),
+        option::of(0.0..1.0),
+        vec(words(), 0..2),
+    )
+        .prop_map(
+            |(system, opening, rounds, choice, one_call_at_a_time, temperature, stop)| {
+                let mut turns = vec![Turn::User {
+                    results: Vec::new(),
+                    parts: vec![Part::Text(opening)],
+                }];
+                for (text, calls, parts) in rounds {
+                    let numbered = || {
+                        calls
+                            .iter()
+                            .enumerate()
+                            .map(|(n, call)| (format!("call_{n}"), call))
+                    };
+                    let results = numbered().map(|(id, (_, result))| ToolResult {
+                        id,
+                        parts: vec![Part::Text(result.clone())],
+                        failed: false,
+                    });
+                    let calls = numbered().map(|(id, (input, _))| PastCall {
+                        id,
+                        name: "f".into(),
+                        input: json!({ "a": [input] }),
+                    });
+                    turns.push(Turn::Assistant {
+                        reasoning: String::new(),
+                        parts: vec![Part::Text(text)],
+                        calls: calls.collect(),
+                    });
+                    turns.push(Turn::User {
+                        results: results.collect(),
+                        parts,
+                    });
+                }
+                let tools = vec![Tool {
                     name: "f".into(),
-                    input: json!({ "a": [input] }),
-                });
-                turns.push(Turn::Assistant {
-                    reasoning: String::new(),
-                    parts: vec![Part::Text(text)],
-                    calls: calls.collect(),
-                });
-                turns.push(Turn::User { results: results.collect(), parts });
-            }
-            let tools = vec![Tool {
-                name: "f".into(),
-                description: system.clone(),
-                schema: json!({ "type": "object" }),
-                strict: one_call_at_a_time,
-            }];
-            let (system, tool_choice, max_tokens) = (Vec::from_iter(system), Some(choice), Some(9));
-            Conversation {
-                system,
-                turns,
-                tools,
-                tool_choice,
-                one_call_at_a_time,
-                max_tokens,
-                temperature,
-                stop,
-                ..Conversation::default()
-            }
-        })
+                    description: system.clone(),
+                    schema: json!({ "type": "object" }),
+                    strict: one_call_at_a_time,
+                }];
+                let (system, tool_choice, max_tokens) =
+                    (Vec::from_iter(system), Some(choice), Some(9));
+                Conversation {
+                    system,
+                    turns,
+                    tools,
+                    tool_choice,
+                    one_call_at_a_time,
+                    max_tokens,
+                    temperature,
+                    stop,
+                    ..Conversation::default()
+                }
+            },
+        )
 }
 
 proptest! {

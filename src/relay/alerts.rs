@@ -18,7 +18,11 @@ use crate::{
 
 const MAX_WAITING: usize = 64;
 const TIMEOUT: Duration = Duration::from_secs(10);
-const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_secs(1), Duration::from_secs(10)];
+const PAUSES: [Duration; 3] = [
+    Duration::ZERO,
+    Duration::from_secs(1),
+    Duration::from_secs(10),
+];
 
 /// Sent only if `subject` was last in another state.
 pub struct Alert {
@@ -29,22 +33,41 @@ pub struct Alert {
 
 impl Alert {
     pub fn down(model: &str, cause: Cause) -> Self {
-        Self { subject: format!("model:{model}"), state: "down", text: format!("{model} is down: {cause}.") }
+        Self {
+            subject: format!("model:{model}"),
+            state: "down",
+            text: format!("{model} is down: {cause}."),
+        }
     }
 
     pub fn back(model: &str) -> Self {
-        Self { subject: format!("model:{model}"), state: "up", text: format!("{model} is back.") }
+        Self {
+            subject: format!("model:{model}"),
+            state: "up",
+            text: format!("{model} is back."),
+        }
     }
 
     pub fn no_credit(variable: &str, now: Timestamp) -> Self {
         let subject = format!("credit:{variable}:{}", now.strftime("%F"));
-        Self { subject, state: "spent", text: format!("The key in {variable} is out of credit, so another is in use.") }
+        Self {
+            subject,
+            state: "spent",
+            text: format!("The key in {variable} is out of credit, so another is in use."),
+        }
     }
 
     pub fn crossed(account: Option<&Name>, threshold: &Threshold) -> Self {
         let who = account.map_or_else(|| "Spend".into(), |name| format!("{name}'s spend"));
-        let text = format!("{who} is ${:.2}, which reaches the {threshold}.", threshold.spent);
-        Self { subject: format!("budget:{who}:{threshold}:{}", threshold.period), state: "crossed", text }
+        let text = format!(
+            "{who} is ${:.2}, which reaches the {threshold}.",
+            threshold.spent
+        );
+        Self {
+            subject: format!("budget:{who}:{threshold}:{}", threshold.period),
+            state: "crossed",
+            text,
+        }
     }
 }
 
@@ -72,15 +95,24 @@ impl Alerts {
                 if before.map_or(in_doubt == InDoubt::Send, |before| before != alert.state)
                     && let Err(why) = deliver(&pool, &url, &alert.text).await
                 {
-                    tracing::warn!("an alert did not reach the webhook in {}: {why}", url.variable);
+                    tracing::warn!(
+                        "an alert did not reach the webhook in {}: {why}",
+                        url.variable
+                    );
                 }
             }
         });
-        Self { states: Mutex::new(LruCache::new(4096)), queue }
+        Self {
+            states: Mutex::new(LruCache::new(4096)),
+            queue,
+        }
     }
 
     pub fn is_news(&self, alert: &Alert) -> bool {
-        self.states.lock().insert(alert.subject.clone(), alert.state) != Some(alert.state)
+        self.states
+            .lock()
+            .insert(alert.subject.clone(), alert.state)
+            != Some(alert.state)
     }
 
     pub fn raise(&self, alert: Alert, config: &Config) {
@@ -106,13 +138,24 @@ impl Alerts {
 async fn deliver(pool: &Pool, url: &Key, text: &str) -> Result<(), String> {
     let url: reqwest::Url = url.expose().parse().map_err(|_| "that is not a URL")?;
     let client = pool.client(&url, TIMEOUT, Connection::New)?;
-    let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let text = text
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
     let body = json::encode(&json!({ "text": format!("standin: {text}") }));
     let mut why = String::new();
     for pause in PAUSES {
         tokio::time::sleep(pause).await;
-        let request = client.post(url.clone()).header("content-type", "application/json").body(body.clone());
-        why = match request.timeout(TIMEOUT).send().await.map(|response| response.status()) {
+        let request = client
+            .post(url.clone())
+            .header("content-type", "application/json")
+            .body(body.clone());
+        why = match request
+            .timeout(TIMEOUT)
+            .send()
+            .await
+            .map(|response| response.status())
+        {
             Ok(status) if status.is_success() => return Ok(()),
             Ok(status) if status.is_server_error() || status == 429 => format!("HTTP {status}"),
             Ok(status) => return Err(format!("HTTP {status}")),

@@ -11,7 +11,9 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::receive::Patience;
-use super::{Engine, Gate, Job, Method, Outlet, Output, Served, gate::Conclusion, outlet::Gone, verdict};
+use super::{
+    Engine, Gate, Job, Method, Outlet, Output, Served, gate::Conclusion, outlet::Gone, verdict,
+};
 use crate::{
     config::{Endpoint, Model, Name},
     limits::Permit,
@@ -23,7 +25,12 @@ use crate::{
 
 /// Serves `job` through `outlet`, and books it. Returns the answer as one body, if the job asks for a copy and the
 /// first choice gave it unbroken.
-pub async fn relay(engine: &Arc<Engine>, job: &Job, record: Record, outlet: &Outlet) -> Option<Bytes> {
+pub async fn relay(
+    engine: &Arc<Engine>,
+    job: &Job,
+    record: Record,
+    outlet: &Outlet,
+) -> Option<Bytes> {
     let mut relay = Relay {
         gate: Gate::new(&job.request, &job.choice.options, job.keeps_a_copy),
         notes: job.choice.models.iter().map(|_| Notes::default()).collect(),
@@ -46,19 +53,48 @@ pub async fn relay(engine: &Arc<Engine>, job: &Job, record: Record, outlet: &Out
     relay.close_attempt(None);
     relay.count_failure();
 
-    let Relay { mut record, began, client_permit, .. } = relay;
+    let Relay {
+        mut record,
+        began,
+        client_permit,
+        ..
+    } = relay;
     if let Some(permit) = client_permit {
         // A client is held to its one prompt, however many calls that took.
-        permit.settle(record.bills().map(|bill| bill.usage.input).max().unwrap_or_default());
+        permit.settle(
+            record
+                .bills()
+                .map(|bill| bill.usage.input)
+                .max()
+                .unwrap_or_default(),
+        );
     }
     let is_first_choice = record.model == record.first_choice;
     let (output, copy) = match end {
         Ok(Conclusion { rest, usage, copy }) => {
-            let mut failures = record.attempts.iter().filter_map(|attempt| attempt.failure.as_ref());
+            let mut failures = record
+                .attempts
+                .iter()
+                .filter_map(|attempt| attempt.failure.as_ref());
             let was_troubled = failures.any(|failure| failure.cause != Cause::StaleConnection);
-            record.outcome = if was_troubled || !is_first_choice { Outcome::Rescued } else { Outcome::Answered };
-            record.baseline_usd = job.choice.baseline.settings.price.map(|price| price.of(&usage));
-            (Some(Output::Last { bytes: rest, usd: record.usd() }), copy.filter(|_| is_first_choice))
+            record.outcome = if was_troubled || !is_first_choice {
+                Outcome::Rescued
+            } else {
+                Outcome::Answered
+            };
+            record.baseline_usd = job
+                .choice
+                .baseline
+                .settings
+                .price
+                .map(|price| price.of(&usage));
+            (
+                Some(Output::Last {
+                    bytes: rest,
+                    usd: record.usd(),
+                }),
+                copy.filter(|_| is_first_choice),
+            )
         }
         Err(Halt::Failed(error)) => {
             record.outcome = Outcome::Failed;
@@ -67,7 +103,8 @@ pub async fn relay(engine: &Arc<Engine>, job: &Job, record: Record, outlet: &Out
         Err(Halt::ClientLeft) => (None, None),
     };
     record.millis = millis(began.elapsed());
-    let report = (record.purpose != Purpose::Client).then(|| Output::Booked(Box::new(record.clone())));
+    let report =
+        (record.purpose != Purpose::Client).then(|| Output::Booked(Box::new(record.clone())));
     if job.request.endpoint != Endpoint::CountTokens {
         engine.book(record, &job.config);
     }
@@ -140,14 +177,26 @@ impl Relay<'_> {
         let (retry, at_limit) = (job.retry, job.choice.options.at_limit);
         if self.record.purpose == Purpose::Client {
             let admitted = engine.admit_client(job).await;
-            let admitted = admitted.inspect_err(|_| self.record.reason += "; the client is at its limit");
+            let admitted =
+                admitted.inspect_err(|_| self.record.reason += "; the client is at its limit");
             self.client_permit = admitted.map_err(Halt::Failed)?;
         }
-        let mut plan = Plan::new(&job.choice.models, &engine.health(), retry, at_limit, fastrand::u64(..), self.began);
+        let mut plan = Plan::new(
+            &job.choice.models,
+            &engine.health(),
+            retry,
+            at_limit,
+            fastrand::u64(..),
+            self.began,
+        );
         plan.queued(self.began.elapsed());
 
         while let Some(step) = plan.next(Instant::now()).filter(|_| self.gate.can_go_on()) {
-            if self.uncounted.as_ref().is_some_and(|(slot, ..)| *slot != step.slot) {
+            if self
+                .uncounted
+                .as_ref()
+                .is_some_and(|(slot, ..)| *slot != step.slot)
+            {
                 self.count_failure();
             }
             if !step.pause.is_zero() {
@@ -162,7 +211,9 @@ impl Relay<'_> {
                 Err(Setback::Failure(failure)) => failure,
             };
             self.failed(&step, failure, &mut plan);
-            self.flush(&step.model).await.map_err(|Gone| Halt::ClientLeft)?;
+            self.flush(&step.model)
+                .await
+                .map_err(|Gone| Halt::ClientLeft)?;
         }
         Err(Halt::Failed(verdict::error(&self.record, job)))
     }
@@ -170,30 +221,59 @@ impl Relay<'_> {
     async fn attempt(&mut self, step: &Step, plan: &mut Plan) -> Result<Conclusion, Setback> {
         let (engine, job, model) = (self.engine, self.job, &step.model);
         let (request, notes) = (&job.request, &mut self.notes[step.slot]);
-        let methods = self.gate.methods(model, self.speaker.as_ref() == Some(&model.name));
-        if methods.iter().all(|method| notes.failed_methods.contains(method)) {
-            notes.failed_methods.retain(|method| *method != Method::Echo);
+        let methods = self
+            .gate
+            .methods(model, self.speaker.as_ref() == Some(&model.name));
+        if methods
+            .iter()
+            .all(|method| notes.failed_methods.contains(method))
+        {
+            notes
+                .failed_methods
+                .retain(|method| *method != Method::Echo);
         }
-        let method = methods.into_iter().find(|method| !notes.failed_methods.contains(method));
-        let mut fixes = engine.lessons.lock().of(job.forwarded.kind_of_call(model, request.endpoint));
+        let method = methods
+            .into_iter()
+            .find(|method| !notes.failed_methods.contains(method));
+        let mut fixes = engine
+            .lessons
+            .lock()
+            .of(job.forwarded.kind_of_call(model, request.endpoint));
         fixes.extend(notes.fixes.iter().map(|(fix, _)| fix.clone()));
 
         if self.record.model != model.name {
             self.record.model = model.name.clone();
-            let instead_of = Some(self.record.first_choice.clone()).filter(|first| *first != model.name);
+            let instead_of =
+                Some(self.record.first_choice.clone()).filter(|first| *first != model.name);
             self.outlet
-                .send(Output::Serving(Served { model: model.name.clone(), instead_of, from_cache: false }))
+                .send(Output::Serving(Served {
+                    model: model.name.clone(),
+                    instead_of,
+                    from_cache: false,
+                }))
                 .await?;
         }
         let (began, changes) = (Instant::now(), Vec::new());
-        let flight =
-            self.in_flight.insert(InFlight { model: model.clone(), began, changes, billable: false, permit: None });
+        let flight = self.in_flight.insert(InFlight {
+            model: model.clone(),
+            began,
+            changes,
+            billable: false,
+            permit: None,
+        });
 
         let sequel = self.gate.begin(model, method);
-        let Fitted { body, changes, altered } =
-            fit(request, model, sequel.as_ref(), &fixes).inspect_err(|_| plan.refund_call())?;
-        let tokens = || request.prompt_tokens() + sequel.as_ref().map_or(0, |sequel| sequel.added_tokens());
-        let admitted = engine.limiter.admit_call(model, step.key, tokens, step.patience).await;
+        let Fitted {
+            body,
+            changes,
+            altered,
+        } = fit(request, model, sequel.as_ref(), &fixes).inspect_err(|_| plan.refund_call())?;
+        let tokens =
+            || request.prompt_tokens() + sequel.as_ref().map_or(0, |sequel| sequel.added_tokens());
+        let admitted = engine
+            .limiter
+            .admit_call(model, step.key, tokens, step.patience)
+            .await;
         plan.queued(began.elapsed());
         flight.permit = admitted.inspect_err(|_| plan.refund_call())?;
         (flight.began, flight.changes, flight.billable) = (Instant::now(), changes, true);
@@ -205,25 +285,44 @@ impl Relay<'_> {
             endpoint: request.endpoint,
             body: &body,
             forwarded: (model.protocol == request.protocol).then_some(&job.forwarded),
-            last_event_id: self.gate.last_event_id().filter(|_| method == Some(Method::Resume)).map(|id| &id[..]),
+            last_event_id: self
+                .gate
+                .last_event_id()
+                .filter(|_| method == Some(Method::Resume))
+                .map(|id| &id[..]),
             connection: step.connection,
         };
-        let sent = timeout_at(patience.deadline, call.send(&engine.pool)).await.map_err(|_| patience.cause)?;
+        let sent = timeout_at(patience.deadline, call.send(&engine.pool))
+            .await
+            .map_err(|_| patience.cause)?;
         flight.billable = sent.as_ref().is_ok_and(|reply| reply.status.is_success());
         let mut reply = sent?;
 
-        let context =
-            Context { config: &job.config, prompt: &request.body, protocol: model.protocol, now: Timestamp::now() };
-        engine.limiter.heed(model, step.key, Quota::read(&reply.headers, context.now), flight.began);
+        let context = Context {
+            config: &job.config,
+            prompt: &request.body,
+            protocol: model.protocol,
+            now: Timestamp::now(),
+        };
+        engine.limiter.heed(
+            model,
+            step.key,
+            Quota::read(&reply.headers, context.now),
+            flight.began,
+        );
         let result = if reply.status.is_success() {
             self.receive(reply, model, patience, context).await
         } else {
             let error = reply.error_body().await;
             Err(classify(reply.status.as_u16(), &reply.headers, &error, context).into())
         };
-        let Err(Setback::Failure(failure)) = result else { return result };
+        let Err(Setback::Failure(failure)) = result else {
+            return result;
+        };
         let is_the_clients_own = !altered && method.is_none() && job.is_first_choice(model);
-        Err(self.interpret(failure, step, &body, &fixes, method, is_the_clients_own).into())
+        Err(self
+            .interpret(failure, step, &body, &fixes, method, is_the_clients_own)
+            .into())
     }
 
     /// The same objection is a fix to make, a method to drop, the model's unfitness or the client's mistake,
@@ -241,7 +340,9 @@ impl Relay<'_> {
         if let Some((fix, holds)) = diagnose(&failure, sent, fixes) {
             notes.fixes.push((fix, holds));
             failure.cause = Cause::Fixable;
-        } else if failure.cause == Cause::BadRequest && matches!(method, Some(Method::Resume | Method::Prefill)) {
+        } else if failure.cause == Cause::BadRequest
+            && matches!(method, Some(Method::Resume | Method::Prefill))
+        {
             failure.cause = Cause::MethodFailed;
         } else if failure.cause == Cause::BadRequest && !is_the_clients_own {
             failure.cause = Cause::Rejected;
@@ -253,7 +354,9 @@ impl Relay<'_> {
     }
 
     async fn flush(&mut self, model: &Model) -> Result<(), Gone> {
-        let Some(bytes) = self.gate.take_output() else { return Ok(()) };
+        let Some(bytes) = self.gate.take_output() else {
+            return Ok(());
+        };
         self.speaker = Some(model.name.clone());
         self.outlet.send(Output::Part(bytes)).await
     }

@@ -44,8 +44,15 @@ impl Engine {
         let spending = Arc::new(Mutex::new(Spending::new(zone.clone())));
         let recall = recaller(&config, &zone, &spending);
         // If the ledger cannot be read now, then as soon as it can, and before it holds any of this run's spend.
-        let late = recall().is_none().then(|| Box::new(move || _ = recall()) as _);
-        let cluster = config.redis_url.as_ref().map(|url| Cluster::new(url, &config)).transpose()?.map(Arc::new);
+        let late = recall()
+            .is_none()
+            .then(|| Box::new(move || _ = recall()) as _);
+        let cluster = config
+            .redis_url
+            .as_ref()
+            .map(|url| Cluster::new(url, &config))
+            .transpose()?
+            .map(Arc::new);
         let pool = Arc::<Pool>::default();
         let engine = Arc::new(Self {
             health: Mutex::default(),
@@ -53,7 +60,12 @@ impl Engine {
             lessons: Mutex::default(),
             limiter: Limiter::new(cluster.clone()),
             alerts: Alerts::start(pool.clone(), cluster.clone()),
-            ledger: Ledger::start(&config.data_dir, config.settings.ledger.retention.0, zone, late),
+            ledger: Ledger::start(
+                &config.data_dir,
+                config.settings.ledger.retention.0,
+                zone,
+                late,
+            ),
             metrics: Metrics::default(),
             tasks: TaskTracker::new(),
             stopping: CancellationToken::new(),
@@ -77,7 +89,8 @@ impl Engine {
     }
 
     pub fn reconfigure(&self, config: Config) {
-        self.ledger.set_retention(config.settings.ledger.retention.0);
+        self.ledger
+            .set_retention(config.settings.ledger.retention.0);
         self.config.store(Arc::new(config));
     }
 
@@ -92,11 +105,19 @@ impl Engine {
         drop(health);
         for news in news {
             match (news, &self.cluster) {
-                (News::Down(model, cause), _) => self.alerts.raise(Alert::down(&model, cause), &self.config()),
+                (News::Down(model, cause), _) => self
+                    .alerts
+                    .raise(Alert::down(&model, cause), &self.config()),
                 (News::Back(model), _) => self.alerts.raise(Alert::back(&model), &self.config()),
-                (News::Well(model), Some(_)) => self.alerts.confirm(Alert::back(&model), &self.config()),
-                (News::NoCredit(key), _) => self.alerts.raise(Alert::no_credit(&key, Timestamp::now()), &self.config()),
-                (News::Rested(subject, until), Some(cluster)) => cluster.share_rest(subject, Some(until)),
+                (News::Well(model), Some(_)) => {
+                    self.alerts.confirm(Alert::back(&model), &self.config())
+                }
+                (News::NoCredit(key), _) => self
+                    .alerts
+                    .raise(Alert::no_credit(&key, Timestamp::now()), &self.config()),
+                (News::Rested(subject, until), Some(cluster)) => {
+                    cluster.share_rest(subject, Some(until))
+                }
                 (News::Cleared(subject), Some(cluster)) => cluster.share_rest(subject, None),
                 _ => {}
             }
@@ -106,13 +127,19 @@ impl Engine {
 
     /// The one place where a request is logged, counted, charged and stored.
     pub fn book(&self, mut record: Record, config: &Config) {
-        for failure in record.attempts.iter_mut().filter_map(|attempt| attempt.failure.as_mut()) {
+        for failure in record
+            .attempts
+            .iter_mut()
+            .filter_map(|attempt| attempt.failure.as_mut())
+        {
             failure.refusal = None;
         }
         ledger::log(&record);
         self.metrics.observe(&record, config);
         if let Some(usd) = record.usd().filter(|usd| *usd > 0.0) {
-            self.spending.lock().add(record.account.as_ref(), usd, Timestamp::now());
+            self.spending
+                .lock()
+                .add(record.account.as_ref(), usd, Timestamp::now());
             let accounts = record.account.as_ref().map(Some).into_iter().chain([None]);
             for alert in accounts.flat_map(|account| self.budget_alerts(account, config)) {
                 self.alerts.raise(alert, config);
@@ -123,7 +150,9 @@ impl Engine {
 
     fn all_budget_alerts(&self, config: &Config) -> Vec<Alert> {
         let accounts = config.settings.clients.keys().map(Some).chain([None]);
-        accounts.flat_map(|account| self.budget_alerts(account, config)).collect()
+        accounts
+            .flat_map(|account| self.budget_alerts(account, config))
+            .collect()
     }
 
     fn budget_alerts(&self, account: Option<&Name>, config: &Config) -> Vec<Alert> {
@@ -133,7 +162,10 @@ impl Engine {
             return Vec::new();
         }
         let spent = self.spending.lock().spent(account, Timestamp::now());
-        spent.crossed(budget).map(|threshold| Alert::crossed(account, &threshold)).collect()
+        spent
+            .crossed(budget)
+            .map(|threshold| Alert::crossed(account, &threshold))
+            .collect()
     }
 
     /// Tells the other instances what this one knows, and hears what they do.
@@ -143,12 +175,16 @@ impl Engine {
         loop {
             ticks.tick().await;
             let spend = self.spending.lock().own(Timestamp::now());
-            if let Some(Report { rests, spend }) = cluster.exchange(|| self.limiter.leases(), spend).await {
+            if let Some(Report { rests, spend }) =
+                cluster.exchange(|| self.limiter.leases(), spend).await
+            {
                 self.health.lock().set_shared_rests(rests, Instant::now());
                 // A threshold may be crossed by the sum, with no instance having seen its own request cross it.
                 if self.spending.lock().set_elsewhere(spend) {
                     let config = self.config();
-                    self.all_budget_alerts(&config).into_iter().for_each(|alert| self.alerts.raise(alert, &config));
+                    self.all_budget_alerts(&config)
+                        .into_iter()
+                        .for_each(|alert| self.alerts.raise(alert, &config));
                 }
             }
         }
@@ -156,12 +192,18 @@ impl Engine {
 }
 
 /// What adds the month's spend in the ledger to `spending`, if the ledger can be read.
-fn recaller(config: &Config, zone: &TimeZone, spending: &Arc<Mutex<Spending>>) -> impl Fn() -> Option<()> + use<> {
+fn recaller(
+    config: &Config,
+    zone: &TimeZone,
+    spending: &Arc<Mutex<Spending>>,
+) -> impl Fn() -> Option<()> + use<> {
     let clients: Vec<_> = config.settings.clients.keys().cloned().collect();
     let (folder, zone, spending) = (config.data_dir.clone(), zone.clone(), spending.clone());
     move || {
         for (day, label, usd) in ledger::spend_this_month(&folder, &zone, Timestamp::now())? {
-            spending.lock().add(clients.iter().find(|name| ***name == label), usd, day);
+            spending
+                .lock()
+                .add(clients.iter().find(|name| ***name == label), usd, day);
         }
         Some(())
     }

@@ -14,7 +14,10 @@ use crate::{
 };
 
 /// Someone is waiting, or it will soon be tried again anyway; a second call is only for a fix.
-const NO_WAITING: Retry = Retry { max_attempts: 3, max_wait: Span::seconds(0) };
+const NO_WAITING: Retry = Retry {
+    max_attempts: 3,
+    max_wait: Span::seconds(0),
+};
 const PROBE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
 impl Engine {
@@ -30,15 +33,21 @@ impl Engine {
         let request = Request::new(Protocol::OpenAi, endpoint, Object::from_value(body)).ok()?;
         let mut choice = Choice::only(model.clone(), purpose.name());
         choice.route = format!("({})", purpose.name()).into();
-        let job = Job { retry: NO_WAITING, ..Job::new(self.config(), request, choice, caller) };
+        let job = Job {
+            retry: NO_WAITING,
+            ..Job::new(self.config(), request, choice, caller)
+        };
         let (outlet, mut outputs) = Outlet::new();
         let engine = self.clone();
         // A task of its own, so that the call is booked even if the asker stops waiting.
-        self.tasks.spawn(async move { relay(&engine, &job, job.open_record(purpose), &outlet).await });
+        self.tasks
+            .spawn(async move { relay(&engine, &job, job.open_record(purpose), &outlet).await });
         let mut answer = Vec::new();
         loop {
             match outputs.recv().await? {
-                Output::Part(bytes) | Output::Last { bytes, .. } => answer.extend_from_slice(&bytes),
+                Output::Part(bytes) | Output::Last { bytes, .. } => {
+                    answer.extend_from_slice(&bytes)
+                }
                 Output::Booked(record) => return Some((*record, answer)),
                 Output::Serving(_) | Output::Failed(_) => {}
             }
@@ -52,19 +61,30 @@ impl Engine {
         let claim = |model: &Arc<Model>, health: &mut crate::routing::Health| {
             Some((model.clone(), health.claim_probe(model, now)?))
         };
-        let due: Vec<_> =
-            self.update_health(|health| models.into_iter().filter_map(|model| claim(model, health)).collect());
+        let due: Vec<_> = self.update_health(|health| {
+            models
+                .into_iter()
+                .filter_map(|model| claim(model, health))
+                .collect()
+        });
         for (model, endpoint) in due {
             let engine = self.clone();
             let body = match endpoint {
                 Endpoint::Embeddings => json!({ "input": "ping" }),
-                _ => json!({ "messages": [{ "role": "user", "content": "Say OK." }], "max_tokens": 16 }),
+                _ => {
+                    json!({ "messages": [{ "role": "user", "content": "Say OK." }], "max_tokens": 16 })
+                }
             };
             tokio::spawn(async move {
-                let caller = Caller { label: "(standin)".into(), ..Caller::default() };
-                let _ =
-                    tokio::time::timeout(PROBE_TIMEOUT, engine.errand(&model, endpoint, &body, caller, Purpose::Probe))
-                        .await;
+                let caller = Caller {
+                    label: "(standin)".into(),
+                    ..Caller::default()
+                };
+                let _ = tokio::time::timeout(
+                    PROBE_TIMEOUT,
+                    engine.errand(&model, endpoint, &body, caller, Purpose::Probe),
+                )
+                .await;
             });
         }
     }

@@ -81,7 +81,10 @@ impl<'a> Gate<'a> {
         Self {
             request,
             options,
-            writer: request.protocol.dialect().writer(request.stream && request.wants_usage()),
+            writer: request
+                .protocol
+                .dialect()
+                .writer(request.stream && request.wants_usage()),
             live: request.stream && !options.buffer && !request.must_be_held_whole(),
             out: Vec::new(),
             sent: String::new(),
@@ -100,7 +103,10 @@ impl<'a> Gate<'a> {
     pub fn accept(&mut self, batch: &mut Batch) -> Result<bool, Failure> {
         let mut progress = false;
         let mut speaks = false;
-        let ends_here = batch.events.iter().any(|event| matches!(event.kind, Kind::Finish(_)));
+        let ends_here = batch
+            .events
+            .iter()
+            .any(|event| matches!(event.kind, Kind::Finish(_)));
         for mut event in batch.events.drain(..) {
             let take = &mut self.take;
             let output = match &event.kind {
@@ -132,7 +138,8 @@ impl<'a> Gate<'a> {
         if speaks && self.live && !self.calls_due {
             self.release();
             let is_original = matches!(self.take.join, None | Some(Join::Resume));
-            self.cursor.released(is_original && self.take.calls.is_empty());
+            self.cursor
+                .released(is_original && self.take.calls.is_empty());
         }
         Ok(progress)
     }
@@ -143,7 +150,10 @@ impl<'a> Gate<'a> {
         match event.kind {
             Kind::Start(ref mut head) => self.start(head, event_id),
             Kind::Text(ref text) if take.seam.is_some() => {
-                let fit = take.seam.as_mut().and_then(|seam| seam.hear(&self.sent, text));
+                let fit = take
+                    .seam
+                    .as_mut()
+                    .and_then(|seam| seam.hear(&self.sent, text));
                 return fit.map_or(Ok(false), |fit| self.settle(fit));
             }
             Kind::Text(_) if take.join == Some(Join::Calls) => return Ok(false),
@@ -160,8 +170,9 @@ impl<'a> Gate<'a> {
                 return Ok(false);
             }
             Kind::Usage(usage) => {
-                self.original_usage =
-                    self.original_usage.or(Some(usage).filter(|u| take.overhead.input == 0 && u.input > 0));
+                self.original_usage = self
+                    .original_usage
+                    .or(Some(usage).filter(|u| take.overhead.input == 0 && u.input > 0));
                 take.usage = Some((usage, event.raw));
                 return Ok(false);
             }
@@ -180,16 +191,18 @@ impl<'a> Gate<'a> {
     fn hold(&mut self, event: Event) -> bool {
         let take = &mut self.take;
         // After an echo, a model with nothing more to say often adds a closing mark.
-        let is_filler = |c: char| c.is_whitespace() || take.method == Some(Method::Echo) && CLOSING_MARKS.contains(c);
+        let is_filler = |c: char| {
+            c.is_whitespace() || take.method == Some(Method::Echo) && CLOSING_MARKS.contains(c)
+        };
         take.has_output |= match &event.kind {
             Kind::Text(text) => !text.chars().all(is_filler),
             kind => *kind == Kind::Opaque,
         };
         let speaks = match &event.kind {
             // If one backtick were all that the client had, its echo could not be told from the next backtick.
-            Kind::Text(text) if self.sent.is_empty() => {
-                !text.chars().all(|c| is_filler(c) || MARKS_THAT_RUN.contains(c))
-            }
+            Kind::Text(text) if self.sent.is_empty() => !text
+                .chars()
+                .all(|c| is_filler(c) || MARKS_THAT_RUN.contains(c)),
             Kind::Text(_) => take.has_output,
             kind => matches!(kind, Kind::Reasoning(_)),
         };
@@ -197,11 +210,12 @@ impl<'a> Gate<'a> {
             self.copy = None;
             // A token's chunk is a hundred times its size, so a long answer is held as bare text.
             if let Some(last) = take.held.last_mut()
-                && let (Kind::Text(all), Kind::Text(more)) | (Kind::Reasoning(all), Kind::Reasoning(more)) =
-                    (&mut last.kind, &event.kind)
+                && let (Kind::Text(all), Kind::Text(more))
+                | (Kind::Reasoning(all), Kind::Reasoning(more)) = (&mut last.kind, &event.kind)
             {
                 all.push_str(more);
-                (last.raw, take.bytes) = (None, take.bytes.saturating_sub(weight(&event) - more.len()));
+                (last.raw, take.bytes) =
+                    (None, take.bytes.saturating_sub(weight(&event) - more.len()));
                 return speaks;
             }
         }
@@ -237,7 +251,11 @@ impl<'a> Gate<'a> {
             match &mut self.copy {
                 Some(copy) => copy.push(event),
                 // What the client has is no longer held, except for the text.
-                None => self.take.bytes -= weight(&event).saturating_sub(text_weight(&event)).min(self.take.bytes),
+                None => {
+                    self.take.bytes -= weight(&event)
+                        .saturating_sub(text_weight(&event))
+                        .min(self.take.bytes)
+                }
             }
         }
         // White space alone is nothing to continue from.
@@ -272,14 +290,22 @@ impl<'a> Gate<'a> {
 }
 
 fn text_weight(event: &Event) -> usize {
-    if let Kind::Text(text) | Kind::Reasoning(text) | Kind::Signature(text) = &event.kind { text.len() } else { 0 }
+    if let Kind::Text(text) | Kind::Reasoning(text) | Kind::Signature(text) = &event.kind {
+        text.len()
+    } else {
+        0
+    }
 }
 
 /// About the memory that holding the event takes.
 fn weight(event: &Event) -> usize {
     match &event.kind {
         Kind::Call(piece) => {
-            let extra = if piece.part.extra.is_empty() { 0 } else { json::encode(&piece.part.extra).len() };
+            let extra = if piece.part.extra.is_empty() {
+                0
+            } else {
+                json::encode(&piece.part.extra).len()
+            };
             piece.part.arguments.len() + piece.part.name.len() + piece.part.id.len() + extra
         }
         Kind::Usage(_) | Kind::Finish(_) => 0,

@@ -67,8 +67,13 @@ impl Job {
 
     /// Under a hard limit, which cannot count a model that has no price.
     pub fn is_budgeted(&self) -> bool {
-        let own = self.caller.settings(&self.config).map(|client| &client.budget);
-        own.into_iter().chain([&self.config.settings.budget]).any(Budget::is_hard)
+        let own = self
+            .caller
+            .settings(&self.config)
+            .map(|client| &client.budget);
+        own.into_iter()
+            .chain([&self.config.settings.budget])
+            .any(Budget::is_hard)
     }
 
     pub fn open_record(&self, purpose: Purpose) -> Record {
@@ -100,37 +105,70 @@ impl Engine {
             .collect();
         let mut imposed = None;
         for (account, budget) in &budgets {
-            if let Some(limit) = self.spending.lock().spent(*account, Timestamp::now()).limit_reached(budget) {
+            if let Some(limit) = self
+                .spending
+                .lock()
+                .spent(*account, Timestamp::now())
+                .limit_reached(budget)
+            {
                 let whose = account.map_or_else(|| "The".into(), |name| format!("{name}'s"));
-                let refusal =
-                    || over_budget(format!("{whose} {limit} is spent. Raise it in standin's config, or wait."));
+                let refusal = || {
+                    over_budget(format!(
+                        "{whose} {limit} is spent. Raise it in standin's config, or wait."
+                    ))
+                };
                 // Vectors cannot come from another model.
-                let way_out = budget.over_limit_route.as_ref().filter(|_| request.endpoint != Endpoint::Embeddings);
+                let way_out = budget
+                    .over_limit_route
+                    .as_ref()
+                    .filter(|_| request.endpoint != Endpoint::Embeddings);
                 imposed = Some(way_out.ok_or_else(refusal)?);
             }
         }
         let permitted = client.and_then(|client| client.routes.as_deref());
-        let wish = Wish { request, headers, client: &caller.label, permitted, imposed, now: Instant::now() };
+        let wish = Wish {
+            request,
+            headers,
+            client: &caller.label,
+            permitted,
+            imposed,
+            now: Instant::now(),
+        };
         let mut choice = choose(config, &wish, &mut self.tiers.lock())?;
         if !budgets.is_empty() {
-            for unpriced in choice.models.extract_if(.., |model| model.settings.price.is_none()) {
-                choice.reason += &format!("; not {}, which has no price for the budget", unpriced.name);
+            for unpriced in choice
+                .models
+                .extract_if(.., |model| model.settings.price.is_none())
+            {
+                choice.reason +=
+                    &format!("; not {}, which has no price for the budget", unpriced.name);
             }
         }
         if choice.models.is_empty() {
-            let advice =
-                "has no price, so a budget limit cannot count it. Give each model a `price` in standin's config.";
-            return Err(over_budget(format!("Every model of route {} {advice}", choice.route)));
+            let advice = "has no price, so a budget limit cannot count it. Give each model a `price` in standin's config.";
+            return Err(over_budget(format!(
+                "Every model of route {} {advice}",
+                choice.route
+            )));
         }
         Ok(choice)
     }
 
     pub(super) async fn admit_client(&self, job: &Job) -> Result<Option<Permit>, ApiError> {
-        let Some((name, client)) = job.caller.account.as_ref().zip(job.caller.settings(&job.config)) else {
+        let Some((name, client)) = job
+            .caller
+            .account
+            .as_ref()
+            .zip(job.caller.settings(&job.config))
+        else {
             return Ok(None);
         };
-        let admitted =
-            self.limiter.admit_client(name, client.limits, || job.request.prompt_tokens(), job.retry.max_wait.0);
+        let admitted = self.limiter.admit_client(
+            name,
+            client.limits,
+            || job.request.prompt_tokens(),
+            job.retry.max_wait.0,
+        );
         admitted.await.map_err(|failure| ApiError {
             retry_after: failure.retry_after,
             ..ApiError::new(

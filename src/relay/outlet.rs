@@ -47,7 +47,11 @@ impl Outlet {
     pub async fn send(&self, output: Output) -> Result<(), Gone> {
         match self.0.try_send(output) {
             Ok(()) => Ok(()),
-            Err(TrySendError::Full(output)) => self.0.send_timeout(output, LONGEST_BLOCK).await.map_err(|_| Gone),
+            Err(TrySendError::Full(output)) => self
+                .0
+                .send_timeout(output, LONGEST_BLOCK)
+                .await
+                .map_err(|_| Gone),
             Err(TrySendError::Closed(_)) => Err(Gone),
         }
     }

@@ -14,7 +14,10 @@ pub struct Cursor {
 
 impl Cursor {
     pub fn new(answer_id: &str) -> Self {
-        Self { answer_id: answer_id.to_owned(), ..Self::default() }
+        Self {
+            answer_id: answer_id.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn saw(&mut self, event_id: Option<&Bytes>) {
@@ -27,7 +30,10 @@ impl Cursor {
 
     /// `exactly` is false if the client was given only part of what has come so far.
     pub fn released(&mut self, exactly: bool) {
-        self.released = self.latest.clone().filter(|_| exactly && !self.answer_id.is_empty());
+        self.released = self
+            .latest
+            .clone()
+            .filter(|_| exactly && !self.answer_id.is_empty());
     }
 
     pub fn last_event_id(&self) -> Option<&Bytes> {
@@ -36,7 +42,9 @@ impl Cursor {
 
     /// Whether a stream that begins with this event goes on from the last one released. If so, moves back to that one.
     pub fn resumes_at(&mut self, answer_id: &str, event_id: Option<&Bytes>) -> bool {
-        let (Some(last), Some(next)) = (&self.released, event_id) else { return false };
+        let (Some(last), Some(next)) = (&self.released, event_id) else {
+            return false;
+        };
         let advances = match step(last, next) {
             Some(step) => step == 1 || step > 1 && self.has_gaps,
             None => next != last && self.first.as_ref() != Some(next),
@@ -76,7 +84,11 @@ mod tests {
             let mut cursor = Cursor::new("a");
             seen.into_iter().for_each(|id| cursor.saw(Some(&id.into())));
             cursor.released(true);
-            assert_eq!(cursor.resumes_at(answer, Some(&next.into())), resumes, "{seen:?} then {next}");
+            assert_eq!(
+                cursor.resumes_at(answer, Some(&next.into())),
+                resumes,
+                "{seen:?} then {next}"
+            );
         }
     }
 }

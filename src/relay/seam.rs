@@ -69,9 +69,15 @@ impl Seam {
         let indent = core.len() - core.trim_start().len();
         let proof = unique_ending(core, last_chars(core, PROOF_CHARS)).max(indent);
         let word_room = last_chars(core, LONGEST_WORD_CHARS);
-        let boundary = |test: fn(char) -> bool| core[word_room..].rfind(test).map(|at| word_room + at);
-        let last_word = boundary(char::is_whitespace).or_else(|| boundary(|c| !c.is_alphanumeric()));
-        let last_word = last_word.unwrap_or(if word_room == 0 { 0 } else { last_chars(core, 4) });
+        let boundary =
+            |test: fn(char) -> bool| core[word_room..].rfind(test).map(|at| word_room + at);
+        let last_word =
+            boundary(char::is_whitespace).or_else(|| boundary(|c| !c.is_alphanumeric()));
+        let last_word = last_word.unwrap_or(if word_room == 0 {
+            0
+        } else {
+            last_chars(core, 4)
+        });
         Self {
             method,
             end: core.len(),
@@ -107,18 +113,23 @@ impl Seam {
         self.heard.push_str(text);
         self.prove(sent, false).unwrap_or_else(|| {
             let patience = LONGEST_PREFACE_BYTES + (self.end - self.quote);
-            (self.heard.len() > patience && !self.still_follows(sent, text)).then(|| self.unproven(sent))
+            (self.heard.len() > patience && !self.still_follows(sent, text))
+                .then(|| self.unproven(sent))
         })
     }
 
     /// No more text will come.
     pub fn end(&mut self, sent: &str) -> Fit {
-        self.prove(sent, true).flatten().unwrap_or_else(|| self.unproven(sent))
+        self.prove(sent, true)
+            .flatten()
+            .unwrap_or_else(|| self.unproven(sent))
     }
 
     /// `Some(None)` if the proof is there but what follows it is not yet.
     fn prove(&mut self, sent: &str, ended: bool) -> Option<Option<Fit>> {
-        let (join, after) = self.last_word_again(sent).or_else(|| self.find_proof(sent, ended))?;
+        let (join, after) = self
+            .last_word_again(sent)
+            .or_else(|| self.find_proof(sent, ended))?;
         let (gap, rest) = (&sent[self.end..], &self.heard[after..]);
         let shared = common_prefix(gap, rest);
         let joined = Fit::Joined(join, rest[shared..].to_owned());
@@ -129,7 +140,9 @@ impl Seam {
             None => Some(joined),
             Some(_) if shared == gap.len() => Some(joined),
             // An echo may leave out the white space that it was not shown. Any other difference is another answer.
-            Some(next) if join == Join::Echo && shared == 0 && !next.is_whitespace() => Some(joined),
+            Some(next) if join == Join::Echo && shared == 0 && !next.is_whitespace() => {
+                Some(joined)
+            }
             Some(next) if next.is_whitespace() && !structure::needs_proof(sent) => Some(joined),
             Some(_) => Some(Fit::Misfit),
         })
@@ -138,7 +151,10 @@ impl Seam {
     /// A model that copies the quote may go on to copy the message around it, which is no part of the answer.
     fn parrots(&self, text: &str) -> bool {
         let start = first_chars(from_first_word(text), PARROT_CHARS);
-        self.wording.as_ref().zip(start).is_some_and(|(wording, start)| wording.contains(start))
+        self.wording
+            .as_ref()
+            .zip(start)
+            .is_some_and(|(wording, start)| wording.contains(start))
     }
 
     fn may_parrot(&self, text: &str) -> bool {
@@ -149,9 +165,12 @@ impl Seam {
     fn last_word_again(&self, sent: &str) -> Option<(Join, usize)> {
         let expected = &sent[self.last_word..self.end];
         let (word, heard) = (expected.trim_start(), self.heard.trim_start());
-        let after = heard.strip_prefix(word).filter(|_| self.method == Method::Prefill)?;
+        let after = heard
+            .strip_prefix(word)
+            .filter(|_| self.method == Method::Prefill)?;
         // An answer that starts over may begin with that word too. Only the space before it tells them apart.
-        let spaced = expected != word && self.heard.starts_with(expected) && sent.trim_start() == sent;
+        let spaced =
+            expected != word && self.heard.starts_with(expected) && sent.trim_start() == sent;
         let like_the_start = common_prefix(heard, sent.trim_start());
         let starts_over = like_the_start == heard.len() || like_the_start > word.len() + 1;
         (spaced || !starts_over).then_some((Join::Prefill, self.heard.len() - after.len()))
@@ -159,7 +178,12 @@ impl Seam {
 
     fn find_proof(&mut self, sent: &str, ended: bool) -> Option<(Join, usize)> {
         let proof = &sent.as_bytes()[self.proof..self.end];
-        while let Some(found) = self.heard.as_bytes().get(self.searched..).and_then(|rest| memmem::find(rest, proof)) {
+        while let Some(found) = self
+            .heard
+            .as_bytes()
+            .get(self.searched..)
+            .and_then(|rest| memmem::find(rest, proof))
+        {
             self.searched += found;
             let after = self.searched + proof.len();
             match self.weigh(sent, after, ended) {
@@ -170,7 +194,9 @@ impl Seam {
                 Sighting::Hopeless => (self.repeats, self.searched) = (true, usize::MAX),
             }
         }
-        self.searched = self.searched.max(self.heard.len().saturating_sub(proof.len()));
+        self.searched = self
+            .searched
+            .max(self.heard.len().saturating_sub(proof.len()));
         None
     }
 
@@ -178,25 +204,41 @@ impl Seam {
     fn weigh(&self, sent: &str, after: usize, ended: bool) -> Sighting {
         let (core, (so_far, rest)) = (sent[..self.end].trim_start(), self.heard.split_at(after));
         let matched = common_suffix(so_far, core);
-        let (preface, is_the_quote) = (&so_far[..after - matched], matched >= core.len().min(self.end - self.quote));
+        let (preface, is_the_quote) = (
+            &so_far[..after - matched],
+            matched >= core.len().min(self.end - self.quote),
+        );
         // "You asked me to repeat "…"" talks about the words without continuing them.
-        let wrapper = WRAPPERS.iter().find(|(opener, _)| preface.ends_with(*opener));
-        let is_mention = wrapper.is_some_and(|(_, closer)| rest.starts_with(*closer) || structure::needs_proof(sent));
+        let wrapper = WRAPPERS
+            .iter()
+            .find(|(opener, _)| preface.ends_with(*opener));
+        let is_mention = wrapper
+            .is_some_and(|(_, closer)| rest.starts_with(*closer) || structure::needs_proof(sent));
         // A fence of the model's own is harmless only if its end is the end of the code that was open.
-        let is_fenced = preface.trim_end().lines().next_back().is_some_and(|line| line.trim_start().starts_with("```"));
-        let may_be_followed_by = |text: &str, rest: &str| !ended && rest.len() < text.len() && text.starts_with(rest);
+        let is_fenced = preface
+            .trim_end()
+            .lines()
+            .next_back()
+            .is_some_and(|line| line.trim_start().starts_with("```"));
+        let may_be_followed_by =
+            |text: &str, rest: &str| !ended && rest.len() < text.len() && text.starts_with(rest);
         if matched == core.len() && preface.trim().is_empty() {
             Sighting::Proves(Join::Replay)
         } else if core.chars().nth(PROOF_CHARS - 1).is_none() {
             Sighting::Chance
-        } else if self.method == Method::Replay || is_mention || !is_preface(preface, is_the_quote, core) {
+        } else if self.method == Method::Replay
+            || is_mention
+            || !is_preface(preface, is_the_quote, core)
+        {
             Sighting::Doubtful
         } else if !ended && rest.is_empty()
             || !is_the_quote && may_be_followed_by(so_far, rest)
             || is_fenced && may_be_followed_by("```", rest.trim_start())
         {
             Sighting::TooEarlyToTell
-        } else if is_fenced && (rest.trim_start().starts_with("```") || !structure::is_in_a_fence(sent)) {
+        } else if is_fenced
+            && (rest.trim_start().starts_with("```") || !structure::is_in_a_fence(sent))
+        {
             Sighting::Doubtful
         } else if !is_the_quote && rest.starts_with(so_far) {
             // A row that comes over and over is a table going on.
@@ -207,7 +249,9 @@ impl Seam {
     }
 
     fn still_follows(&mut self, sent: &str, latest: &str) -> bool {
-        let on_track = self.following.filter(|&at| sent.as_bytes()[at..].starts_with(latest.as_bytes()));
+        let on_track = self
+            .following
+            .filter(|&at| sent.as_bytes()[at..].starts_with(latest.as_bytes()));
         self.following = on_track.map(|at| at + latest.len()).or_else(|| {
             let recent = &self.heard.as_bytes()[self.heard.len().saturating_sub(2 * PROOF_CHARS)..];
             memmem::find(sent.as_bytes(), recent).map(|at| at + recent.len())
@@ -219,11 +263,12 @@ impl Seam {
     /// Only a model that was shown the whole text and repeated none of it can be taken to have simply gone on.
     fn unproven(&self, sent: &str) -> Fit {
         let (core, heard) = (sent.trim(), self.heard.trim_start());
-        let says_again = |text: &str| first_chars(text, PROOF_CHARS).is_some_and(|start| heard.contains(start));
+        let says_again =
+            |text: &str| first_chars(text, PROOF_CHARS).is_some_and(|start| heard.contains(start));
         let starts_over = common_prefix(heard, core) >= core.len().min(12) || says_again(core);
         let ending = &core[last_chars(core, PROOF_CHARS)..];
-        let is_old =
-            heard.len() >= PROOF_CHARS && (core.contains(heard.trim_end()) || ending != core && heard.contains(ending));
+        let is_old = heard.len() >= PROOF_CHARS
+            && (core.contains(heard.trim_end()) || ending != core && heard.contains(ending));
         if self.method != Method::Echo
             || heard.is_empty()
             || self.repeats
@@ -235,7 +280,11 @@ impl Seam {
             return Fit::Misfit;
         }
         // Whole words that are said twice, too few to prove anything.
-        let starts = sent.char_indices().rev().take(PROOF_CHARS + 1).filter(|(_, c)| c.is_whitespace());
+        let starts = sent
+            .char_indices()
+            .rev()
+            .take(PROOF_CHARS + 1)
+            .filter(|(_, c)| c.is_whitespace());
         let twice = starts
             .map(|(at, c)| &sent[at + c.len_utf8()..])
             .filter(|words| words.trim().len() >= 4 && sent.matches(words).count() == 1);
@@ -257,18 +306,29 @@ pub fn copies(text: &str, wording: &str) -> bool {
 fn is_preface(text: &str, before_the_quote: bool, core: &str) -> bool {
     let text = text.trim_end();
     let last_line = text.lines().next_back().unwrap_or_default();
-    let text = if last_line.trim_start().starts_with("```") { &text[..text.len() - last_line.len()] } else { text };
+    let text = if last_line.trim_start().starts_with("```") {
+        &text[..text.len() - last_line.len()]
+    } else {
+        text
+    };
     let bare = text.trim_matches(|c: char| c.is_whitespace() || DECORATION.contains(&c));
     let lowercase = bare.to_lowercase();
     let speaks = bare.starts_with(|c: char| c.is_alphabetic() && !c.is_lowercase())
-        || ["continu", "resum"].iter().any(|stem| lowercase.contains(stem));
+        || ["continu", "resum"]
+            .iter()
+            .any(|stem| lowercase.contains(stem));
     let closes = text
         .trim_end()
         .trim_end_matches(['"', '“', '`'])
         .trim_end()
         .ends_with([':', '.', '!', '…', ')', ']', '：', '。']);
-    let is_answer = bare.contains("```") || bare.contains("\n<") || common_prefix(bare, core) >= PROOF_CHARS;
-    bare.is_empty() || text.len() <= LONGEST_PREFACE_BYTES && speaks && !is_answer && (closes || before_the_quote)
+    let is_answer =
+        bare.contains("```") || bare.contains("\n<") || common_prefix(bare, core) >= PROOF_CHARS;
+    bare.is_empty()
+        || text.len() <= LONGEST_PREFACE_BYTES
+            && speaks
+            && !is_answer
+            && (closes || before_the_quote)
 }
 
 fn from_first_word(text: &str) -> &str {
@@ -277,7 +337,11 @@ fn from_first_word(text: &str) -> &str {
 
 /// Where the last `count` characters begin.
 fn last_chars(text: &str, count: usize) -> usize {
-    text.char_indices().rev().take(count).last().map_or(0, |(at, _)| at)
+    text.char_indices()
+        .rev()
+        .take(count)
+        .last()
+        .map_or(0, |(at, _)| at)
 }
 
 fn first_chars(text: &str, count: usize) -> Option<&str> {
@@ -286,29 +350,43 @@ fn first_chars(text: &str, count: usize) -> Option<&str> {
 
 /// The latest start, no later than `latest`, of an ending that occurs nowhere else in `text`.
 fn unique_ending(text: &str, latest: usize) -> usize {
-    let is_unique = |start: usize| memmem::find(text.as_bytes(), &text.as_bytes()[start..]) == Some(start);
+    let is_unique =
+        |start: usize| memmem::find(text.as_bytes(), &text.as_bytes()[start..]) == Some(start);
     if is_unique(latest) {
         return latest;
     }
     let (mut unique, mut repeated) = (0, latest);
     while repeated - unique > 1 {
         let middle = unique.midpoint(repeated);
-        *if is_unique(middle) { &mut unique } else { &mut repeated } = middle;
+        *if is_unique(middle) {
+            &mut unique
+        } else {
+            &mut repeated
+        } = middle;
     }
     // An ending that overlaps its own earlier copy lies in a run of repeats, and what follows may look just like it.
     // Only the beginning of the run says how long it is.
     let (bytes, longest_repeat) = (text.as_bytes(), text.len() - repeated);
-    let copy =
-        memmem::rfind(&bytes[..text.len() - 1], &bytes[repeated..]).filter(|copy| repeated - copy <= longest_repeat);
+    let copy = memmem::rfind(&bytes[..text.len() - 1], &bytes[repeated..])
+        .filter(|copy| repeated - copy <= longest_repeat);
     text.floor_char_boundary(copy.map_or(unique, |copy| copy.saturating_sub(1)))
 }
 
 fn common_prefix(a: &str, b: &str) -> usize {
-    a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+    a.chars()
+        .zip(b.chars())
+        .take_while(|(a, b)| a == b)
+        .map(|(c, _)| c.len_utf8())
+        .sum()
 }
 
 fn common_suffix(a: &str, b: &str) -> usize {
-    a.chars().rev().zip(b.chars().rev()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+    a.chars()
+        .rev()
+        .zip(b.chars().rev())
+        .take_while(|(a, b)| a == b)
+        .map(|(c, _)| c.len_utf8())
+        .sum()
 }
 
 #[cfg(test)]

@@ -6,7 +6,9 @@ const VOID_TAGS: [&str; 8] = ["br", "hr", "img", "input", "link", "meta", "sourc
 pub fn open_block(text: &str) -> Option<usize> {
     let mut at = 0;
     if is_json(text) {
-        let Some(length) = json_length(text) else { return Some(0) };
+        let Some(length) = json_length(text) else {
+            return Some(0);
+        };
         at = length;
     }
     while at < text.len() {
@@ -14,11 +16,15 @@ pub fn open_block(text: &str) -> Option<usize> {
         let line = rest.split_inclusive('\n').next().unwrap_or(rest);
         let length = match opener(line) {
             None => Some(line.len()),
-            Some(Opener::Fence(marker)) => fenced_length(&rest[line.len()..], marker).map(|body| line.len() + body),
+            Some(Opener::Fence(marker)) => {
+                fenced_length(&rest[line.len()..], marker).map(|body| line.len() + body)
+            }
             Some(Opener::Tag(name)) => element_length(rest, name),
             Some(Opener::HalfSent) => None,
         };
-        let Some(length) = length else { return Some(at) };
+        let Some(length) = length else {
+            return Some(at);
+        };
         at += length;
     }
     None
@@ -43,9 +49,16 @@ pub enum Next {
 
 /// Whether a writer could have meant the text to stop here.
 pub fn could_end(text: &str, next: Next) -> bool {
-    let last_line = text.trim_end().lines().next_back().unwrap_or_default().trim_start();
+    let last_line = text
+        .trim_end()
+        .lines()
+        .next_back()
+        .unwrap_or_default()
+        .trim_start();
     let end = last_line.trim_end_matches(['*', '_', '"', '”', ')']);
-    let numbers_an_item = end.strip_suffix('.').is_some_and(|start| start.chars().all(|c| c.is_numeric() || c == '*'));
+    let numbers_an_item = end
+        .strip_suffix('.')
+        .is_some_and(|start| start.chars().all(|c| c.is_numeric() || c == '*'));
     let opens_code = !end.starts_with("```") && end.matches('`').count() % 2 == 1;
     match end.chars().next_back() {
         _ if numbers_an_item || opens_code || end.ends_with("..") => false,
@@ -90,14 +103,20 @@ enum Opener<'a> {
 fn opener(line: &str) -> Option<Opener<'_>> {
     let (start, complete) = (line.trim_start(), line.ends_with('\n'));
     if let Some(tag) = start.strip_prefix('<') {
-        let (name, after) =
-            tag.split_at(tag.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c)).unwrap_or(tag.len()));
-        let self_closing = after.split('>').next().is_some_and(|attributes| attributes.ends_with('/'));
-        let opens =
-            name.starts_with(|c: char| c.is_alphabetic() || c == '_') && after.starts_with(['>', ' ', '\n', '\r', ':']);
+        let (name, after) = tag.split_at(
+            tag.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c))
+                .unwrap_or(tag.len()),
+        );
+        let self_closing = after
+            .split('>')
+            .next()
+            .is_some_and(|attributes| attributes.ends_with('/'));
+        let opens = name.starts_with(|c: char| c.is_alphabetic() || c == '_')
+            && after.starts_with(['>', ' ', '\n', '\r', ':']);
         if after.is_empty() && !name.starts_with(char::is_numeric) {
             return Some(Opener::HalfSent);
-        } else if opens && !self_closing && !after.starts_with("://") && !VOID_TAGS.contains(&name) {
+        } else if opens && !self_closing && !after.starts_with("://") && !VOID_TAGS.contains(&name)
+        {
             return Some(Opener::Tag(name));
         }
     }
@@ -105,7 +124,11 @@ fn opener(line: &str) -> Option<Opener<'_>> {
         return Some(Opener::HalfSent);
     }
     // Models also open a fence at the end of a sentence.
-    let fence = if start.starts_with("~~~") { start } else { &line[line.find("```")?..] };
+    let fence = if start.starts_with("~~~") {
+        start
+    } else {
+        &line[line.find("```")?..]
+    };
     let (marker, info) = split_marker(fence);
     let inline = info.contains("```") || fence.len() < start.len() && info.trim().contains(' ');
     (!inline).then_some(Opener::Fence(marker))
@@ -122,7 +145,11 @@ fn fenced_length(body: &str, marker: &str) -> Option<usize> {
     for line in body.split_inclusive('\n') {
         length += line.len();
         if line.trim_start().starts_with(marker) {
-            depth = if split_marker(line.trim()).1.is_empty() { depth - 1 } else { depth + 1 };
+            depth = if split_marker(line.trim()).1.is_empty() {
+                depth - 1
+            } else {
+                depth + 1
+            };
             if depth == 0 {
                 return Some(length);
             }
@@ -135,7 +162,9 @@ fn element_length(text: &str, name: &str) -> Option<usize> {
     let closer = format!("</{name}");
     text.match_indices(&closer).find_map(|(at, _)| {
         let after = &text[at + closer.len()..];
-        let end = after.starts_with(['>', ':', ' ']).then(|| after.find('>'))??;
+        let end = after
+            .starts_with(['>', ':', ' '])
+            .then(|| after.find('>'))??;
         Some(at + closer.len() + end + 1)
     })
 }

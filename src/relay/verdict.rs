@@ -14,18 +14,30 @@ use crate::{
 
 pub fn error(record: &Record, job: &Job) -> ApiError {
     let request = &job.request;
-    let is_guest =
-        |attempt: &Attempt| job.choice.models.iter().any(|model| model.name == attempt.model && model.is_guest);
+    let is_guest = |attempt: &Attempt| {
+        job.choice
+            .models
+            .iter()
+            .any(|model| model.name == attempt.model && model.is_guest)
+    };
     let mut last_words: Vec<(&Attempt, &Failure)> = Vec::new();
-    for (attempt, failure) in record.attempts.iter().filter_map(|attempt| Some((attempt, attempt.failure.as_ref()?))) {
-        match last_words.iter_mut().find(|(earlier, _)| earlier.model == attempt.model) {
+    for (attempt, failure) in record
+        .attempts
+        .iter()
+        .filter_map(|attempt| Some((attempt, attempt.failure.as_ref()?)))
+    {
+        match last_words
+            .iter_mut()
+            .find(|(earlier, _)| earlier.model == attempt.model)
+        {
             Some(entry) => *entry = (attempt, failure),
             None => last_words.push((attempt, failure)),
         }
     }
     // That a made-up name is unknown, or that a model could not be asked, says nothing about the request.
     let says_little = |(attempt, failure): &(&Attempt, &Failure)| {
-        failure.cause == Cause::Untranslatable || failure.cause == Cause::UnknownModel && is_guest(attempt)
+        failure.cause == Cause::Untranslatable
+            || failure.cause == Cause::UnknownModel && is_guest(attempt)
     };
     if !last_words.iter().all(says_little) {
         last_words.retain(|entry| !says_little(entry));
@@ -33,13 +45,30 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
     let failures: Vec<_> = last_words.into_iter().map(|(_, failure)| failure).collect();
     let summary = format!("No model could answer. {}.", record.story());
 
-    let the_clients = failures.iter().find(|failure| failure.cause.class() == Class::Clients);
-    let shared = failures.first().filter(|first| failures.iter().all(|failure| reason(failure) == reason(first)));
-    match the_clients.or(shared).and_then(|failure| Some((*failure, status(failure)?))) {
-        Some((failure, _)) if failure.cause == Cause::Overflow => overflow(failure, request, summary),
+    let the_clients = failures
+        .iter()
+        .find(|failure| failure.cause.class() == Class::Clients);
+    let shared = failures.first().filter(|first| {
+        failures
+            .iter()
+            .all(|failure| reason(failure) == reason(first))
+    });
+    match the_clients
+        .or(shared)
+        .and_then(|failure| Some((*failure, status(failure)?)))
+    {
+        Some((failure, _)) if failure.cause == Cause::Overflow => {
+            overflow(failure, request, summary)
+        }
         Some((failure, status)) => {
-            let retry_after = failures.iter().filter_map(|failure| failure.retry_after).min();
-            ApiError { retry_after, ..relayed(failure, status, request, summary) }
+            let retry_after = failures
+                .iter()
+                .filter_map(|failure| failure.retry_after)
+                .min();
+            ApiError {
+                retry_after,
+                ..relayed(failure, status, request, summary)
+            }
         }
         None => ApiError::new(StatusCode::BAD_GATEWAY, "all_models_failed", summary),
     }
@@ -56,11 +85,17 @@ fn reason(failure: &Failure) -> Cause {
 
 /// The 4xx that stands for a failure, if one does.
 fn status(failure: &Failure) -> Option<StatusCode> {
-    let stated =
-        failure.status.and_then(|status| StatusCode::from_u16(status).ok()).filter(StatusCode::is_client_error);
+    let stated = failure
+        .status
+        .and_then(|status| StatusCode::from_u16(status).ok())
+        .filter(StatusCode::is_client_error);
     match failure.cause {
-        Cause::AtLimit | Cause::QuotaSpent | Cause::RateLimited => Some(StatusCode::TOO_MANY_REQUESTS),
-        Cause::Overflow | Cause::Untranslatable | Cause::ContentPolicy => stated.or(Some(StatusCode::BAD_REQUEST)),
+        Cause::AtLimit | Cause::QuotaSpent | Cause::RateLimited => {
+            Some(StatusCode::TOO_MANY_REQUESTS)
+        }
+        Cause::Overflow | Cause::Untranslatable | Cause::ContentPolicy => {
+            stated.or(Some(StatusCode::BAD_REQUEST))
+        }
         cause if cause.class() == Class::Transient || cause == Cause::MethodFailed => None,
         _ => stated,
     }
@@ -68,12 +103,27 @@ fn status(failure: &Failure) -> Option<StatusCode> {
 
 /// In the provider's own words where that is safe, since clients recover by matching them.
 fn relayed(failure: &Failure, status: StatusCode, request: &Request, summary: String) -> ApiError {
-    let own_code = if status == StatusCode::TOO_MANY_REQUESTS { "rate_limit_exceeded" } else { "all_models_failed" };
-    let code = failure.detail.as_deref().and_then(Failure::code).unwrap_or_else(|| own_code.into());
+    let own_code = if status == StatusCode::TOO_MANY_REQUESTS {
+        "rate_limit_exceeded"
+    } else {
+        "all_models_failed"
+    };
+    let code = failure
+        .detail
+        .as_deref()
+        .and_then(Failure::code)
+        .unwrap_or_else(|| own_code.into());
     let as_it_came = failure.cause.class() == Class::Clients;
-    match failure.refusal.as_ref().filter(|refusal| as_it_came || !quotes_the_prompt(&refusal.message, &request.body)) {
+    match failure
+        .refusal
+        .as_ref()
+        .filter(|refusal| as_it_came || !quotes_the_prompt(&refusal.message, &request.body))
+    {
         Some(refusal) if !refusal.message.is_empty() => ApiError {
-            verbatim: refusal.body.clone().filter(|_| refusal.protocol == request.protocol),
+            verbatim: refusal
+                .body
+                .clone()
+                .filter(|_| refusal.protocol == request.protocol),
             ..ApiError::new(status, code, refusal.message.clone())
         },
         _ => ApiError::new(status, code, summary),
@@ -85,16 +135,24 @@ fn overflow(failure: &Failure, request: &Request, summary: String) -> ApiError {
     const CODE: &str = "context_length_exceeded";
     let theirs = relayed(failure, StatusCode::BAD_REQUEST, request, summary);
     let understood = match request.protocol {
-        Protocol::OpenAi => theirs.code == CODE && theirs.message.contains("maximum context length"),
+        Protocol::OpenAi => {
+            theirs.code == CODE && theirs.message.contains("maximum context length")
+        }
         Protocol::Anthropic => theirs.message.starts_with("prompt is too long"),
     };
     if understood {
         // A gateway may give the code elsewhere in its body than where clients look.
-        let has_the_code = |body: &Bytes| json::decode::<Value>(body).is_some_and(|body| body["error"]["code"] == CODE);
-        let verbatim = theirs.verbatim.filter(|body| request.protocol == Protocol::Anthropic || has_the_code(body));
+        let has_the_code = |body: &Bytes| {
+            json::decode::<Value>(body).is_some_and(|body| body["error"]["code"] == CODE)
+        };
+        let verbatim = theirs
+            .verbatim
+            .filter(|body| request.protocol == Protocol::Anthropic || has_the_code(body));
         return ApiError { verbatim, ..theirs };
     }
-    let message =
-        format!("prompt is too long: it exceeds the maximum context length of every model. {}", theirs.message);
+    let message = format!(
+        "prompt is too long: it exceeds the maximum context length of every model. {}",
+        theirs.message
+    );
     ApiError::new(StatusCode::BAD_REQUEST, CODE, message)
 }

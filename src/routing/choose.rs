@@ -53,7 +53,14 @@ pub struct RouteOptions {
 impl Default for RouteOptions {
     fn default() -> Self {
         let (at_limit, cache) = Default::default();
-        Self { buffer: false, continuation: true, unproven_seams: true, continuation_message: None, at_limit, cache }
+        Self {
+            buffer: false,
+            continuation: true,
+            unproven_seams: true,
+            continuation_message: None,
+            at_limit,
+            cache,
+        }
     }
 }
 
@@ -63,7 +70,10 @@ impl RouteOptions {
             buffer: route.buffer.unwrap_or(self.buffer),
             continuation: route.continuation.unwrap_or(self.continuation),
             unproven_seams: route.unproven_seams.unwrap_or(self.unproven_seams),
-            continuation_message: route.continuation_message.clone().or(self.continuation_message),
+            continuation_message: route
+                .continuation_message
+                .clone()
+                .or(self.continuation_message),
             at_limit: route.at_limit.unwrap_or(self.at_limit),
             cache: route.cache.unwrap_or(self.cache),
         }
@@ -73,19 +83,43 @@ impl RouteOptions {
 impl Choice {
     /// The route's name in the ledger, where an arm of a split stands apart from other traffic on the same route.
     pub fn label(&self) -> Name {
-        self.split.as_ref().map_or_else(|| self.route.clone(), |split| format!("{split}/{}", self.route).into())
+        self.split.as_ref().map_or_else(
+            || self.route.clone(),
+            |split| format!("{split}/{}", self.route).into(),
+        )
     }
 
     pub fn only(model: Arc<Model>, reason: &str) -> Self {
         let (route, options) = (model.name.clone(), RouteOptions::default());
-        Self { route, split: None, reason: reason.into(), models: vec![model.clone()], baseline: model, options }
+        Self {
+            route,
+            split: None,
+            reason: reason.into(),
+            models: vec![model.clone()],
+            baseline: model,
+            options,
+        }
     }
 }
 
 pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice, ApiError> {
-    let scope = Scope { config, permitted: wish.permitted };
-    let picks = |field: &&str| *field != "model" && PICKS_A_MODEL.iter().any(|name| field.eq_ignore_ascii_case(name));
-    if let Some(field) = wish.permitted.and_then(|_| wish.request.body.fields().map(|(field, _)| field).find(picks)) {
+    let scope = Scope {
+        config,
+        permitted: wish.permitted,
+    };
+    let picks = |field: &&str| {
+        *field != "model"
+            && PICKS_A_MODEL
+                .iter()
+                .any(|name| field.eq_ignore_ascii_case(name))
+    };
+    if let Some(field) = wish.permitted.and_then(|_| {
+        wish.request
+            .body
+            .fields()
+            .map(|(field, _)| field)
+            .find(picks)
+    }) {
         return Err(forbidden(field));
     }
     let embeds = wish.request.endpoint == Endpoint::Embeddings;
@@ -98,7 +132,10 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
 
     let facts = LazyCell::new(|| Facts::new(config, wish.request, wish.headers, wish.client));
     let (mut models, mut options) = (Vec::from_iter(first), RouteOptions::default());
-    let mut name = models.first().map(|model| model.name.clone()).unwrap_or_default();
+    let mut name = models
+        .first()
+        .map(|model| model.name.clone())
+        .unwrap_or_default();
     let mut split = None;
     while let Some(current) = route {
         (name, options) = (current.name.clone(), options.refined_by(&current.settings));
@@ -107,7 +144,9 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
                 models.extend_from_slice(listed);
                 None
             }
-            Target::Rules { rules, otherwise } => Some(facts.by_rules(&name, rules, otherwise, tiers, wish.now)),
+            Target::Rules { rules, otherwise } => {
+                Some(facts.by_rules(&name, rules, otherwise, tiers, wish.now))
+            }
             Target::Split(arms) => facts.by_split(split.insert(name.clone()), arms),
         };
         route = next.and_then(|(next, why)| {
@@ -115,29 +154,64 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
             config.routes.get(next)
         });
     }
-    let primary = models.first().cloned().unwrap_or_else(|| config.primary.clone());
+    let primary = models
+        .first()
+        .cloned()
+        .unwrap_or_else(|| config.primary.clone());
 
-    let header = |name| wish.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let header = |name| {
+        wish.headers
+            .get(name)
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
+    };
     if let Some(named) = header("x-fallback-model").filter(|_| imposed.is_none()) {
         models.truncate(1);
-        for name in named.split(',').map(str::trim).filter(|name| !name.is_empty()).take(MAX_NAMED_FALLBACKS) {
+        for name in named
+            .split(',')
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .take(MAX_NAMED_FALLBACKS)
+        {
             models.push(scope.fallback(name, &primary)?);
         }
     }
     if embeds {
-        models.extend(config.models.values().filter(|model| scope.permits(model)).cloned());
+        models.extend(
+            config
+                .models
+                .values()
+                .filter(|model| scope.permits(model))
+                .cloned(),
+        );
         models.retain(|model| model.shares_embedding_space(&primary));
     }
     if let (Some(strategy), [_, fallbacks @ ..]) = (header("x-fallback-strategy"), &mut models[..])
         && strategy.eq_ignore_ascii_case("cost-optimized")
     {
-        let price = |model: &Model| model.settings.price.map_or(f64::INFINITY, |price| price.input.0 + price.output.0);
+        let price = |model: &Model| {
+            model
+                .settings
+                .price
+                .map_or(f64::INFINITY, |price| price.input.0 + price.output.0)
+        };
         fallbacks.sort_by(|a, b| price(a).total_cmp(&price(b)));
     }
-    let distinct = (0..models.len()).filter(|&n| models[..n].iter().all(|earlier| earlier.name != models[n].name));
+    let distinct = (0..models.len()).filter(|&n| {
+        models[..n]
+            .iter()
+            .all(|earlier| earlier.name != models[n].name)
+    });
     let models = distinct.map(|n| models[n].clone()).collect();
-    options.buffer |= header("x-stream-buffer").is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"));
-    Ok(Choice { route: name, split, reason, models, baseline: baseline.unwrap_or(primary), options })
+    options.buffer |= header("x-stream-buffer")
+        .is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"));
+    Ok(Choice {
+        route: name,
+        split,
+        reason,
+        models,
+        baseline: baseline.unwrap_or(primary),
+        options,
+    })
 }
 
 /// The first model of a route's first rule, or of its dearest arm.
@@ -146,19 +220,28 @@ fn usual_first(config: &Config, route: &Route) -> Option<Arc<Model>> {
     let price = |model: &Model| model.settings.price.map_or(0.0, |price| price.output.0);
     match &route.target {
         Target::Models(models) => models.first().cloned(),
-        Target::Rules { rules, otherwise } => first_of(rules.first().map_or(otherwise, |rule| &rule.when.route)),
-        Target::Split(arms) => {
-            arms.iter().filter_map(|(arm, _)| first_of(arm)).max_by(|a, b| price(a).total_cmp(&price(b)))
+        Target::Rules { rules, otherwise } => {
+            first_of(rules.first().map_or(otherwise, |rule| &rule.when.route))
         }
+        Target::Split(arms) => arms
+            .iter()
+            .filter_map(|(arm, _)| first_of(arm))
+            .max_by(|a, b| price(a).total_cmp(&price(b))),
     }
 }
 
 /// The routes and models that a client may name.
 pub fn permitted_names<'a>(config: &'a Config, permitted: Option<&'a [Name]>) -> Vec<&'a Name> {
     let scope = Scope { config, permitted };
-    let models =
-        config.models.values().filter(|model| scope.permits(model) && !config.routes.contains_key(&model.name));
-    scope.routes().map(|route| &route.name).chain(models.map(|model| &model.name)).collect()
+    let models = config
+        .models
+        .values()
+        .filter(|model| scope.permits(model) && !config.routes.contains_key(&model.name));
+    scope
+        .routes()
+        .map(|route| &route.name)
+        .chain(models.map(|model| &model.name))
+        .collect()
 }
 
 /// The configuration as one client's key may see it.
@@ -172,11 +255,19 @@ type Start<'a> = (Option<Arc<Model>>, Option<&'a Arc<Route>>, String);
 
 impl<'a> Scope<'a> {
     fn routes(self) -> impl Iterator<Item = &'a Arc<Route>> {
-        self.config.routes.values().filter(move |route| self.permitted.is_none_or(|names| names.contains(&route.name)))
+        self.config.routes.values().filter(move |route| {
+            self.permitted
+                .is_none_or(|names| names.contains(&route.name))
+        })
     }
 
     fn permits(self, model: &Model) -> bool {
-        let reaches = |route: &Arc<Route>| self.config.reachable_models(route).iter().any(|m| m.name == model.name);
+        let reaches = |route: &Arc<Route>| {
+            self.config
+                .reachable_models(route)
+                .iter()
+                .any(|m| m.name == model.name)
+        };
         self.permitted.is_none() || self.routes().any(reaches)
     }
 
@@ -188,7 +279,11 @@ impl<'a> Scope<'a> {
         }
         if let Some(model) = config.models.get(name).filter(|model| self.permits(model)) {
             let lists_it = |route: &&Arc<Route>| route.settings.models.contains(&model.name);
-            return Ok((Some(model.clone()), self.routes().find(lists_it), "named model".into()));
+            return Ok((
+                Some(model.clone()),
+                self.routes().find(lists_it),
+                "named model".into(),
+            ));
         }
         if config.routes.contains_key(name) || config.models.contains_key(name) {
             return Err(forbidden(name));
@@ -196,13 +291,18 @@ impl<'a> Scope<'a> {
         if let Some(route) = self.routes().find(|route| route.claims(name)) {
             return Ok((None, Some(route), "claimed by pattern".into()));
         }
-        let default = self.routes().find(|route| route.name == config.default_route.name).or(self.routes().next());
+        let default = self
+            .routes()
+            .find(|route| route.name == config.default_route.name)
+            .or(self.routes().next());
         let default = default.ok_or_else(|| forbidden(name))?;
         let asks = config.settings.unknown_models == crate::config::UnknownModels::Ask;
         match (name.is_empty(), self.permitted) {
-            (false, None) if asks || embeds => {
-                Ok((Some(Arc::new(config.primary.guest(name))), Some(default), "name not configured".into()))
-            }
+            (false, None) if asks || embeds => Ok((
+                Some(Arc::new(config.primary.guest(name))),
+                Some(default),
+                "name not configured".into(),
+            )),
             // Vectors from another model would look right and be useless.
             (false, Some(_)) if embeds => Err(forbidden(name)),
             _ => Ok((None, Some(default), "default route".into())),
@@ -212,7 +312,9 @@ impl<'a> Scope<'a> {
     fn fallback(self, name: &str, primary: &Model) -> Result<Arc<Model>, ApiError> {
         match self.config.models.get(name) {
             Some(model) if self.permits(model) => Ok(model.clone()),
-            None if self.permitted.is_none() => Ok(Arc::new(primary.guest(&name[..name.floor_char_boundary(256)]))),
+            None if self.permitted.is_none() => Ok(Arc::new(
+                primary.guest(&name[..name.floor_char_boundary(256)]),
+            )),
             _ => Err(forbidden(name)),
         }
     }

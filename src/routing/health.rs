@@ -116,7 +116,12 @@ pub struct Health {
 impl Default for Health {
     fn default() -> Self {
         let (histories, rests) = (LruCache::new(MAX_REMEMBERED), LruCache::new(MAX_REMEMBERED));
-        Self { histories, rests, shared_rests: HashMap::new(), news: Vec::new() }
+        Self {
+            histories,
+            rests,
+            shared_rests: HashMap::new(),
+            news: Vec::new(),
+        }
     }
 }
 
@@ -127,27 +132,41 @@ impl Health {
         keys.sort_by_key(|&key| self.rest_of(model, key, now));
         Standing {
             resting: history.is_some_and(|history| history.tripped.is_some())
-                || keys.first().is_some_and(|&key| self.rest_of(model, key, now).is_some()),
+                || keys
+                    .first()
+                    .is_some_and(|&key| self.rest_of(model, key, now).is_some()),
             healthy: history.is_none_or(|history| !history.last_call_failed),
             keys,
         }
     }
 
     fn subjects(model: &Model, key: usize) -> [Fingerprint; 3] {
-        let whole_key = model.provider.key_fingerprints.get(key).copied().unwrap_or_default();
+        let whole_key = model
+            .provider
+            .key_fingerprints
+            .get(key)
+            .copied()
+            .unwrap_or_default();
         [model.with_key(key), whole_key, model.fingerprint]
     }
 
     fn rest_of(&self, model: &Model, key: usize, now: Instant) -> Option<Instant> {
-        let rests =
-            Self::subjects(model, key).into_iter().flat_map(|s| [self.rests.peek(&s), self.shared_rests.get(&s)]);
-        rests.flatten().map(|rest| rest.until).filter(|until| *until > now).max()
+        let rests = Self::subjects(model, key)
+            .into_iter()
+            .flat_map(|s| [self.rests.peek(&s), self.shared_rests.get(&s)]);
+        rests
+            .flatten()
+            .map(|rest| rest.until)
+            .filter(|until| *until > now)
+            .max()
     }
 
     fn history(&mut self, model: &Model) -> &mut History {
         // Unlike `entry`, `get` marks it as recently used.
         self.histories.get(&model.fingerprint);
-        self.histories.entry(model.fingerprint).or_insert_with(History::default)
+        self.histories
+            .entry(model.fingerprint)
+            .or_insert_with(History::default)
     }
 
     /// One call failed. This decides rests; [`Self::count_failure`] feeds the window, once for each request.
@@ -161,17 +180,30 @@ impl Health {
             _ => return,
         };
         for &subject in subjects {
-            self.rests.insert(subject, Rest { since: now, until: now + length });
+            self.rests.insert(
+                subject,
+                Rest {
+                    since: now,
+                    until: now + length,
+                },
+            );
             self.news.push(News::Rested(subject, now + length));
         }
-        let out_of_keys = failure.cause.class() == Class::Refused && self.standing(model, now).resting;
+        let out_of_keys =
+            failure.cause.class() == Class::Refused && self.standing(model, now).resting;
         let history = self.history(model);
         history.last_call_failed = true;
         history.last_failure = Some((now, failure.to_string()));
         if out_of_keys {
             self.report_down(model, failure.cause);
         } else if failure.cause == Cause::NoCredit {
-            self.news.extend(model.provider.keys.get(key).map(|key| News::NoCredit(key.variable.clone())));
+            self.news.extend(
+                model
+                    .provider
+                    .keys
+                    .get(key)
+                    .map(|key| News::NoCredit(key.variable.clone())),
+            );
         }
     }
 
@@ -197,17 +229,31 @@ impl Health {
         history.judged.add(false, rules.window.0, now);
         history.consecutive_failures = history.consecutive_failures.saturating_add(1);
         let counts = history.judged.counts(rules.window.0, now);
-        let too_often = counts.total() >= rules.min_samples.into() && counts.failure_rate() > rules.failure_rate.0;
-        if history.tripped.is_none() && (too_often || history.consecutive_failures >= rules.consecutive) {
-            history.tripped =
-                Some(Tripped { since: now, next_probe: now + FIRST_PROBE, probe_gap: FIRST_PROBE, endpoint });
-            self.news.push(News::Rested(model.fingerprint, now + SHARED_REST));
+        let too_often = counts.total() >= rules.min_samples.into()
+            && counts.failure_rate() > rules.failure_rate.0;
+        if history.tripped.is_none()
+            && (too_often || history.consecutive_failures >= rules.consecutive)
+        {
+            history.tripped = Some(Tripped {
+                since: now,
+                next_probe: now + FIRST_PROBE,
+                probe_gap: FIRST_PROBE,
+                endpoint,
+            });
+            self.news
+                .push(News::Rested(model.fingerprint, now + SHARED_REST));
             self.report_down(model, cause);
         }
     }
 
     /// `replaces` is when this request counted a failure of the same model: only its last outcome stands.
-    pub fn count_success(&mut self, model: &Model, replaces: Option<Instant>, rules: &HealthRules, now: Instant) {
+    pub fn count_success(
+        &mut self,
+        model: &Model,
+        replaces: Option<Instant>,
+        rules: &HealthRules,
+        now: Instant,
+    ) {
         let history = self.history(model);
         for window in [&mut history.shown, &mut history.judged] {
             replaces.into_iter().for_each(|at| window.retract(at));
@@ -220,21 +266,35 @@ impl Health {
         let history = self.history(model);
         (history.consecutive_failures, history.last_call_failed) = (0, false);
         let is_first = !std::mem::replace(&mut history.has_answered, true) && !history.down;
-        let is_news = history.last_failure.as_ref().is_none_or(|(at, _)| *at <= began);
-        let recovered = history.tripped.take_if(|tripped| tripped.since <= began).is_some();
+        let is_news = history
+            .last_failure
+            .as_ref()
+            .is_none_or(|(at, _)| *at <= began);
+        let recovered = history
+            .tripped
+            .take_if(|tripped| tripped.since <= began)
+            .is_some();
         if recovered {
             history.judged = Window::default();
         }
-        if (recovered || is_news && history.tripped.is_none()) && std::mem::take(&mut history.down) && !model.is_guest {
+        if (recovered || is_news && history.tripped.is_none())
+            && std::mem::take(&mut history.down)
+            && !model.is_guest
+        {
             self.news.push(News::Back(model.name.clone()));
         } else if is_first && !model.is_guest {
             self.news.push(News::Well(model.name.clone()));
         }
-        for subject in Self::subjects(model, key).into_iter().filter(|_| is_news || recovered) {
+        for subject in Self::subjects(model, key)
+            .into_iter()
+            .filter(|_| is_news || recovered)
+        {
             // An instance hears its own rests back, a little later, so its own record comes first.
             let known = [self.rests.peek(&subject), self.shared_rests.get(&subject)];
             let rest = known.into_iter().flatten().find(|rest| rest.until > now);
-            if rest.is_some_and(|rest| rest.since <= began) || recovered && subject == model.fingerprint {
+            if rest.is_some_and(|rest| rest.since <= began)
+                || recovered && subject == model.fingerprint
+            {
                 self.rests.remove(&subject);
                 self.shared_rests.remove(&subject);
                 self.news.push(News::Cleared(subject));
@@ -244,10 +304,16 @@ impl Health {
 
     /// Says what to probe `model` with if a probe is due, and schedules the next.
     pub fn claim_probe(&mut self, model: &Model, now: Instant) -> Option<Endpoint> {
-        let tripped = self.histories.peek_mut(&model.fingerprint)?.tripped.as_mut().filter(|t| t.next_probe <= now)?;
+        let tripped = self
+            .histories
+            .peek_mut(&model.fingerprint)?
+            .tripped
+            .as_mut()
+            .filter(|t| t.next_probe <= now)?;
         tripped.probe_gap = (tripped.probe_gap * 2).min(LONGEST_PROBE_GAP);
         tripped.next_probe = now + tripped.probe_gap;
-        self.news.push(News::Rested(model.fingerprint, now + SHARED_REST));
+        self.news
+            .push(News::Rested(model.fingerprint, now + SHARED_REST));
         Some(tripped.endpoint)
     }
 
@@ -258,17 +324,34 @@ impl Health {
     /// `rests` has the time that is left of each.
     pub fn set_shared_rests(&mut self, rests: Vec<(Fingerprint, Duration)>, now: Instant) {
         let heard = |(subject, left)| {
-            let since = self.shared_rests.get(&subject).map_or(now, |known| known.since);
-            (subject, Rest { since, until: now + left })
+            let since = self
+                .shared_rests
+                .get(&subject)
+                .map_or(now, |known| known.since);
+            (
+                subject,
+                Rest {
+                    since,
+                    until: now + left,
+                },
+            )
         };
         self.shared_rests = rests.into_iter().map(heard).collect();
     }
 
     pub fn report(&self, model: &Model, rules: &HealthRules, now: Instant) -> ModelReport {
-        let (standing, history) = (self.standing(model, now), self.histories.peek(&model.fingerprint));
-        let counts = history.map(|history| history.shown.counts(rules.window.0, now)).unwrap_or_default();
+        let (standing, history) = (
+            self.standing(model, now),
+            self.histories.peek(&model.fingerprint),
+        );
+        let counts = history
+            .map(|history| history.shown.counts(rules.window.0, now))
+            .unwrap_or_default();
         let last_failure = history.and_then(|history| history.last_failure.as_ref());
-        let timed_rest = standing.keys.first().and_then(|&key| self.rest_of(model, key, now));
+        let timed_rest = standing
+            .keys
+            .first()
+            .and_then(|&key| self.rest_of(model, key, now));
         ModelReport {
             state: match (standing.resting, standing.healthy) {
                 (true, _) => State::Resting,

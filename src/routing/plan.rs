@@ -86,7 +86,10 @@ impl Plan {
         seed: u64,
         now: Instant,
     ) -> Self {
-        let mut standings: Vec<_> = models.iter().map(|model| (model, health.standing(model, now))).collect();
+        let mut standings: Vec<_> = models
+            .iter()
+            .map(|model| (model, health.standing(model, now)))
+            .collect();
         standings.sort_by_key(|(_, standing)| standing.resting);
         let slots = standings.into_iter().map(|(model, standing)| Slot {
             model: model.clone(),
@@ -112,14 +115,22 @@ impl Plan {
     }
 
     pub fn next(&mut self, now: Instant) -> Option<Step> {
-        let untried = || self.slots.iter().enumerate().filter(|(_, slot)| slot.prospect == Prospect::Untried);
+        let untried = || {
+            self.slots
+                .iter()
+                .enumerate()
+                .filter(|(_, slot)| slot.prospect == Prospect::Untried)
+        };
         // One call is kept back for each model that has had none.
         let has_a_call_to_spare = self.calls_left as usize > untried().count();
         let first_untried = untried().next().map(|(index, _)| (index, Duration::ZERO));
         let is_cure = self.again == Some(Duration::ZERO);
         let takes_a_cure = is_cure && !has_a_call_to_spare && self.cures_left > 0;
         self.cures_left -= usize::from(takes_a_cure);
-        let again = self.again.take().filter(|pause| takes_a_cure || has_a_call_to_spare && *pause <= self.wait_left);
+        let again = self
+            .again
+            .take()
+            .filter(|pause| takes_a_cure || has_a_call_to_spare && *pause <= self.wait_left);
         let (index, pause) = match again.map(|pause| (self.current, pause)).or(first_untried) {
             Some(next) => next,
             None if has_a_call_to_spare => self.next_round(now)?,
@@ -128,14 +139,23 @@ impl Plan {
         (self.current, self.calls_left) = (index, self.calls_left.saturating_sub(1));
         self.wait_left -= pause;
         self.slots[index].prospect = Prospect::Spare;
-        let (slot, is_last) = (&self.slots[index], self.slots.iter().all(|slot| slot.prospect != Prospect::Untried));
+        let (slot, is_last) = (
+            &self.slots[index],
+            self.slots
+                .iter()
+                .all(|slot| slot.prospect != Prospect::Untried),
+        );
         Some(Step {
             slot: index,
             model: slot.model.clone(),
             key: slot.keys.first().copied().unwrap_or_default(),
             pause,
             connection: slot.connection,
-            patience: if self.at_limit == AtLimit::Spill && !is_last { Duration::ZERO } else { self.wait_left },
+            patience: if self.at_limit == AtLimit::Spill && !is_last {
+                Duration::ZERO
+            } else {
+                self.wait_left
+            },
             is_last,
         })
     }
@@ -146,11 +166,21 @@ impl Plan {
         let backoff = self.jitter(Duration::from_secs_f64(seconds));
         self.round += 1;
         let soonest = |prospect| {
-            let in_turn = (1..=self.slots.len()).map(|offset| (self.current + offset) % self.slots.len());
-            let pause = |index: usize| backoff.max(self.slots[index].not_before.map_or(Duration::ZERO, |at| at - now));
-            let pauses =
-                in_turn.filter(|&index| self.slots[index].prospect == prospect).map(|index| (index, pause(index)));
-            pauses.filter(|(_, pause)| *pause <= self.wait_left).min_by_key(|(_, pause)| *pause)
+            let in_turn =
+                (1..=self.slots.len()).map(|offset| (self.current + offset) % self.slots.len());
+            let pause = |index: usize| {
+                backoff.max(
+                    self.slots[index]
+                        .not_before
+                        .map_or(Duration::ZERO, |at| at - now),
+                )
+            };
+            let pauses = in_turn
+                .filter(|&index| self.slots[index].prospect == prospect)
+                .map(|index| (index, pause(index)));
+            pauses
+                .filter(|(_, pause)| *pause <= self.wait_left)
+                .min_by_key(|(_, pause)| *pause)
         };
         soonest(Prospect::Spare).or_else(|| soonest(Prospect::Silent))
     }
@@ -171,20 +201,25 @@ impl Plan {
     /// The current step failed after `took`. A stream that can be resumed is worth a retry however late it broke.
     pub fn failed(&mut self, failure: &Failure, took: Duration, resumable: bool, now: Instant) {
         let quick_pause = self.jitter(QUICK_RETRY_PAUSE);
-        let others_untried = self.slots.iter().any(|slot| slot.prospect == Prospect::Untried);
+        let others_untried = self
+            .slots
+            .iter()
+            .any(|slot| slot.prospect == Prospect::Untried);
         let slot = &mut self.slots[self.current];
         let hint = failure.retry_after;
         slot.not_before = hint.map(|hint| now + hint);
         match failure.cause.class() {
             Class::Transient => {
-                let worth_it = (took <= FAST_FAILURE || resumable) && hint.is_none_or(|hint| hint <= FAST_FAILURE);
+                let worth_it = (took <= FAST_FAILURE || resumable)
+                    && hint.is_none_or(|hint| hint <= FAST_FAILURE);
                 if std::mem::take(&mut slot.may_retry_quickly) && worth_it {
                     self.again = Some(quick_pause.max(hint.unwrap_or_default()));
                 }
             }
             Class::Silent => slot.prospect = Prospect::Silent,
             Class::RateLimited => {
-                let short = hint.filter(|hint| *hint <= LONGEST_HINT_TO_WAIT_OUT.min(self.wait_left));
+                let short =
+                    hint.filter(|hint| *hint <= LONGEST_HINT_TO_WAIT_OUT.min(self.wait_left));
                 if short.is_some() && std::mem::take(&mut slot.may_wait_out_a_hint) {
                     self.again = short;
                 } else {
@@ -209,7 +244,10 @@ impl Plan {
             Class::Astray => {}
             Class::AtLimit if self.at_limit == AtLimit::Spill && others_untried => {}
             Class::Refused | Class::Unfit | Class::AtLimit => slot.prospect = Prospect::Out,
-            Class::Clients => self.slots.iter_mut().for_each(|slot| slot.prospect = Prospect::Out),
+            Class::Clients => self
+                .slots
+                .iter_mut()
+                .for_each(|slot| slot.prospect = Prospect::Out),
         }
     }
 }

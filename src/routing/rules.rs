@@ -12,7 +12,12 @@ use crate::{
     protocol::Request,
 };
 
-const SESSION_HEADERS: [&str; 4] = ["x-session-id", "x-claude-code-session-id", "x-conversation-id", "session_id"];
+const SESSION_HEADERS: [&str; 4] = [
+    "x-session-id",
+    "x-claude-code-session-id",
+    "x-conversation-id",
+    "session_id",
+];
 /// By then the prompt cache has gone anyway, and the same words are more likely a new conversation.
 const TIER_KEPT: Duration = Duration::from_secs(600);
 
@@ -42,13 +47,21 @@ pub struct Facts<'a> {
 }
 
 impl<'a> Facts<'a> {
-    pub fn new(config: &'a Config, request: &'a Request, headers: &'a HeaderMap, client: &str) -> Self {
+    pub fn new(
+        config: &'a Config,
+        request: &'a Request,
+        headers: &'a HeaderMap,
+        client: &str,
+    ) -> Self {
         let mut signals = Signals::of(request);
-        let stated_depth = headers.get("x-tool-call-depth").and_then(|depth| depth.to_str().ok()?.parse::<u16>().ok());
+        let stated_depth = headers
+            .get("x-tool-call-depth")
+            .and_then(|depth| depth.to_str().ok()?.parse::<u16>().ok());
         signals.tool_depth += usize::from(stated_depth.unwrap_or(0));
         let lowercase = signals.words.to_lowercase();
         let session = SESSION_HEADERS.iter().find_map(|name| headers.get(*name));
-        let conversation = session.map_or(signals.opening, |id| Fingerprint::of([id])) ^ Fingerprint::of([client, ""]);
+        let conversation = session.map_or(signals.opening, |id| Fingerprint::of([id]))
+            ^ Fingerprint::of([client, ""]);
         Self {
             hard_keywords: config.hard_keywords.found_in(&lowercase),
             request,
@@ -72,32 +85,60 @@ impl<'a> Facts<'a> {
         tiers: &mut Tiers,
         now: Instant,
     ) -> (&'r Name, String) {
-        let holding = rules.iter().enumerate().find_map(|(tier, rule)| Some((tier, self.why(rule)?)));
+        let holding = rules
+            .iter()
+            .enumerate()
+            .find_map(|(tier, rule)| Some((tier, self.why(rule)?)));
         let (mut tier, mut why) = holding.unwrap_or((rules.len(), "no rule holds".into()));
-        let (turn, position) =
-            (self.conversation ^ Fingerprint::of([name, &self.signals.words]), self.signals.position);
+        let (turn, position) = (
+            self.conversation ^ Fingerprint::of([name, &self.signals.words]),
+            self.signals.position,
+        );
         // The same words further on are a new turn. Further back, they are the same one in a shortened history.
-        let is_this_turn = |reached: &&Reached| position <= reached.position && now - reached.at < TIER_KEPT;
-        if let Some(higher) = tiers.0.get(&turn).filter(is_this_turn).filter(|reached| reached.tier < tier) {
+        let is_this_turn =
+            |reached: &&Reached| position <= reached.position && now - reached.at < TIER_KEPT;
+        if let Some(higher) = tiers
+            .0
+            .get(&turn)
+            .filter(is_this_turn)
+            .filter(|reached| reached.tier < tier)
+        {
             (tier, why) = (higher.tier, "kept from earlier in this turn".into());
         }
-        tiers.0.insert(turn, Reached { tier, position, at: now });
-        (rules.get(tier).map_or(otherwise, |rule| &rule.when.route), why)
+        tiers.0.insert(
+            turn,
+            Reached {
+                tier,
+                position,
+                at: now,
+            },
+        );
+        (
+            rules.get(tier).map_or(otherwise, |rule| &rule.when.route),
+            why,
+        )
     }
 
     /// The arm follows from the conversation alone, so it needs no memory and is the same on every instance.
     pub fn by_split<'r>(&self, name: &str, arms: &'r [(Name, u32)]) -> Option<(&'r Name, String)> {
         let total: u64 = arms.iter().map(|(_, weight)| u64::from(*weight)).sum();
-        let mut point = Fingerprint::of([name.as_bytes(), &self.conversation.0.to_le_bytes()]).0.checked_rem(total)?;
-        let (arm, weight) =
-            arms.iter().find(|(_, weight)| point.checked_sub((*weight).into()).map(|rest| point = rest).is_none())?;
+        let mut point = Fingerprint::of([name.as_bytes(), &self.conversation.0.to_le_bytes()])
+            .0
+            .checked_rem(total)?;
+        let (arm, weight) = arms.iter().find(|(_, weight)| {
+            point
+                .checked_sub((*weight).into())
+                .map(|rest| point = rest)
+                .is_none()
+        })?;
         Some((arm, format!("split {weight} of {total}")))
     }
 
     /// The rule's conditions in words, if all of them hold.
     fn why(&self, rule: &Rule) -> Option<String> {
         let (when, signals) = (&rule.when, &self.signals);
-        let at_least = |what: &str, value: usize, least| (value >= least).then(|| format!("{what} {value}"));
+        let at_least =
+            |what: &str, value: usize, least| (value >= least).then(|| format!("{what} {value}"));
         let either = |wanted: bool, is: bool, what: &str| {
             (wanted == is).then(|| format!("{}{what}", if is { "" } else { "no " }))
         };
@@ -106,22 +147,47 @@ impl<'a> Facts<'a> {
             (value == "*" || value.eq_ignore_ascii_case(given)).then(|| format!("header {name}"))
         };
         let checks = [
-            when.mode.map(|mode| either(mode == Mode::Plan, signals.mode == Mode::Plan, "plan mode")),
-            rule.keywords
-                .as_ref()
-                .map(|words| words.found_in(&self.lowercase).first().map(|word| format!("keyword {word}"))),
-            when.hard_keyword.map(|wanted| {
-                let found = self.hard_keywords.first().map(|word| format!("hard keyword {word}"));
-                either(wanted, found.is_some(), found.as_deref().unwrap_or("hard keyword"))
+            when.mode
+                .map(|mode| either(mode == Mode::Plan, signals.mode == Mode::Plan, "plan mode")),
+            rule.keywords.as_ref().map(|words| {
+                words
+                    .found_in(&self.lowercase)
+                    .first()
+                    .map(|word| format!("keyword {word}"))
             }),
-            when.min_chars.map(|least| at_least("characters", signals.words.chars().count(), least)),
-            when.min_tool_depth.map(|least| at_least("tool depth", signals.tool_depth, least)),
-            when.min_score.map(|least| at_least("score", self.score(), least)),
-            when.images.map(|wanted| either(wanted, signals.images, "images")),
-            when.min_prompt_tokens
-                .map(|least| at_least("prompt tokens", self.request.prompt_tokens() as usize, least as usize)),
+            when.hard_keyword.map(|wanted| {
+                let found = self
+                    .hard_keywords
+                    .first()
+                    .map(|word| format!("hard keyword {word}"));
+                either(
+                    wanted,
+                    found.is_some(),
+                    found.as_deref().unwrap_or("hard keyword"),
+                )
+            }),
+            when.min_chars
+                .map(|least| at_least("characters", signals.words.chars().count(), least)),
+            when.min_tool_depth
+                .map(|least| at_least("tool depth", signals.tool_depth, least)),
+            when.min_score
+                .map(|least| at_least("score", self.score(), least)),
+            when.images
+                .map(|wanted| either(wanted, signals.images, "images")),
+            when.min_prompt_tokens.map(|least| {
+                at_least(
+                    "prompt tokens",
+                    self.request.prompt_tokens() as usize,
+                    least as usize,
+                )
+            }),
         ];
         let headers = when.header.iter().flatten().map(has_header);
-        checks.into_iter().flatten().chain(headers).collect::<Option<Vec<_>>>().map(|reasons| reasons.join(", "))
+        checks
+            .into_iter()
+            .flatten()
+            .chain(headers)
+            .collect::<Option<Vec<_>>>()
+            .map(|reasons| reasons.join(", "))
     }
 }

@@ -20,9 +20,18 @@ const PADDING_TAGS: [&str; 6] = [
     "explicit_instructions",
     "mode_notice",
 ];
-const CANNED_OPENINGS: [&str; 4] = ["[SYSTEM]", "[ERROR] You did not use a tool", "# task_progress", "# TODO LIST"];
+const CANNED_OPENINGS: [&str; 4] = [
+    "[SYSTEM]",
+    "[ERROR] You did not use a tool",
+    "# task_progress",
+    "# TODO LIST",
+];
 /// The XML engine's tools whose result is the person's reply.
-const ASKING_TOOLS: [&str; 3] = ["[attempt_completion", "[ask_followup_question", "[plan_mode_respond"];
+const ASKING_TOOLS: [&str; 3] = [
+    "[attempt_completion",
+    "[ask_followup_question",
+    "[plan_mode_respond",
+];
 
 #[derive(Debug, Default)]
 pub struct Signals {
@@ -46,7 +55,9 @@ struct Message<'a> {
 impl<'a> Message<'a> {
     fn all(array: &'a [u8]) -> Vec<Self> {
         let rows = json::pick_each(array, ["role", "content"]).into_iter();
-        rows.map(|row| row.map(Option::unwrap_or_default)).map(|[role, content]| Self { role, content }).collect()
+        rows.map(|row| row.map(Option::unwrap_or_default))
+            .map(|[role, content]| Self { role, content })
+            .collect()
     }
 
     fn is(&self, role: &str) -> bool {
@@ -54,7 +65,9 @@ impl<'a> Message<'a> {
     }
 
     fn speech(&self) -> Option<String> {
-        self.is("user").then(|| persons_words(&text_parts(self.content))).filter(|words| !words.is_empty())
+        self.is("user")
+            .then(|| persons_words(&text_parts(self.content)))
+            .filter(|words| !words.is_empty())
     }
 }
 
@@ -74,12 +87,22 @@ impl Signals {
         signals.opening = Fingerprint::of(messages.iter().take(4).find_map(Message::speech));
         signals.images = has_image(raw);
 
-        let leading = messages.iter().take_while(|message| message.is("system") || message.is("developer"));
-        let system = request.body.raw("system").map(|raw| &raw[..]).into_iter().chain(leading.map(|m| m.content));
-        let plans_natively =
-            system.flat_map(text_parts).any(|text| text.lines().any(|line| line.trim_end() == "# Plan Mode"));
+        let leading = messages
+            .iter()
+            .take_while(|message| message.is("system") || message.is("developer"));
+        let system = request
+            .body
+            .raw("system")
+            .map(|raw| &raw[..])
+            .into_iter()
+            .chain(leading.map(|m| m.content));
+        let plans_natively = system
+            .flat_map(text_parts)
+            .any(|text| text.lines().any(|line| line.trim_end() == "# Plan Mode"));
         let last_user = messages.iter().rev().find(|message| message.is("user"));
-        if plans_natively || last_user.is_some_and(|message| states_plan_mode(&text_parts(message.content))) {
+        if plans_natively
+            || last_user.is_some_and(|message| states_plan_mode(&text_parts(message.content)))
+        {
             signals.mode = Mode::Plan;
         }
         signals
@@ -87,16 +110,26 @@ impl Signals {
 }
 
 fn has_image(json: &[u8]) -> bool {
-    let is_kind = |&at: &usize| json[at..].starts_with(b"\"image\"") || json[at..].starts_with(b"\"image_url\"");
-    memmem::find_iter(json, b"\"image").filter(is_kind).any(|at| {
-        json[..at].trim_ascii_end().strip_suffix(b":").is_some_and(|key| key.trim_ascii_end().ends_with(b"\"type\""))
-    })
+    let is_kind = |&at: &usize| {
+        json[at..].starts_with(b"\"image\"") || json[at..].starts_with(b"\"image_url\"")
+    };
+    memmem::find_iter(json, b"\"image")
+        .filter(is_kind)
+        .any(|at| {
+            json[..at]
+                .trim_ascii_end()
+                .strip_suffix(b":")
+                .is_some_and(|key| key.trim_ascii_end().ends_with(b"\"type\""))
+        })
 }
 
 /// The text of content that is a string or a list of parts. Tool results and images have none.
 fn text_parts(content: &[u8]) -> Vec<Cow<'_, str>> {
     match json::items(content) {
-        Some(parts) => parts.into_iter().filter_map(|part| json::text(json::pick(part, ["text"])[0]?)).collect(),
+        Some(parts) => parts
+            .into_iter()
+            .filter_map(|part| json::text(json::pick(part, ["text"])[0]?))
+            .collect(),
         None => json::text(content).into_iter().collect(),
     }
 }
@@ -105,7 +138,10 @@ fn text_parts(content: &[u8]) -> Vec<Cow<'_, str>> {
 fn states_plan_mode(parts: &[Cow<str>]) -> bool {
     let stated = parts.iter().rev().find_map(|text| {
         let mut lines = text.lines().rev().map(str::trim_end);
-        let following = lines.clone().zip(lines.by_ref().skip(1)).find(|(_, line)| *line == "# Current Mode");
+        let following = lines
+            .clone()
+            .zip(lines.by_ref().skip(1))
+            .find(|(_, line)| *line == "# Current Mode");
         following.map(|(mode, _)| mode == "PLAN MODE")
     });
     stated.unwrap_or(false)
@@ -114,19 +150,39 @@ fn states_plan_mode(parts: &[Cow<str>]) -> bool {
 fn persons_words(parts: &[Cow<str>]) -> String {
     let opening = parts.first().map_or("", |text| text.trim_start());
     // The heading quotes the command, which may have several lines.
-    let heading = opening.split_once("] Result:").and_then(|(heading, _)| heading.strip_prefix('['));
-    let is_result = heading.is_some_and(|heading| !heading.contains('\n') || heading.contains(" for '"));
+    let heading = opening
+        .split_once("] Result:")
+        .and_then(|(heading, _)| heading.strip_prefix('['));
+    let is_result =
+        heading.is_some_and(|heading| !heading.contains('\n') || heading.contains(" for '"));
     let was_asked = ASKING_TOOLS.iter().any(|tool| opening.starts_with(tool));
     if is_result && !was_asked {
         // Files and command output can hold any tag, but this sentence comes only from the agent.
-        let feedback =
-            parts.iter().filter_map(|text| Some(text.split_once("The user provided the following feedback")?.1));
-        return feedback.filter_map(|text| element(text, "feedback")).map(|[_, inside, _]| inside.trim()).collect();
+        let feedback = parts.iter().filter_map(|text| {
+            Some(
+                text.split_once("The user provided the following feedback")?
+                    .1,
+            )
+        });
+        return feedback
+            .filter_map(|text| element(text, "feedback"))
+            .map(|[_, inside, _]| inside.trim())
+            .collect();
     }
-    let canned = |text: &String| CANNED_OPENINGS.iter().any(|opening| text.trim_start().starts_with(opening));
-    let parts: Vec<_> = parts.iter().map(|text| without_padding(text)).filter(|text| !canned(text)).collect();
-    let mut words: Vec<_> =
-        parts.iter().flat_map(|text| SPEECH_TAGS.iter().filter_map(|tag| speech_in(text, tag))).collect();
+    let canned = |text: &String| {
+        CANNED_OPENINGS
+            .iter()
+            .any(|opening| text.trim_start().starts_with(opening))
+    };
+    let parts: Vec<_> = parts
+        .iter()
+        .map(|text| without_padding(text))
+        .filter(|text| !canned(text))
+        .collect();
+    let mut words: Vec<_> = parts
+        .iter()
+        .flat_map(|text| SPEECH_TAGS.iter().filter_map(|tag| speech_in(text, tag)))
+        .collect();
     if words.is_empty() && !is_result {
         words.extend(
             parts
@@ -165,6 +221,9 @@ fn element<'a>(text: &'a str, tag: &str) -> Option<[&'a str; 3]> {
             && (padding || line_so_far.is_empty() || line_so_far.ends_with(['\n', '>']))
     };
     let start = memmem::find_iter(text.as_bytes(), opener.as_bytes()).find(is_opener)?;
-    let (inside, after) = text[start..].split_once('>')?.1.split_once(&format!("</{tag}>"))?;
+    let (inside, after) = text[start..]
+        .split_once('>')?
+        .1
+        .split_once(&format!("</{tag}>"))?;
     Some([&text[..start], inside, after])
 }

@@ -27,12 +27,24 @@ pub struct Window(VecDeque<(Instant, Counts)>);
 
 impl Window {
     pub fn add(&mut self, succeeded: bool, length: Duration, now: Instant) {
-        while self.0.pop_front_if(|(began, _)| now - *began >= length).is_some() {}
-        if self.0.back().is_none_or(|(began, _)| now - *began >= length / BUCKETS) {
+        while self
+            .0
+            .pop_front_if(|(began, _)| now - *began >= length)
+            .is_some()
+        {}
+        if self
+            .0
+            .back()
+            .is_none_or(|(began, _)| now - *began >= length / BUCKETS)
+        {
             self.0.push_back((now, Counts::default()));
         }
         if let Some((_, counts)) = self.0.back_mut() {
-            *if succeeded { &mut counts.successes } else { &mut counts.failures } += 1;
+            *if succeeded {
+                &mut counts.successes
+            } else {
+                &mut counts.failures
+            } += 1;
         }
     }
 

@@ -20,13 +20,22 @@ use crate::{
     upstream::Forwarded,
 };
 
-pub async fn relay(State(app): State<Arc<App>>, request: Request, protocol: Protocol, endpoint: Endpoint) -> Response {
+pub async fn relay(
+    State(app): State<Arc<App>>,
+    request: Request,
+    protocol: Protocol,
+    endpoint: Endpoint,
+) -> Response {
     let (head, body) = request.into_parts();
     let (engine, config) = (&app.engine, app.engine.config());
     let received = async {
         let caller = guard::identify(&head.headers, &config)?;
         let (bytes, memory) = body::read(body, &head.headers, &app.body_memory).await?;
-        Ok((caller, protocol::Request::parse(protocol, endpoint, &bytes)?, memory))
+        Ok((
+            caller,
+            protocol::Request::parse(protocol, endpoint, &bytes)?,
+            memory,
+        ))
     };
     let (caller, request, memory) = match received.await {
         Ok(received) => received,
@@ -36,19 +45,30 @@ pub async fn relay(State(app): State<Arc<App>>, request: Request, protocol: Prot
         Ok(choice) => choice,
         Err(error) => return turn_away(&app, &error, caller, protocol),
     };
-    let estimate = (endpoint == Endpoint::CountTokens).then(|| json!({ "input_tokens": request.prompt_tokens() }));
+    let estimate = (endpoint == Endpoint::CountTokens)
+        .then(|| json!({ "input_tokens": request.prompt_tokens() }));
     let mut retry = config.settings.retry;
     // Another model would count differently, and the estimate is at hand.
     if estimate.is_some() {
         choice.models.truncate(1);
-        retry = Retry { max_attempts: 2, max_wait: Span::seconds(0) };
+        retry = Retry {
+            max_attempts: 2,
+            max_wait: Span::seconds(0),
+        };
     }
     engine.probe(&choice.models);
 
     let forwarded = Forwarded::select(&head.headers, head.uri.query());
-    let job = Job { forwarded, retry, ..Job::new(config, request, choice, caller) };
-    let (record, policy, (outlet, outputs)) =
-        (job.open_record(Purpose::Client), Policy::of(&job, &head.headers), Outlet::new());
+    let job = Job {
+        forwarded,
+        retry,
+        ..Job::new(config, request, choice, caller)
+    };
+    let (record, policy, (outlet, outputs)) = (
+        job.open_record(Purpose::Client),
+        Policy::of(&job, &head.headers),
+        Outlet::new(),
+    );
     let waiter = respond::Waiter::new(&job, &record, policy.is_some());
     let (engine, store) = (engine.clone(), app.cache.clone());
     app.engine.tasks.spawn(async move {
@@ -58,7 +78,9 @@ pub async fn relay(State(app): State<Arc<App>>, request: Request, protocol: Prot
     drop(head);
     let response = waiter.respond(outputs).await;
     match estimate {
-        Some(estimate) if !response.status().is_success() => respond::json(StatusCode::OK, &estimate),
+        Some(estimate) if !response.status().is_success() => {
+            respond::json(StatusCode::OK, &estimate)
+        }
         _ => response,
     }
 }
@@ -66,16 +88,28 @@ pub async fn relay(State(app): State<Arc<App>>, request: Request, protocol: Prot
 /// A request that no model was asked for is in the ledger all the same.
 fn turn_away(app: &App, error: &ApiError, caller: Caller, protocol: Protocol) -> Response {
     let (reason, outcome, account) = (error.code.to_string(), Outcome::Failed, caller.account);
-    let record = Record { reason, outcome, account, ..Record::begin(Purpose::Client, caller.label) };
+    let record = Record {
+        reason,
+        outcome,
+        account,
+        ..Record::begin(Purpose::Client, caller.label)
+    };
     let mut response = respond::error(error, protocol);
-    response.headers_mut().insert(respond::REQUEST_ID, respond::header_text(&record.id));
+    response
+        .headers_mut()
+        .insert(respond::REQUEST_ID, respond::header_text(&record.id));
     app.engine.book(record, &app.engine.config());
     response
 }
 
 /// Each entry has the fields of both protocols.
 fn entries(config: &Config, caller: &Caller) -> Vec<Value> {
-    let names = permitted_names(config, caller.settings(config).and_then(|client| client.routes.as_deref()));
+    let names = permitted_names(
+        config,
+        caller
+            .settings(config)
+            .and_then(|client| client.routes.as_deref()),
+    );
     let entry = |name| {
         let owner = config
             .models
@@ -104,9 +138,16 @@ pub async fn model(
     uri: Uri,
     headers: HeaderMap,
 ) -> Response {
-    let Some(entry) = entries(&app.engine.config(), &caller).into_iter().find(|entry| entry["id"] == name) else {
+    let Some(entry) = entries(&app.engine.config(), &caller)
+        .into_iter()
+        .find(|entry| entry["id"] == name)
+    else {
         let message = "No such route or model is configured. GET /v1/models lists them.";
-        return respond::refuse(&ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message), &uri, &headers);
+        return respond::refuse(
+            &ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message),
+            &uri,
+            &headers,
+        );
     };
     respond::json(StatusCode::OK, &entry)
 }
@@ -117,14 +158,30 @@ pub async fn no_such_path(uri: Uri, headers: HeaderMap) -> Response {
          /v1/models, /health and /dashboard.",
         uri.path()
     );
-    respond::refuse(&ApiError::new(StatusCode::NOT_FOUND, "not_found", message), &uri, &headers)
+    respond::refuse(
+        &ApiError::new(StatusCode::NOT_FOUND, "not_found", message),
+        &uri,
+        &headers,
+    )
 }
 
 pub async fn wrong_method(method: Method, uri: Uri, headers: HeaderMap) -> Response {
     let message = format!(
         "{} does not take {method}; use {}.",
         uri.path(),
-        if method == Method::GET { "POST" } else { "GET or POST" }
+        if method == Method::GET {
+            "POST"
+        } else {
+            "GET or POST"
+        }
     );
-    respond::refuse(&ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message), &uri, &headers)
+    respond::refuse(
+        &ApiError::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "method_not_allowed",
+            message,
+        ),
+        &uri,
+        &headers,
+    )
 }

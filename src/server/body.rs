@@ -32,42 +32,75 @@ pub async fn read(
     headers: &HeaderMap,
     memory: &Arc<Semaphore>,
 ) -> Result<(Bytes, OwnedSemaphorePermit), ApiError> {
-    let coding =
-        match headers.get(header::CONTENT_ENCODING).map(|coding| coding.as_bytes().to_ascii_lowercase()).as_deref() {
-            None | Some(b"" | b"identity") => None,
-            Some(b"gzip" | b"x-gzip") => Some(Coding::Gzip),
-            Some(b"zstd") => Some(Coding::Zstd),
-            Some(_) => {
-                let message = "Content-Encoding must be gzip or zstd, or be left out.";
-                return Err(ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", message));
-            }
-        };
-    let stated = body.size_hint().lower().try_into().ok().filter(|size| *size <= MAX_BYTES).ok_or_else(too_large)?;
+    let coding = match headers
+        .get(header::CONTENT_ENCODING)
+        .map(|coding| coding.as_bytes().to_ascii_lowercase())
+        .as_deref()
+    {
+        None | Some(b"" | b"identity") => None,
+        Some(b"gzip" | b"x-gzip") => Some(Coding::Gzip),
+        Some(b"zstd") => Some(Coding::Zstd),
+        Some(_) => {
+            let message = "Content-Encoding must be gzip or zstd, or be left out.";
+            return Err(ApiError::new(
+                StatusCode::UNSUPPORTED_MEDIA_TYPE,
+                "unsupported_encoding",
+                message,
+            ));
+        }
+    };
+    let stated = body
+        .size_hint()
+        .lower()
+        .try_into()
+        .ok()
+        .filter(|size| *size <= MAX_BYTES)
+        .ok_or_else(too_large)?;
     let mut share = reserve(memory, stated).await?;
-    let too_slow =
-        |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "The body took over 60 s to arrive.");
-    let bytes = timeout(TIMEOUT, collect(body, stated, &mut share)).await.map_err(too_slow)??;
-    let Some(coding) = coding else { return Ok((bytes, share)) };
+    let too_slow = |_| {
+        ApiError::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "request_timeout",
+            "The body took over 60 s to arrive.",
+        )
+    };
+    let bytes = timeout(TIMEOUT, collect(body, stated, &mut share))
+        .await
+        .map_err(too_slow)??;
+    let Some(coding) = coding else {
+        return Ok((bytes, share));
+    };
 
     // One at a time, since each may swell to the limit before it can be refused.
     static UNPACKING: Semaphore = Semaphore::const_new(1);
     let turn = UNPACKING.acquire().await.map_err(|_| busy())?;
     let unpack = move || (decode(coding, &bytes), turn);
-    let (decoded, _turn) =
-        tokio::task::spawn_blocking(unpack).await.map_err(|_| unreadable("it could not be unpacked"))?;
+    let (decoded, _turn) = tokio::task::spawn_blocking(unpack)
+        .await
+        .map_err(|_| unreadable("it could not be unpacked"))?;
     let decoded = decoded?;
     grow(&mut share, decoded.len())?;
     Ok((decoded.into(), share))
 }
 
 async fn reserve(memory: &Arc<Semaphore>, size: usize) -> Result<OwnedSemaphorePermit, ApiError> {
-    timeout(TIMEOUT, memory.clone().acquire_many_owned(kib(size))).await.ok().and_then(Result::ok).ok_or_else(busy)
+    timeout(TIMEOUT, memory.clone().acquire_many_owned(kib(size)))
+        .await
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(busy)
 }
 
 /// Never waits: two bodies that each waited for the other's memory would both be stuck.
 fn grow(share: &mut OwnedSemaphorePermit, size: usize) -> Result<(), ApiError> {
     if let Some(more @ 1..) = kib(size).checked_sub(share.num_permits() as u32) {
-        share.merge(share.semaphore().clone().try_acquire_many_owned(more).map_err(|_| busy())?);
+        share.merge(
+            share
+                .semaphore()
+                .clone()
+                .try_acquire_many_owned(more)
+                .map_err(|_| busy())?,
+        );
     }
     Ok(())
 }
@@ -76,10 +109,17 @@ fn kib(bytes: usize) -> u32 {
     bytes.div_ceil(1024) as u32
 }
 
-async fn collect(mut body: Body, stated: usize, share: &mut OwnedSemaphorePermit) -> Result<Bytes, ApiError> {
+async fn collect(
+    mut body: Body,
+    stated: usize,
+    share: &mut OwnedSemaphorePermit,
+) -> Result<Bytes, ApiError> {
     let mut all = Vec::new();
     while let Some(frame) = body.frame().await {
-        let data = frame.map_err(|_| unreadable("the upload broke off"))?.into_data().unwrap_or_default();
+        let data = frame
+            .map_err(|_| unreadable("the upload broke off"))?
+            .into_data()
+            .unwrap_or_default();
         if all.is_empty() && data.len() == stated && stated > 0 {
             return Ok(data);
         } else if all.len() + data.len() > MAX_BYTES {
@@ -97,7 +137,10 @@ fn decode(coding: Coding, mut packed: &[u8]) -> Result<Vec<u8>, ApiError> {
     while !packed.is_empty() && decoded.len() <= MAX_BYTES {
         let room = (MAX_BYTES + 1 - decoded.len()) as u64;
         let read = match coding {
-            Coding::Gzip => flate2::bufread::GzDecoder::new(&mut packed).take(room).read_to_end(&mut decoded).ok(),
+            Coding::Gzip => flate2::bufread::GzDecoder::new(&mut packed)
+                .take(room)
+                .read_to_end(&mut decoded)
+                .ok(),
             Coding::Zstd => {
                 let frame = ruzstd::decoding::StreamingDecoder::new(&mut packed).ok();
                 frame.and_then(|frame| frame.take(room).read_to_end(&mut decoded).ok())
@@ -105,7 +148,11 @@ fn decode(coding: Coding, mut packed: &[u8]) -> Result<Vec<u8>, ApiError> {
         };
         read.ok_or_else(|| unreadable("it is not what its Content-Encoding says"))?;
     }
-    if decoded.len() > MAX_BYTES { Err(too_large()) } else { Ok(decoded) }
+    if decoded.len() > MAX_BYTES {
+        Err(too_large())
+    } else {
+        Ok(decoded)
+    }
 }
 
 fn too_large() -> ApiError {
@@ -117,7 +164,11 @@ fn too_large() -> ApiError {
 }
 
 fn unreadable(why: &str) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, "invalid_request", format!("The body cannot be read: {why}."))
+    ApiError::new(
+        StatusCode::BAD_REQUEST,
+        "invalid_request",
+        format!("The body cannot be read: {why}."),
+    )
 }
 
 fn busy() -> ApiError {
@@ -126,5 +177,8 @@ fn busy() -> ApiError {
         "overloaded",
         "Too many large requests are open. Try again shortly.",
     );
-    ApiError { retry_after: Some(Duration::from_secs(1)), ..error }
+    ApiError {
+        retry_after: Some(Duration::from_secs(1)),
+        ..error
+    }
 }

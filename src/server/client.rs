@@ -40,35 +40,60 @@ impl Client {
     pub fn new(listen: SocketAddr, key: Option<Key>) -> Result<Self, String> {
         let url = Self::url_of(listen);
         let parsed = Url::parse(&url).map_err(|error| error.to_string())?;
-        Ok(Self { http: Pool::default().client(&parsed, TIMEOUT, Connection::New)?, url, key })
+        Ok(Self {
+            http: Pool::default().client(&parsed, TIMEOUT, Connection::New)?,
+            url,
+            key,
+        })
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}{path}", self.url));
-        self.key.iter().fold(request, |request, key| request.bearer_auth(key.expose()))
+        self.key
+            .iter()
+            .fold(request, |request, key| request.bearer_auth(key.expose()))
     }
 
     /// Asked without the key, because port 8000 is popular and the listener may be anyone.
     pub async fn is_up(&self) -> bool {
-        let response = self.http.get(format!("{}/health", self.url)).timeout(TIMEOUT).send().await;
+        let response = self
+            .http
+            .get(format!("{}/health", self.url))
+            .timeout(TIMEOUT)
+            .send()
+            .await;
         response.is_ok_and(|response| {
-            response.headers().get(REQUEST_ID).is_some_and(|id| id.as_bytes().starts_with(b"req_"))
+            response
+                .headers()
+                .get(REQUEST_ID)
+                .is_some_and(|id| id.as_bytes().starts_with(b"req_"))
         })
     }
 
     pub async fn health(&self) -> Result<HealthReport, String> {
         if !self.is_up().await {
-            return Err(format!("the daemon is not running at {}. Start it with `standin serve`.", self.url));
+            return Err(format!(
+                "the daemon is not running at {}. Start it with `standin serve`.",
+                self.url
+            ));
         }
         self.get("/health").await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {
         let failed = |_| format!("standin at {} did not answer", self.url);
-        let response = self.request(Method::GET, path).timeout(TIMEOUT).send().await.map_err(failed)?;
+        let response = self
+            .request(Method::GET, path)
+            .timeout(TIMEOUT)
+            .send()
+            .await
+            .map_err(failed)?;
         let (status, body) = (response.status(), response.bytes().await.map_err(failed)?);
         if status.is_client_error() {
-            return Err(format!("{} Set {CLIENT_KEY_ENV} to one.", Complaint::read(&body).message));
+            return Err(format!(
+                "{} Set {CLIENT_KEY_ENV} to one.",
+                Complaint::read(&body).message
+            ));
         }
         json::decode(&body).ok_or_else(|| Complaint::read(&body).message)
     }

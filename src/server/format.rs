@@ -4,18 +4,33 @@ const UNKNOWN: &str = "-";
 
 pub fn dollars(usd: f64) -> String {
     let (sign, usd) = (if usd < 0.0 { "-" } else { "" }, usd.abs());
-    if usd == 0.0 || usd >= 0.1 { format!("{sign}${usd:.2}") } else { format!("{sign}${usd:.4}") }
+    if usd == 0.0 || usd >= 0.1 {
+        format!("{sign}${usd:.2}")
+    } else {
+        format!("{sign}${usd:.4}")
+    }
 }
 
 pub fn percent(share: Option<f64>) -> String {
     // One failure among thousands must not read as 100%.
-    let tenths = |share: f64| if share < 1.0 { (share * 1000.0).round().min(999.0) } else { 1000.0 };
+    let tenths = |share: f64| {
+        if share < 1.0 {
+            (share * 1000.0).round().min(999.0)
+        } else {
+            1000.0
+        }
+    };
     share.map_or(UNKNOWN.into(), |share| format!("{}%", tenths(share) / 10.0))
 }
 
 pub fn millis(millis: Option<f64>) -> String {
-    millis
-        .map_or(UNKNOWN.into(), |ms| if ms < 1000.0 { format!("{ms:.0} ms") } else { format!("{:.1} s", ms / 1000.0) })
+    millis.map_or(UNKNOWN.into(), |ms| {
+        if ms < 1000.0 {
+            format!("{ms:.0} ms")
+        } else {
+            format!("{:.1} s", ms / 1000.0)
+        }
+    })
 }
 
 pub fn count(count: i64) -> String {

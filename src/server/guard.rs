@@ -23,27 +23,44 @@ const MAX_LABEL_CHARS: usize = 64;
 /// Every request passes through here.
 pub async fn front_door(app: &App, router: Router, request: Request) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();
-    let checked = check_site(request.headers(), &app.engine.config().settings, app.address.ip().is_loopback());
+    let checked = check_site(
+        request.headers(),
+        &app.engine.config().settings,
+        app.address.ip().is_loopback(),
+    );
     let origin = origin.filter(|_| checked.is_ok());
     let mut response = match checked {
         Err(error) => respond::refuse(&error, request.uri(), request.headers()),
-        Ok(()) if origin.is_some() && request.method() == Method::OPTIONS => preflight(request.headers()),
+        Ok(()) if origin.is_some() && request.method() == Method::OPTIONS => {
+            preflight(request.headers())
+        }
         Ok(()) => router.oneshot(request).await.into_response(),
     };
     let headers = response.headers_mut();
-    headers.entry(respond::REQUEST_ID).or_insert_with(|| respond::header_text(&random_id("req_")));
+    headers
+        .entry(respond::REQUEST_ID)
+        .or_insert_with(|| respond::header_text(&random_id("req_")));
     if let Some(origin) = origin {
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
-        headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("*"));
+        headers.insert(
+            header::ACCESS_CONTROL_EXPOSE_HEADERS,
+            HeaderValue::from_static("*"),
+        );
         headers.insert(header::VARY, HeaderValue::from_static("origin"));
     }
     response
 }
 
 fn preflight(headers: &HeaderMap) -> Response {
-    let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned().unwrap_or(HeaderValue::from_static("*"));
+    let asked = headers
+        .get(header::ACCESS_CONTROL_REQUEST_HEADERS)
+        .cloned()
+        .unwrap_or(HeaderValue::from_static("*"));
     let allowed = [
-        (header::ACCESS_CONTROL_ALLOW_METHODS, HeaderValue::from_static("GET, POST")),
+        (
+            header::ACCESS_CONTROL_ALLOW_METHODS,
+            HeaderValue::from_static("GET, POST"),
+        ),
         (header::ACCESS_CONTROL_ALLOW_HEADERS, asked),
     ];
     (StatusCode::NO_CONTENT, allowed).into_response()
@@ -53,7 +70,8 @@ fn preflight(headers: &HeaderMap) -> Response {
 fn check_site(headers: &HeaderMap, settings: &Settings, on_loopback: bool) -> Result<(), ApiError> {
     let text = |name| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let listed = |list: &[String], given: &str| {
-        list.iter().any(|entry| entry == "*" || entry.trim_end_matches('/').eq_ignore_ascii_case(given))
+        list.iter()
+            .any(|entry| entry == "*" || entry.trim_end_matches('/').eq_ignore_ascii_case(given))
     };
     let host = text(header::HOST).unwrap_or("localhost");
     let name = host
@@ -64,26 +82,52 @@ fn check_site(headers: &HeaderMap, settings: &Settings, on_loopback: bool) -> Re
         Ok(ip) => ip.is_loopback() || !on_loopback,
         Err(_) => name.eq_ignore_ascii_case("localhost"),
     };
-    if !is_ours && !listed(&settings.allowed_hosts, name) && !listed(&settings.allowed_hosts, host) {
-        let message = "This Host is not allowed. To reach standin by that name, add it to `allowed_hosts`.";
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "host_not_allowed", message));
+    if !is_ours && !listed(&settings.allowed_hosts, name) && !listed(&settings.allowed_hosts, host)
+    {
+        let message =
+            "This Host is not allowed. To reach standin by that name, add it to `allowed_hosts`.";
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "host_not_allowed",
+            message,
+        ));
     }
     let is_same_site = |origin: &str| is_ours && origin.strip_prefix("http://") == Some(host);
-    if text(header::ORIGIN).is_some_and(|origin| !is_same_site(origin) && !listed(&settings.allowed_origins, origin)) {
+    if text(header::ORIGIN)
+        .is_some_and(|origin| !is_same_site(origin) && !listed(&settings.allowed_origins, origin))
+    {
         let message = "Web pages may not call standin. To admit this one, add its Origin to `allowed_origins`.";
-        return Err(ApiError::new(StatusCode::FORBIDDEN, "origin_not_allowed", message));
+        return Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            "origin_not_allowed",
+            message,
+        ));
     }
     Ok(())
 }
 
 /// A client may send a placeholder in one header and its key in the other. A browser gives it as either half of Basic.
 pub fn shown_keys(headers: &HeaderMap) -> Vec<Cow<'_, [u8]>> {
-    let mut keys = Vec::from_iter(headers.get("x-api-key").map(|key| Cow::from(key.as_bytes())));
-    match headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' ')) {
-        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => keys.push(key.trim().as_bytes().into()),
+    let mut keys = Vec::from_iter(
+        headers
+            .get("x-api-key")
+            .map(|key| Cow::from(key.as_bytes())),
+    );
+    match headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '))
+    {
+        Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => {
+            keys.push(key.trim().as_bytes().into())
+        }
         Some((scheme, pair)) if scheme.eq_ignore_ascii_case("basic") => {
-            let pair = base64::engine::general_purpose::STANDARD.decode(pair.trim()).unwrap_or_default();
-            keys.extend(pair.splitn(2, |&byte| byte == b':').map(|half| half.to_vec().into()));
+            let pair = base64::engine::general_purpose::STANDARD
+                .decode(pair.trim())
+                .unwrap_or_default();
+            keys.extend(
+                pair.splitn(2, |&byte| byte == b':')
+                    .map(|half| half.to_vec().into()),
+            );
         }
         _ => {}
     }
@@ -93,27 +137,61 @@ pub fn shown_keys(headers: &HeaderMap) -> Vec<Cow<'_, [u8]>> {
 /// Hashes are compared, so the time that it takes says nothing about a key.
 pub fn identify(headers: &HeaderMap, config: &Config) -> Result<Caller, ApiError> {
     let anonymous = || {
-        let given = String::from_utf8_lossy(headers.get("x-client-source").map_or(&[][..], |label| label.as_bytes()));
-        let mut label: String = given.trim().chars().filter(|c| !c.is_control()).take(MAX_LABEL_CHARS).collect();
+        let given = String::from_utf8_lossy(
+            headers
+                .get("x-client-source")
+                .map_or(&[][..], |label| label.as_bytes()),
+        );
+        let mut label: String = given
+            .trim()
+            .chars()
+            .filter(|c| !c.is_control())
+            .take(MAX_LABEL_CHARS)
+            .collect();
         // The ledger knows an account by this name, and must not charge it for another's request.
         if config.settings.clients.contains_key(&*label) {
             label += " (label)";
         }
-        Caller { label: label.into(), account: None, is_admin: true }
+        Caller {
+            label: label.into(),
+            account: None,
+            is_admin: true,
+        }
     };
     if !config.requires_key() {
         return Ok(anonymous());
     }
-    let hashes: Vec<_> = shown_keys(headers).iter().map(|key| sha256_hex(key)).collect();
+    let hashes: Vec<_> = shown_keys(headers)
+        .iter()
+        .map(|key| sha256_hex(key))
+        .collect();
     let was_shown = |hash: &str| hashes.iter().any(|shown| shown.eq_ignore_ascii_case(hash));
-    if let Some((name, client)) = config.settings.clients.iter().find(|(_, client)| was_shown(&client.key_sha256)) {
-        return Ok(Caller { label: name.clone(), account: Some(name.clone()), is_admin: client.admin });
+    if let Some((name, client)) = config
+        .settings
+        .clients
+        .iter()
+        .find(|(_, client)| was_shown(&client.key_sha256))
+    {
+        return Ok(Caller {
+            label: name.clone(),
+            account: Some(name.clone()),
+            is_admin: client.admin,
+        });
     }
-    if config.admin_key.as_ref().is_some_and(|key| was_shown(&sha256_hex(key.expose().as_bytes()))) {
+    if config
+        .admin_key
+        .as_ref()
+        .is_some_and(|key| was_shown(&sha256_hex(key.expose().as_bytes())))
+    {
         return Ok(anonymous());
     }
-    let message = "standin needs its own client key, as `Authorization: Bearer KEY` or `x-api-key: KEY`.";
-    Err(ApiError::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message))
+    let message =
+        "standin needs its own client key, as `Authorization: Bearer KEY` or `x-api-key: KEY`.";
+    Err(ApiError::new(
+        StatusCode::UNAUTHORIZED,
+        "invalid_api_key",
+        message,
+    ))
 }
 
 impl FromRequestParts<Arc<App>> for Caller {
@@ -135,12 +213,19 @@ impl FromRequestParts<Arc<App>> for Admin {
         let mut refusal = match Caller::from_request_parts(parts, app).await {
             Ok(caller) if caller.is_admin => return Ok(Self),
             Ok(_) => {
-                let error = ApiError::new(StatusCode::FORBIDDEN, "admin_only", "This needs an admin key.");
+                let error = ApiError::new(
+                    StatusCode::FORBIDDEN,
+                    "admin_only",
+                    "This needs an admin key.",
+                );
                 return Err(respond::refuse(&error, &parts.uri, &parts.headers));
             }
             Err(refusal) => refusal,
         };
-        refusal.headers_mut().insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"standin\""));
+        refusal.headers_mut().insert(
+            header::WWW_AUTHENTICATE,
+            HeaderValue::from_static("Basic realm=\"standin\""),
+        );
         Err(refusal)
     }
 }
@@ -151,8 +236,15 @@ mod tests {
 
     #[test]
     fn only_our_own_site_and_listed_ones_pass() {
-        let (allowed_hosts, allowed_origins) = (vec!["proxy.example".into()], vec!["https://app.example/".into()]);
-        let settings = Settings { allowed_hosts, allowed_origins, ..Settings::default() };
+        let (allowed_hosts, allowed_origins) = (
+            vec!["proxy.example".into()],
+            vec!["https://app.example/".into()],
+        );
+        let settings = Settings {
+            allowed_hosts,
+            allowed_origins,
+            ..Settings::default()
+        };
         for (host, origin, passes) in [
             ("127.0.0.1:8000", None, true),
             ("[::1]:8000", None, true),
@@ -168,9 +260,15 @@ mod tests {
             ("192.0.2.1", None, false),
         ] {
             let origin = origin.map(|origin| (header::ORIGIN, origin));
-            let headers =
-                [(header::HOST, host)].into_iter().chain(origin).map(|(name, value)| (name, value.parse().unwrap()));
-            assert_eq!(check_site(&headers.collect(), &settings, true).is_ok(), passes, "{host}");
+            let headers = [(header::HOST, host)]
+                .into_iter()
+                .chain(origin)
+                .map(|(name, value)| (name, value.parse().unwrap()));
+            assert_eq!(
+                check_site(&headers.collect(), &settings, true).is_ok(),
+                passes,
+                "{host}"
+            );
         }
     }
 }

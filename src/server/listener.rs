@@ -21,7 +21,11 @@ const LINGER: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub fn bind(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     #[cfg(unix)]
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
@@ -41,7 +45,12 @@ pub async fn serve(
         match accepted {
             Ok((stream, _)) if connections.len() <= MAX_CONNECTIONS => {
                 in_trouble = false;
-                connections.spawn(converse(stream, app.clone(), router.clone(), draining.child_token()));
+                connections.spawn(converse(
+                    stream,
+                    app.clone(),
+                    router.clone(),
+                    draining.child_token(),
+                ));
             }
             Ok(_) => {}
             // Most likely out of file descriptors, which passes as answers finish.
@@ -55,22 +64,42 @@ pub async fn serve(
     }
 }
 
-async fn converse(mut stream: TcpStream, app: Arc<App>, router: Router, draining: CancellationToken) {
+async fn converse(
+    mut stream: TcpStream,
+    app: Arc<App>,
+    router: Router,
+    draining: CancellationToken,
+) {
     let _ = stream.set_nodelay(true);
     let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
         let (app, router) = (app.clone(), router.clone());
-        async move { Ok::<_, Infallible>(guard::front_door(&app, router, request.map(axum::body::Body::new)).await) }
+        async move {
+            Ok::<_, Infallible>(
+                guard::front_door(&app, router, request.map(axum::body::Body::new)).await,
+            )
+        }
     });
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT);
     {
         let mut connection = pin!(builder.serve_connection(TokioIo::new(&mut stream), service));
-        if draining.run_until_cancelled(connection.as_mut()).await.is_none() {
+        if draining
+            .run_until_cancelled(connection.as_mut())
+            .await
+            .is_none()
+        {
             connection.as_mut().graceful_shutdown();
             let _ = connection.await;
         }
     }
     // Closing on a client that is still uploading would reset the connection, and it would never read our refusal.
     let _ = stream.shutdown().await;
-    draining.run_until_cancelled(timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await;
+    draining
+        .run_until_cancelled(timeout(
+            LINGER,
+            tokio::io::copy(&mut stream, &mut tokio::io::sink()),
+        ))
+        .await;
 }

@@ -57,7 +57,9 @@ pub struct Daemon {
 pub enum StartError {
     #[error(transparent)]
     Config(#[from] ConfigError),
-    #[error("{0} is already in use. `standin status` tells if that is standin; else choose another with --listen.")]
+    #[error(
+        "{0} is already in use. `standin status` tells if that is standin; else choose another with --listen."
+    )]
     Taken(SocketAddr),
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
@@ -85,7 +87,11 @@ impl Daemon {
             draining.clone(),
             connections.clone(),
         ));
-        Ok(Self { app, draining, connections })
+        Ok(Self {
+            app,
+            draining,
+            connections,
+        })
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -114,20 +120,33 @@ impl Daemon {
 }
 
 fn router(app: Arc<App>) -> Router {
-    let relayed = |protocol, endpoint| post(move |app, request| api::relay(app, request, protocol, endpoint));
+    let relayed =
+        |protocol, endpoint| post(move |app, request| api::relay(app, request, protocol, endpoint));
     let api = [
-        ("/chat/completions", relayed(Protocol::OpenAi, Endpoint::Chat)),
-        ("/embeddings", relayed(Protocol::OpenAi, Endpoint::Embeddings)),
+        (
+            "/chat/completions",
+            relayed(Protocol::OpenAi, Endpoint::Chat),
+        ),
+        (
+            "/embeddings",
+            relayed(Protocol::OpenAi, Endpoint::Embeddings),
+        ),
         ("/messages", relayed(Protocol::Anthropic, Endpoint::Chat)),
-        ("/messages/count_tokens", relayed(Protocol::Anthropic, Endpoint::CountTokens)),
+        (
+            "/messages/count_tokens",
+            relayed(Protocol::Anthropic, Endpoint::CountTokens),
+        ),
         ("/models", get(api::models)),
         ("/models/{*name}", get(api::model)),
     ];
     // Clients disagree on whether a base URL ends in /v1, so it may be there never, once or twice.
-    let spellings =
-        api.iter().flat_map(|(path, handler)| ["", "/v1", "/v1/v1"].map(|base| (format!("{base}{path}"), handler)));
+    let spellings = api.iter().flat_map(|(path, handler)| {
+        ["", "/v1", "/v1/v1"].map(|base| (format!("{base}{path}"), handler))
+    });
     spellings
-        .fold(Router::new(), |router, (path, handler)| router.route(&path, handler.clone()))
+        .fold(Router::new(), |router, (path, handler)| {
+            router.route(&path, handler.clone())
+        })
         .route("/", get(dashboard::lead_there))
         .route("/dashboard", get(dashboard::page))
         .route("/health", get(status::health))

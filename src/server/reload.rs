@@ -17,18 +17,33 @@ pub struct Reloader {
 impl Reloader {
     /// `stamps` must be from before the configuration was read, or a change in between would be missed.
     pub fn new(daemon: &Daemon, sources: Sources, stamps: Stamps) -> Self {
-        Self { app: daemon.app.clone(), sources, last_seen: stamps.clone(), loaded: stamps }
+        Self {
+            app: daemon.app.clone(),
+            sources,
+            last_seen: stamps.clone(),
+            loaded: stamps,
+        }
     }
 
     pub fn stamps(sources: &Sources) -> Stamps {
-        let stamp = |path: PathBuf| path.metadata().and_then(|file| Ok((file.modified()?, file.len()))).ok();
-        [sources.config_file.clone()].into_iter().chain(sources.env_files()).map(stamp).collect()
+        let stamp = |path: PathBuf| {
+            path.metadata()
+                .and_then(|file| Ok((file.modified()?, file.len())))
+                .ok()
+        };
+        [sources.config_file.clone()]
+            .into_iter()
+            .chain(sources.env_files())
+            .map(stamp)
+            .collect()
     }
 
     /// Reloads once a change has stood for one call, so that a file is not read while it is being written.
     pub fn poll(&mut self) {
         let stamps = Self::stamps(&self.sources);
-        if std::mem::replace(&mut self.last_seen, stamps) == self.last_seen && self.last_seen != self.loaded {
+        if std::mem::replace(&mut self.last_seen, stamps) == self.last_seen
+            && self.last_seen != self.loaded
+        {
             self.reload();
         }
     }
@@ -37,10 +52,16 @@ impl Reloader {
         // A file that goes missing is a mistake, and no wish for the built-in settings.
         self.sources.config_named |= self.loaded.first().is_some_and(Option::is_some);
         self.loaded = Self::stamps(&self.sources);
-        let problem = self.load().map(|config| self.app.engine.reconfigure(config)).err();
+        let problem = self
+            .load()
+            .map(|config| self.app.engine.reconfigure(config))
+            .err();
         match &problem {
             Some(error) => {
-                tracing::error!("not reloaded, so the old settings stay: {}", error.to_string().replace('\n', " "))
+                tracing::error!(
+                    "not reloaded, so the old settings stay: {}",
+                    error.to_string().replace('\n', " ")
+                )
             }
             None => tracing::info!("reloaded the settings"),
         }
@@ -50,15 +71,23 @@ impl Reloader {
     fn load(&self) -> Result<Config, ConfigError> {
         let (mut new, old) = (self.sources.load()?.with_keys()?, self.app.engine.config());
         if old.requires_key() && !new.requires_key() {
-            tracing::warn!("no client key is left, so every request is refused until one is added or standin restarts");
+            tracing::warn!(
+                "no client key is left, so every request is refused until one is added or standin restarts"
+            );
             new.stays_locked = true;
         }
         new.check_exposure(new.settings.listen)?;
         let fixed = [
             ("listen", new.settings.listen != old.settings.listen),
             ("data_dir", new.data_dir != old.data_dir),
-            ("log_format", new.settings.log_format != old.settings.log_format),
-            ("[cluster]", new.redis_url.as_ref().map(Key::expose) != old.redis_url.as_ref().map(Key::expose)),
+            (
+                "log_format",
+                new.settings.log_format != old.settings.log_format,
+            ),
+            (
+                "[cluster]",
+                new.redis_url.as_ref().map(Key::expose) != old.redis_url.as_ref().map(Key::expose),
+            ),
         ];
         for (key, _) in fixed.iter().filter(|(_, changed)| *changed) {
             tracing::warn!("the change to {key} takes effect at the next start");

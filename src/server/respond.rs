@@ -43,7 +43,10 @@ impl Waiter {
             uses_cache,
             request_id: header_text(&record.id),
             reason: header_text(&record.reason),
-            served: Served { model: record.model.clone(), ..Served::default() },
+            served: Served {
+                model: record.model.clone(),
+                ..Served::default()
+            },
         }
     }
 
@@ -51,11 +54,16 @@ impl Waiter {
         let deadline = Instant::now() + HEADERS_WAIT;
         let mut cost = None;
         let mut response = loop {
-            let output =
-                if self.streams { timeout_at(deadline, outputs.recv()).await } else { Ok(outputs.recv().await) };
+            let output = if self.streams {
+                timeout_at(deadline, outputs.recv()).await
+            } else {
+                Ok(outputs.recv().await)
+            };
             match output.unwrap_or(Some(Output::Part(KEEP_ALIVE))) {
                 Some(Output::Serving(served)) => self.served = served,
-                Some(Output::Part(first)) => break self.answer(rest_of_stream(first, outputs, self.protocol)),
+                Some(Output::Part(first)) => {
+                    break self.answer(rest_of_stream(first, outputs, self.protocol));
+                }
                 Some(Output::Last { bytes, usd }) => {
                     cost = usd;
                     break self.answer(bytes.into());
@@ -67,20 +75,38 @@ impl Waiter {
         let (answered, name) = (response.status().is_success(), HeaderName::from_static);
         let headers = response.headers_mut();
         headers.insert(REQUEST_ID, self.request_id);
-        headers.insert(const { HeaderName::from_static("x-route-reason") }, self.reason);
-        headers.insert(const { HeaderName::from_static("x-served-model") }, header_text(&self.served.model));
+        headers.insert(
+            const { HeaderName::from_static("x-route-reason") },
+            self.reason,
+        );
+        headers.insert(
+            const { HeaderName::from_static("x-served-model") },
+            header_text(&self.served.model),
+        );
         if let Some(original) = self.served.instead_of.filter(|_| answered) {
-            headers.insert(name("x-fallback-triggered"), HeaderValue::from_static("true"));
+            headers.insert(
+                name("x-fallback-triggered"),
+                HeaderValue::from_static("true"),
+            );
             headers.insert(name("x-original-model"), header_text(&original));
         }
         if self.uses_cache {
-            headers
-                .insert(name("x-cache"), HeaderValue::from_static(if self.served.from_cache { "hit" } else { "miss" }));
+            headers.insert(
+                name("x-cache"),
+                HeaderValue::from_static(if self.served.from_cache {
+                    "hit"
+                } else {
+                    "miss"
+                }),
+            );
         }
         if let Some(usd) = cost.filter(|_| !self.streams) {
             let micros = (usd * 1e6).round() as u64;
             let dollars = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
-            headers.insert(const { HeaderName::from_static("x-cost-usd") }, header_text(&dollars));
+            headers.insert(
+                const { HeaderName::from_static("x-cost-usd") },
+                header_text(&dollars),
+            );
         }
         response
     }
@@ -90,8 +116,12 @@ impl Waiter {
             return typed(StatusCode::OK, "application/json", body);
         }
         let mut response = typed(StatusCode::OK, "text/event-stream", body);
-        response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
-        response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+        response
+            .headers_mut()
+            .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-cache"));
+        response
+            .headers_mut()
+            .insert("x-accel-buffering", HeaderValue::from_static("no"));
         response
     }
 }
@@ -101,7 +131,10 @@ fn rest_of_stream(first: Bytes, outputs: Receiver<Output>, protocol: Protocol) -
     let rest = stream::unfold(Some(outputs), move |outputs| async move {
         let (mut outputs, deadline) = (outputs?, Instant::now() + KEEP_ALIVE_GAP);
         loop {
-            match timeout_at(deadline, outputs.recv()).await.unwrap_or(Some(Output::Part(KEEP_ALIVE))) {
+            match timeout_at(deadline, outputs.recv())
+                .await
+                .unwrap_or(Some(Output::Part(KEEP_ALIVE)))
+            {
                 Some(Output::Serving(_)) => {}
                 Some(Output::Part(bytes)) => return Some((bytes, Some(outputs))),
                 Some(Output::Last { bytes, .. }) => return Some((bytes, None)),
@@ -124,7 +157,9 @@ fn lost() -> ApiError {
 pub fn typed(status: StatusCode, content_type: &'static str, body: impl Into<Body>) -> Response {
     let mut response = Response::new(body.into());
     *response.status_mut() = status;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }
 
@@ -136,7 +171,10 @@ pub fn error(error: &ApiError, protocol: Protocol) -> Response {
     let mut response = typed(error.status, "application/json", error.body(protocol));
     let headers = response.headers_mut();
     if let Some(wait) = error.retry_after {
-        headers.insert(header::RETRY_AFTER, (wait.as_secs_f64().ceil().max(1.0) as u64).into());
+        headers.insert(
+            header::RETRY_AFTER,
+            (wait.as_secs_f64().ceil().max(1.0) as u64).into(),
+        );
     } else if error.status != StatusCode::SERVICE_UNAVAILABLE {
         // The SDKs would repeat every attempt that has just been made, twice over.
         headers.insert("x-should-retry", HeaderValue::from_static("false"));
@@ -146,19 +184,34 @@ pub fn error(error: &ApiError, protocol: Protocol) -> Response {
 
 /// For a request that goes no further than the door.
 pub fn refuse(refusal: &ApiError, uri: &Uri, headers: &HeaderMap) -> Response {
-    let is_anthropic =
-        uri.path().contains("/messages") || headers.contains_key("anthropic-version") && !uri.path().contains("/chat/");
+    let is_anthropic = uri.path().contains("/messages")
+        || headers.contains_key("anthropic-version") && !uri.path().contains("/chat/");
     if uri.path() != "/favicon.ico" {
-        tracing::info!(status = refusal.status.as_u16(), cause = &*refusal.code, "refused");
+        tracing::info!(
+            status = refusal.status.as_u16(),
+            cause = &*refusal.code,
+            "refused"
+        );
     }
-    error(refusal, if is_anthropic { Protocol::Anthropic } else { Protocol::OpenAi })
+    error(
+        refusal,
+        if is_anthropic {
+            Protocol::Anthropic
+        } else {
+            Protocol::OpenAi
+        },
+    )
 }
 
 /// Percent-encodes whatever is not printable ASCII.
 pub fn header_text(text: &str) -> HeaderValue {
     let printable = |byte: &u8| (b' '..=b'~').contains(byte);
     let encode = |mut text: String, byte: u8| {
-        let _ = if printable(&byte) { text.write_char(byte.into()) } else { write!(text, "%{byte:02X}") };
+        let _ = if printable(&byte) {
+            text.write_char(byte.into())
+        } else {
+            write!(text, "%{byte:02X}")
+        };
         text
     };
     let value = if text.as_bytes().iter().all(printable) {
@@ -188,7 +241,10 @@ mod tests {
         };
         let ((relay, outputs), began) = (tokio::sync::mpsc::channel(1), Instant::now());
         let response = waiter.respond(outputs).await;
-        assert_eq!((response.status().as_u16(), began.elapsed().as_secs()), (200, 15));
+        assert_eq!(
+            (response.status().as_u16(), began.elapsed().as_secs()),
+            (200, 15)
+        );
         assert_eq!(response.headers()["x-route-reason"], "%ED%95%9C%0A");
 
         let mut body = response.into_body();
@@ -197,6 +253,12 @@ mod tests {
             assert_eq!((frame, began.elapsed().as_secs()), (KEEP_ALIVE, seconds));
         }
         drop(relay);
-        assert!(body.collect().await.unwrap().to_bytes().starts_with(b"event: error\ndata: {"));
+        assert!(
+            body.collect()
+                .await
+                .unwrap()
+                .to_bytes()
+                .starts_with(b"event: error\ndata: {")
+        );
     }
 }

@@ -58,20 +58,45 @@ impl App {
         let (engine, config, now) = (&self.engine, self.engine.config(), Instant::now());
         engine.probe(config.models.values());
         let report = |model| engine.health().report(model, &config.settings.health, now);
-        let models: IndexMap<_, _> = config.models.iter().map(|(name, model)| (name.clone(), report(model))).collect();
-        let limit = engine.spending.lock().spent(None, jiff::Timestamp::now()).limit_reached(&config.settings.budget);
+        let models: IndexMap<_, _> = config
+            .models
+            .iter()
+            .map(|(name, model)| (name.clone(), report(model)))
+            .collect();
+        let limit = engine
+            .spending
+            .lock()
+            .spent(None, jiff::Timestamp::now())
+            .limit_reached(&config.settings.budget);
         let problems = [
-            ("budget", limit.map(|limit| format!("the {limit} is spent")).or_else(|| config.unpriced_route())),
+            (
+                "budget",
+                limit
+                    .map(|limit| format!("the {limit} is spent"))
+                    .or_else(|| config.unpriced_route()),
+            ),
             ("config", self.config_problem.lock().clone()),
             ("ledger", engine.ledger.problem()),
             ("cache", self.cache.problem()),
-            ("redis", engine.cluster.as_ref().and_then(|cluster| cluster.problem())),
+            (
+                "redis",
+                engine
+                    .cluster
+                    .as_ref()
+                    .and_then(|cluster| cluster.problem()),
+            ),
         ];
-        let problems: IndexMap<_, _> =
-            problems.into_iter().filter_map(|(part, why)| Some((part.into(), why?))).collect();
+        let problems: IndexMap<_, _> = problems
+            .into_iter()
+            .filter_map(|(part, why)| Some((part.into(), why?)))
+            .collect();
         let default_route = config.reachable_models(&config.default_route);
         let rests = |report: &ModelReport| report.state == routing::State::Resting;
-        let status = if default_route.iter().filter_map(|model| models.get(&model.name)).all(rests) {
+        let status = if default_route
+            .iter()
+            .filter_map(|model| models.get(&model.name))
+            .all(rests)
+        {
             Status::Down
         } else if models.values().any(rests) || !problems.is_empty() {
             Status::Degraded
@@ -82,7 +107,9 @@ impl App {
             status,
             primary: config.primary.name.clone(),
             fallback: default_route.get(1).map(|model| model.name.clone()),
-            primary_failure_rate_5m: models.get(&config.primary.name).map_or(0.0, |report| report.failure_rate),
+            primary_failure_rate_5m: models
+                .get(&config.primary.name)
+                .map_or(0.0, |report| report.failure_rate),
             models,
             problems,
             version: env!("CARGO_PKG_VERSION").into(),
@@ -97,13 +124,28 @@ pub async fn health(State(app): State<Arc<App>>, uri: Uri, headers: HeaderMap) -
         Err(error) => return respond::refuse(&error, &uri, &headers),
     };
     let report = app.health_report();
-    let code = if report.status == Status::Down { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
-    if is_admin { respond::json(code, &report) } else { respond::json(code, &json!({ "status": report.status })) }
+    let code = if report.status == Status::Down {
+        StatusCode::SERVICE_UNAVAILABLE
+    } else {
+        StatusCode::OK
+    };
+    if is_admin {
+        respond::json(code, &report)
+    } else {
+        respond::json(code, &json!({ "status": report.status }))
+    }
 }
 
 pub async fn metrics(State(app): State<Arc<App>>, _: Admin) -> Response {
     let report = app.health_report();
-    let resting = report.models.iter().map(|(name, model)| (name, model.state == routing::State::Resting));
+    let resting = report
+        .models
+        .iter()
+        .map(|(name, model)| (name, model.state == routing::State::Resting));
     let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-    respond::typed(StatusCode::OK, content_type, app.engine.metrics.render(resting))
+    respond::typed(
+        StatusCode::OK,
+        content_type,
+        app.engine.metrics.render(resting),
+    )
 }

@@ -83,7 +83,8 @@ impl UsageRow {
     /// The cost, with a `+` if unpriced calls come on top.
     pub fn cost_text(&self) -> String {
         let more = if self.unpriced_calls > 0 { "+" } else { "" };
-        self.cost_usd.map_or_else(|| "unpriced".into(), |usd| format::dollars(usd) + more)
+        self.cost_usd
+            .map_or_else(|| "unpriced".into(), |usd| format::dollars(usd) + more)
     }
 }
 
@@ -101,20 +102,32 @@ impl UsageReport {
             (Some(reports), Grouping::Client) => reports.by(Dimension::Client, since)?,
             (Some(reports), Grouping::Day) => {
                 let mut days = BTreeMap::<_, Totals>::new();
-                for ((start, _), totals) in reports.over_time(Dimension::Route, Grain::Day, since)? {
-                    let day = zone.to_datetime(Timestamp::from_second(start).unwrap_or_default()).date();
+                for ((start, _), totals) in
+                    reports.over_time(Dimension::Route, Grain::Day, since)?
+                {
+                    let day = zone
+                        .to_datetime(Timestamp::from_second(start).unwrap_or_default())
+                        .date();
                     *days.entry(day.to_string()).or_default() += totals;
                 }
                 days
             }
         };
         let all = groups.values().copied().sum();
-        let mut rows: Vec<_> = groups.into_iter().map(|(name, totals)| UsageRow::new(name, &totals, &all)).collect();
+        let mut rows: Vec<_> = groups
+            .into_iter()
+            .map(|(name, totals)| UsageRow::new(name, &totals, &all))
+            .collect();
         // Routes stay in the order of their names, which puts the arms of a split side by side.
         if matches!(by, Grouping::Model | Grouping::Client) {
             rows.sort_by_key(|row| -row.requests);
         }
-        Ok(Self { since, by, rows, total: UsageRow::new("total".into(), &all, &all) })
+        Ok(Self {
+            since,
+            by,
+            rows,
+            total: UsageRow::new("total".into(), &all, &all),
+        })
     }
 
     /// Reads `7d`, `today`, `month` or a date.
@@ -124,7 +137,11 @@ impl UsageReport {
         let start = match text {
             "today" => midnight(today),
             "month" => midnight(today.first_of_month()),
-            _ => text.parse().ok().and_then(midnight).or_else(|| now.checked_sub(text.parse::<Span>().ok()?.0).ok()),
+            _ => text
+                .parse()
+                .ok()
+                .and_then(midnight)
+                .or_else(|| now.checked_sub(text.parse::<Span>().ok()?.0).ok()),
         };
         start.ok_or("`since` must be a time such as 12h or 7d, a date such as 2026-03-01, `today` or `month`")
     }
@@ -137,24 +154,40 @@ impl App {
         read: impl FnOnce(Option<&Reports>, &TimeZone) -> Result<T, DatabaseError> + Send + 'static,
     ) -> Result<T, String> {
         let (folder, zone) = (self.engine.ledger.folder().to_owned(), TimeZone::system());
-        let result = tokio::task::spawn_blocking(move || read(Reports::open(&folder, &zone)?.as_ref(), &zone)).await;
-        result.map_err(|error| error.to_string())?.map_err(|error| format!("The ledger cannot be read: {error}"))
+        let result = tokio::task::spawn_blocking(move || {
+            read(Reports::open(&folder, &zone)?.as_ref(), &zone)
+        })
+        .await;
+        result
+            .map_err(|error| error.to_string())?
+            .map_err(|error| format!("The ledger cannot be read: {error}"))
     }
 }
 
 pub fn parameter<'a>(uri: &'a Uri, name: &str) -> Option<&'a str> {
-    uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+    uri.query()?
+        .split('&')
+        .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
 pub async fn report(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response {
-    let invalid = |message: &str| ApiError::new(StatusCode::BAD_REQUEST, "invalid_request", message);
+    let invalid =
+        |message: &str| ApiError::new(StatusCode::BAD_REQUEST, "invalid_request", message);
     let answer = async {
-        let since = UsageReport::start(parameter(&uri, "since").unwrap_or("7d"), Timestamp::now(), &TimeZone::system())
-            .map_err(invalid)?;
+        let since = UsageReport::start(
+            parameter(&uri, "since").unwrap_or("7d"),
+            Timestamp::now(),
+            &TimeZone::system(),
+        )
+        .map_err(invalid)?;
         let by = clap::ValueEnum::from_str(parameter(&uri, "by").unwrap_or("model"), true);
         let by = by.map_err(|_| invalid("`by` must be model, route, client or day"))?;
-        let report = app.read_ledger(move |reports, zone| UsageReport::new(reports, since, by, zone)).await;
-        report.map_err(|why| ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "ledger_unreadable", why))
+        let report = app
+            .read_ledger(move |reports, zone| UsageReport::new(reports, since, by, zone))
+            .await;
+        report.map_err(|why| {
+            ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "ledger_unreadable", why)
+        })
     };
     match answer.await {
         Ok(report) => respond::json(StatusCode::OK, &report),

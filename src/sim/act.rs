@@ -52,8 +52,13 @@ impl Break {
 
 impl Act {
     pub fn error(status: u16, code: &str, message: &str) -> Self {
-        let body = json!({ "type": "error", "error": { "type": code, "code": code, "message": message } });
-        Self::Reply { status, headers: Vec::new(), body: body.to_string() }
+        let body =
+            json!({ "type": "error", "error": { "type": code, "code": code, "message": message } });
+        Self::Reply {
+            status,
+            headers: Vec::new(),
+            body: body.to_string(),
+        }
     }
 
     pub fn down() -> Self {
@@ -61,8 +66,13 @@ impl Act {
     }
 
     pub fn rate_limited(retry_after_seconds: u64) -> Self {
-        let body = json!({ "error": { "code": "rate_limit_exceeded", "message": "Slow down." } }).to_string();
-        Self::Reply { status: 429, headers: vec![("retry-after", retry_after_seconds.to_string())], body }
+        let body = json!({ "error": { "code": "rate_limit_exceeded", "message": "Slow down." } })
+            .to_string();
+        Self::Reply {
+            status: 429,
+            headers: vec![("retry-after", retry_after_seconds.to_string())],
+            body,
+        }
     }
 }
 
@@ -79,10 +89,14 @@ impl Default for Answer {
         let text = "Here is a function that counts the words in a text. 단어 수를 셉니다 ✓\n\n```rust\n\
                     fn count_words(text: &str) -> usize {\n    text.split_whitespace().count()\n}\n```\n\n\
                     It treats any run of white space as one gap.";
-        let content = "fn main() {\n    println!(\"{}\", count_words(\"one two three\"));\n}\n".repeat(5);
+        let content =
+            "fn main() {\n    println!(\"{}\", count_words(\"one two three\"));\n}\n".repeat(5);
         Self {
             text: text.into(),
-            calls: vec![("write_file".into(), json!({ "path": "main.rs", "content": content }).to_string())],
+            calls: vec![(
+                "write_file".into(),
+                json!({ "path": "main.rs", "content": content }).to_string(),
+            )],
         }
     }
 }

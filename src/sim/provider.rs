@@ -66,19 +66,25 @@ pub struct Provider {
 impl Provider {
     pub async fn start() -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (shared, stop) =
-            (Arc::new(Shared { state: Mutex::default(), open: watch::Sender::new(0) }), CancellationToken::new());
-        let provider =
-            Self { address: listener.local_addr()?, shared: shared.clone(), _stop: stop.clone().drop_guard() };
+        let (shared, stop) = (
+            Arc::new(Shared {
+                state: Mutex::default(),
+                open: watch::Sender::new(0),
+            }),
+            CancellationToken::new(),
+        );
+        let provider = Self {
+            address: listener.local_addr()?,
+            shared: shared.clone(),
+            _stop: stop.clone().drop_guard(),
+        };
         tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (shared, _) = (shared.clone(), stream.set_nodelay(true));
                 let service = service_fn(move |request| handle(shared.clone(), request));
-                tokio::spawn(
-                    stop.clone().run_until_cancelled_owned(
-                        http1::Builder::new().serve_connection(TokioIo::new(stream), service),
-                    ),
-                );
+                tokio::spawn(stop.clone().run_until_cancelled_owned(
+                    http1::Builder::new().serve_connection(TokioIo::new(stream), service),
+                ));
             }
         }));
         Ok(provider)
@@ -89,14 +95,23 @@ impl Provider {
     }
 
     pub fn behave(&self, model: &str, behaviour: impl FnMut(&Seen) -> Act + Send + 'static) {
-        self.shared.state.lock().behaviours.insert(model.to_owned(), Box::new(behaviour));
+        self.shared
+            .state
+            .lock()
+            .behaviours
+            .insert(model.to_owned(), Box::new(behaviour));
     }
 
     /// One act for each request; the last one repeats.
     pub fn script(&self, model: &str, acts: impl IntoIterator<Item = Act>) {
         let mut acts = VecDeque::from_iter(acts);
         self.behave(model, move |_| {
-            if acts.len() > 1 { acts.pop_front() } else { acts.front().cloned() }.unwrap_or(Act::Answer)
+            if acts.len() > 1 {
+                acts.pop_front()
+            } else {
+                acts.front().cloned()
+            }
+            .unwrap_or(Act::Answer)
         });
     }
 
@@ -106,7 +121,15 @@ impl Provider {
 
     /// Among the last thousand requests.
     pub fn seen(&self, model: &str) -> Vec<Seen> {
-        self.shared.state.lock().seen.iter().rev().filter(|seen| seen.model == model).cloned().collect()
+        self.shared
+            .state
+            .lock()
+            .seen
+            .iter()
+            .rev()
+            .filter(|seen| seen.model == model)
+            .cloned()
+            .collect()
     }
 
     pub fn most_at_once(&self) -> usize {
@@ -115,7 +138,12 @@ impl Provider {
 
     /// Waits until exactly this many calls are open.
     pub async fn until_open(&self, count: usize) {
-        let _ = self.shared.open.subscribe().wait_for(|open| *open == count).await;
+        let _ = self
+            .shared
+            .open
+            .subscribe()
+            .wait_for(|open| *open == count)
+            .await;
     }
 }
 
@@ -140,7 +168,10 @@ type Pieces = Box<dyn Iterator<Item = Piece> + Send>;
 async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> io::Result<Response> {
     let (head, body) = request.into_parts();
     let raw = body.collect().await.map_err(io::Error::other)?.to_bytes();
-    let (body, path) = (serde_json::from_slice::<Value>(&raw).unwrap_or_default(), head.uri.path());
+    let (body, path) = (
+        serde_json::from_slice::<Value>(&raw).unwrap_or_default(),
+        head.uri.path(),
+    );
     let seen = Seen {
         model: body["model"].as_str().unwrap_or(path).into(),
         target: head.uri.to_string(),
@@ -151,24 +182,51 @@ async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> io::Re
     let open = Open(shared.clone());
     let (act, answer, id) = {
         let mut state = shared.state.lock();
-        let act = state.behaviours.get_mut(&seen.model).map_or(Act::Answer, |behaviour| behaviour(&seen));
-        (state.calls, state.most_at_once) = (state.calls + 1, state.most_at_once.max(*shared.open.borrow()));
+        let act = state
+            .behaviours
+            .get_mut(&seen.model)
+            .map_or(Act::Answer, |behaviour| behaviour(&seen));
+        (state.calls, state.most_at_once) = (
+            state.calls + 1,
+            state.most_at_once.max(*shared.open.borrow()),
+        );
         state.seen.truncate(MAX_REMEMBERED - 1);
         state.seen.push_front(seen);
-        (act, what_to_say(&state.answer, &body), format!("sim_{}", state.calls))
+        (
+            act,
+            what_to_say(&state.answer, &body),
+            format!("sim_{}", state.calls),
+        )
     };
-    let wire = if path.contains("/messages") { Wire::Anthropic } else { Wire::OpenAi };
+    let wire = if path.contains("/messages") {
+        Wire::Anthropic
+    } else {
+        Wire::OpenAi
+    };
     let mut response = http::Response::builder();
     let pieces: Pieces = match act {
         Act::HangUp => return Err(io::ErrorKind::ConnectionReset.into()),
-        Act::Reply { status, headers, body } => {
+        Act::Reply {
+            status,
+            headers,
+            body,
+        } => {
             response = headers
                 .into_iter()
-                .fold(response.status(status), |response, (name, value)| response.header(name, value));
+                .fold(response.status(status), |response, (name, value)| {
+                    response.header(name, value)
+                });
             Box::new(std::iter::once(Piece::Text(body)))
         }
-        Act::Endless(first, rest) => Box::new([first].into_iter().chain(std::iter::repeat(rest)).map(Piece::Text)),
-        act if body["stream"] == true => perform(act, wire.stream(&id, &answer, 8), |how| wire.closing(&id, how)),
+        Act::Endless(first, rest) => Box::new(
+            [first]
+                .into_iter()
+                .chain(std::iter::repeat(rest))
+                .map(Piece::Text),
+        ),
+        act if body["stream"] == true => perform(act, wire.stream(&id, &answer, 8), |how| {
+            wire.closing(&id, how)
+        }),
         act => {
             let whole = match path.rsplit('/').next() {
                 Some("embeddings") => {
@@ -179,7 +237,9 @@ async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> io::Re
             };
             let whole = whole.to_string();
             let (most, end) = whole.split_at(whole.len() - 1);
-            perform(act, (vec![most.into()], vec![end.into()]), |_| String::new())
+            perform(act, (vec![most.into()], vec![end.into()]), |_| {
+                String::new()
+            })
         }
     };
     let body = stream::iter(pieces).filter_map(move |piece| {
@@ -198,22 +258,51 @@ async fn handle(shared: Arc<Shared>, request: http::Request<Incoming>) -> io::Re
             None
         }
     });
-    response.body(Body::from_stream(body)).map_err(io::Error::other)
+    response
+        .body(Body::from_stream(body))
+        .map_err(io::Error::other)
 }
 
-fn perform(act: Act, (events, end): (Vec<String>, Vec<String>), closing: impl Fn(Break) -> String) -> Pieces {
+fn perform(
+    act: Act,
+    (events, end): (Vec<String>, Vec<String>),
+    closing: impl Fn(Break) -> String,
+) -> Pieces {
     let count = events.len();
     let upto = |share: f64| (count as f64 * share) as usize;
-    let mut pieces: Vec<_> = events.into_iter().map(Piece::Text).chain([Piece::Text(end.concat())]).collect();
+    let mut pieces: Vec<_> = events
+        .into_iter()
+        .map(Piece::Text)
+        .chain([Piece::Text(end.concat())])
+        .collect();
     match act {
-        Act::Slow(pause) => return Box::new(pieces.into_iter().flat_map(move |piece| [Piece::Pause(pause), piece])),
+        Act::Slow(pause) => {
+            return Box::new(
+                pieces
+                    .into_iter()
+                    .flat_map(move |piece| [Piece::Pause(pause), piece]),
+            );
+        }
         Act::HoldAt(share, gate) => pieces.insert(upto(share), Piece::Hold(gate)),
         Act::BreakAt(share, how) => {
             pieces.truncate(upto(share));
-            pieces.push(if how == Break::Reset { Piece::Reset } else { Piece::Text(closing(how)) });
+            pieces.push(if how == Break::Reset {
+                Piece::Reset
+            } else {
+                Piece::Text(closing(how))
+            });
             if how == Break::Stall {
-                let beat = || [Piece::Pause(Duration::from_millis(50)), Piece::Text(": keep-alive\n\n".into())];
-                return Box::new(pieces.into_iter().chain(std::iter::repeat_with(beat).flatten()));
+                let beat = || {
+                    [
+                        Piece::Pause(Duration::from_millis(50)),
+                        Piece::Text(": keep-alive\n\n".into()),
+                    ]
+                };
+                return Box::new(
+                    pieces
+                        .into_iter()
+                        .chain(std::iter::repeat_with(beat).flatten()),
+                );
             }
         }
         _ => {}
@@ -223,15 +312,25 @@ fn perform(act: Act, (events, end): (Vec<String>, Vec<String>), closing: impl Fn
 
 /// An obedient model: it continues a prefill, and repeats the last words that it is quoted.
 fn what_to_say(answer: &Answer, request: &Value) -> Answer {
-    let text =
-        |message: &Value| message["content"].as_str().or(message["content"][0]["text"].as_str()).map(String::from);
-    let messages = request["messages"].as_array().map_or(&[][..], Vec::as_slice);
-    let said =
-        |message: &Value| text(message).filter(|said| message["role"] == "assistant" && answer.text.starts_with(said));
+    let text = |message: &Value| {
+        message["content"]
+            .as_str()
+            .or(message["content"][0]["text"].as_str())
+            .map(String::from)
+    };
+    let messages = request["messages"]
+        .as_array()
+        .map_or(&[][..], Vec::as_slice);
+    let said = |message: &Value| {
+        text(message).filter(|said| message["role"] == "assistant" && answer.text.starts_with(said))
+    };
     let start = match messages {
         [.., last] if let Some(said) = said(last) => said.len(),
         [.., partial, last] if let Some((said, asked)) = said(partial).zip(text(last)) => {
-            let mut tails = said.char_indices().map(|(at, _)| at).filter(|at| *at == 0 || said.len() - at >= 16);
+            let mut tails = said
+                .char_indices()
+                .map(|(at, _)| at)
+                .filter(|at| *at == 0 || said.len() - at >= 16);
             tails.find(|&at| asked.contains(&said[at..])).unwrap_or(0)
         }
         _ => 0,
@@ -245,12 +344,19 @@ fn what_to_say(answer: &Answer, request: &Value) -> Answer {
     };
     Answer {
         text: answer.text[start..].into(),
-        calls: answer.calls.iter().filter(|(name, _)| offers(name)).cloned().collect(),
+        calls: answer
+            .calls
+            .iter()
+            .filter(|(name, _)| offers(name))
+            .cloned()
+            .collect(),
     }
 }
 
 /// Counts letters, so texts that look alike are close.
 fn embed(input: &Value) -> Vec<usize> {
     let text = input.to_string().to_lowercase();
-    ('a'..='z').map(|letter| text.matches(letter).count()).collect()
+    ('a'..='z')
+        .map(|letter| text.matches(letter).count())
+        .collect()
 }

@@ -34,7 +34,10 @@ impl Reading {
     /// Whether this is `answer`, once and in good order.
     pub fn is_whole(&self, answer: &Answer) -> bool {
         let parsed = |calls: &[(String, String)]| {
-            calls.iter().map(|(name, json)| (name.clone(), json.parse::<Value>().ok())).collect::<Vec<_>>()
+            calls
+                .iter()
+                .map(|(name, json)| (name.clone(), json.parse::<Value>().ok()))
+                .collect::<Vec<_>>()
         };
         let well_ended = self.error.is_none() && self.faults.is_empty() && self.finish.is_some();
         well_ended && self.text == answer.text && parsed(&self.calls) == parsed(&answer.calls)
@@ -47,26 +50,40 @@ impl Reading {
     fn stream(&mut self, wire: Wire, body: &str) {
         let (mut starts, mut ended, mut id, mut blocks, mut open) = (0, false, None, 0_u64, false);
         self.check(body.ends_with("\n\n"), "a torn event");
-        for event in body.split_terminator("\n\n").filter(|event| !event.starts_with(':')) {
+        for event in body
+            .split_terminator("\n\n")
+            .filter(|event| !event.starts_with(':'))
+        {
             self.check(!ended && self.error.is_none(), "an event after the end");
-            let (name, data) =
-                event.strip_prefix("event: ").and_then(|event| event.split_once('\n')).unwrap_or(("", event));
+            let (name, data) = event
+                .strip_prefix("event: ")
+                .and_then(|event| event.split_once('\n'))
+                .unwrap_or(("", event));
             let data = data.strip_prefix("data: ").unwrap_or_default();
             let value = data.parse::<Value>().unwrap_or_default();
             self.check(value.is_object() || data == "[DONE]", "an unreadable event");
             self.check(
-                if wire == Wire::OpenAi { name.is_empty() } else { value["type"] == name },
+                if wire == Wire::OpenAi {
+                    name.is_empty()
+                } else {
+                    value["type"] == name
+                },
                 "a wrong event name",
             );
             match name {
                 _ if value["error"].is_object() => self.error = Some(value["error"].clone()),
                 _ if data == "[DONE]" || name == "message_stop" => ended = true,
                 "" => {
-                    self.check(*id.get_or_insert_with(|| value["id"].clone()) == value["id"], "a second id");
+                    self.check(
+                        *id.get_or_insert_with(|| value["id"].clone()) == value["id"],
+                        "a second id",
+                    );
                     starts += usize::from(value["choices"][0]["delta"]["role"].is_string());
                     self.choice(&value, "delta");
                 }
-                "message_start" => (starts, self.usage) = (starts + 1, value["message"]["usage"].clone()),
+                "message_start" => {
+                    (starts, self.usage) = (starts + 1, value["message"]["usage"].clone())
+                }
                 "message_delta" => self.stop(&value["delta"], &value["usage"]),
                 _ => {
                     self.check(
@@ -79,22 +96,39 @@ impl Reading {
                 }
             }
         }
-        self.check(self.error.is_some() || starts == 1 && ended && !open, "not exactly one beginning and one end");
+        self.check(
+            self.error.is_some() || starts == 1 && ended && !open,
+            "not exactly one beginning and one end",
+        );
     }
 
     fn choice(&mut self, body: &Value, key: &str) {
-        let (choice, text) = (&body["choices"][0], |value: &Value| value.as_str().unwrap_or_default().to_owned());
-        self.check(self.finish.is_none() || choice.is_null(), "a choice after the finish");
+        let (choice, text) = (&body["choices"][0], |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
+        self.check(
+            self.finish.is_none() || choice.is_null(),
+            "a choice after the finish",
+        );
         self.text += &text(&choice[key]["content"]);
         self.reasoning += &text(&choice[key]["reasoning_content"]);
         for call in list(&choice[key]["tool_calls"]) {
             self.check(
-                call["id"].is_string() && call.get("index").is_none_or(|index| index == self.calls.len()),
+                call["id"].is_string()
+                    && call
+                        .get("index")
+                        .is_none_or(|index| index == self.calls.len()),
                 "a call in pieces",
             );
-            self.calls.push((text(&call["function"]["name"]), text(&call["function"]["arguments"])));
+            self.calls.push((
+                text(&call["function"]["name"]),
+                text(&call["function"]["arguments"]),
+            ));
         }
-        self.finish = self.finish.take().or(choice["finish_reason"].as_str().map(String::from));
+        self.finish = self
+            .finish
+            .take()
+            .or(choice["finish_reason"].as_str().map(String::from));
         if body["usage"].is_object() {
             self.usage = body["usage"].clone();
         }
@@ -104,14 +138,24 @@ impl Reading {
         self.text.extend(block["text"].as_str());
         self.reasoning.extend(block["thinking"].as_str());
         if let Some(name) = block["name"].as_str() {
-            self.calls.push((name.into(), if whole { block["input"].to_string() } else { String::new() }));
+            self.calls.push((
+                name.into(),
+                if whole {
+                    block["input"].to_string()
+                } else {
+                    String::new()
+                },
+            ));
         } else if let Some((_, arguments)) = self.calls.last_mut() {
             arguments.extend(block["partial_json"].as_str());
         }
     }
 
     fn stop(&mut self, holder: &Value, usage: &Value) {
-        self.check(self.finish.is_none() && usage.is_object(), "a second finish, or one without usage");
+        self.check(
+            self.finish.is_none() && usage.is_object(),
+            "a second finish, or one without usage",
+        );
         self.finish = holder["stop_reason"].as_str().map(String::from);
         for (key, count) in usage.as_object().into_iter().flatten() {
             self.usage[key] = count.clone();

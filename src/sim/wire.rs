@@ -16,7 +16,11 @@ impl Wire {
     pub const USAGE: [u64; 3] = [2000, 500, 800];
 
     pub fn path(self) -> &'static str {
-        if self == Self::OpenAi { "/v1/chat/completions" } else { "/v1/messages" }
+        if self == Self::OpenAi {
+            "/v1/chat/completions"
+        } else {
+            "/v1/messages"
+        }
     }
 
     pub fn request(self, model: &str, prompt: &str, stream: bool, with_tool: bool) -> Value {
@@ -25,10 +29,11 @@ impl Wire {
         match self {
             _ if !with_tool => {}
             Self::OpenAi => {
-                body["tools"] =
-                    json!([{ "type": "function", "function": { "name": "write_file", "parameters": schema } }])
+                body["tools"] = json!([{ "type": "function", "function": { "name": "write_file", "parameters": schema } }])
             }
-            Self::Anthropic => body["tools"] = json!([{ "name": "write_file", "input_schema": schema }]),
+            Self::Anthropic => {
+                body["tools"] = json!([{ "name": "write_file", "input_schema": schema }])
+            }
         }
         if stream && self == Self::OpenAi {
             body["stream_options"] = json!({ "include_usage": true });
@@ -49,7 +54,8 @@ impl Wire {
     }
 
     fn finish(self, answer: &Answer) -> &'static str {
-        [["stop", "tool_calls"], ["end_turn", "tool_use"]][self as usize][usize::from(!answer.calls.is_empty())]
+        [["stop", "tool_calls"], ["end_turn", "tool_use"]][self as usize]
+            [usize::from(!answer.calls.is_empty())]
     }
 
     pub fn whole(self, id: &str, answer: &Answer) -> Value {
@@ -60,12 +66,15 @@ impl Wire {
         match self {
             Self::OpenAi => {
                 let calls = Some(calls.collect::<Vec<_>>()).filter(|calls| !calls.is_empty());
-                let message = json!({ "role": "assistant", "content": answer.text, "tool_calls": calls });
-                let choice = json!({ "index": 0, "message": message, "finish_reason": self.finish(answer) });
+                let message =
+                    json!({ "role": "assistant", "content": answer.text, "tool_calls": calls });
+                let choice =
+                    json!({ "index": 0, "message": message, "finish_reason": self.finish(answer) });
                 json!({ "id": id, "object": "chat.completion", "created": 1, "model": "sim", "choices": [choice], "usage": self.usage() })
             }
             Self::Anthropic => {
-                let text = (!answer.text.is_empty()).then(|| json!({ "type": "text", "text": answer.text }));
+                let text = (!answer.text.is_empty())
+                    .then(|| json!({ "type": "text", "text": answer.text }));
                 let content: Value = text.into_iter().chain(calls).collect();
                 json!({ "id": id, "type": "message", "role": "assistant", "model": "sim", "content": content, "stop_reason": self.finish(answer), "usage": self.usage() })
             }
@@ -74,32 +83,67 @@ impl Wire {
 
     /// The events before the finish reason, and those from it on. Text comes in pieces of `piece` characters.
     pub fn stream(self, id: &str, answer: &Answer, piece: usize) -> (Vec<String>, Vec<String>) {
-        let pieces =
-            |text: &str| text.chars().collect::<Vec<_>>().chunks(piece).map(String::from_iter).collect::<Vec<_>>();
+        let pieces = |text: &str| {
+            text.chars()
+                .collect::<Vec<_>>()
+                .chunks(piece)
+                .map(String::from_iter)
+                .collect::<Vec<_>>()
+        };
         let mut events = Vec::new();
         if self == Self::OpenAi {
-            events.push(chunk(id, json!({ "role": "assistant", "content": "" }), None));
-            events.extend(pieces(&answer.text).iter().map(|text| chunk(id, json!({ "content": text }), None)));
+            events.push(chunk(
+                id,
+                json!({ "role": "assistant", "content": "" }),
+                None,
+            ));
+            events.extend(
+                pieces(&answer.text)
+                    .iter()
+                    .map(|text| chunk(id, json!({ "content": text }), None)),
+            );
             for (index, (name, arguments)) in answer.calls.iter().enumerate() {
                 let opening = json!({ "index": index, "id": format!("{id}_{index}"), "type": "function", "function": { "name": name } });
                 let rest = pieces(arguments)
                     .into_iter()
                     .map(|text| json!({ "index": index, "function": { "arguments": text } }));
                 events.extend(
-                    [opening].into_iter().chain(rest).map(|call| chunk(id, json!({ "tool_calls": [call] }), None)),
+                    [opening]
+                        .into_iter()
+                        .chain(rest)
+                        .map(|call| chunk(id, json!({ "tool_calls": [call] }), None)),
                 );
             }
-            let usage = format!("data: {}\n\n", json!({ "id": id, "choices": [], "usage": self.usage() }));
+            let usage = format!(
+                "data: {}\n\n",
+                json!({ "id": id, "choices": [], "usage": self.usage() })
+            );
             return (
                 events,
-                vec![chunk(id, json!({}), Some(self.finish(answer))), usage, self.closing(id, Break::BareDone)],
+                vec![
+                    chunk(id, json!({}), Some(self.finish(answer))),
+                    usage,
+                    self.closing(id, Break::BareDone),
+                ],
             );
         }
-        let mut message = self.whole(id, &Answer { text: String::new(), calls: Vec::new() });
+        let mut message = self.whole(
+            id,
+            &Answer {
+                text: String::new(),
+                calls: Vec::new(),
+            },
+        );
         (message["stop_reason"], message["usage"]["output_tokens"]) = (Value::Null, 1.into());
         events.push(event("message_start", json!({ "message": message })));
-        let text = (!answer.text.is_empty())
-            .then(|| (json!({ "type": "text", "text": "" }), "text_delta", "text", &answer.text));
+        let text = (!answer.text.is_empty()).then(|| {
+            (
+                json!({ "type": "text", "text": "" }),
+                "text_delta",
+                "text",
+                &answer.text,
+            )
+        });
         let calls = answer.calls.iter().enumerate().map(|(n, (name, arguments))| {
             (
                 json!({ "type": "tool_use", "id": format!("{id}_{n}"), "name": name, "input": {} }),
@@ -109,15 +153,27 @@ impl Wire {
             )
         });
         for (index, (block, kind, key, content)) in text.into_iter().chain(calls).enumerate() {
-            events.push(event("content_block_start", json!({ "index": index, "content_block": block })));
-            let delta =
-                |text| event("content_block_delta", json!({ "index": index, "delta": { "type": kind, key: text } }));
+            events.push(event(
+                "content_block_start",
+                json!({ "index": index, "content_block": block }),
+            ));
+            let delta = |text| {
+                event(
+                    "content_block_delta",
+                    json!({ "index": index, "delta": { "type": kind, key: text } }),
+                )
+            };
             events.extend(pieces(content).into_iter().map(delta));
             events.push(event("content_block_stop", json!({ "index": index })));
         }
-        let stop =
-            json!({ "delta": { "stop_reason": self.finish(answer) }, "usage": { "output_tokens": Self::USAGE[2] } });
-        (events, vec![event("message_delta", stop), self.closing(id, Break::BareDone)])
+        let stop = json!({ "delta": { "stop_reason": self.finish(answer) }, "usage": { "output_tokens": Self::USAGE[2] } });
+        (
+            events,
+            vec![
+                event("message_delta", stop),
+                self.closing(id, Break::BareDone),
+            ],
+        )
     }
 
     /// The last bytes of a stream that breaks this way.
@@ -129,11 +185,16 @@ impl Wire {
             (Break::ErrorEvent, Self::OpenAi) => {
                 "data: {\"error\":{\"code\":502,\"message\":\"Upstream went away.\"}}\n\n".into()
             }
-            (Break::ErrorEvent, Self::Anthropic) => event("error", json!({ "error": { "type": "overloaded_error" } })),
-            (Break::FailedFinish, Self::OpenAi) => chunk(id, json!({}), Some("insufficient_system_resource")),
-            (Break::FailedFinish, Self::Anthropic) => {
-                event("message_delta", json!({ "delta": { "stop_reason": "server_timeout" } }))
+            (Break::ErrorEvent, Self::Anthropic) => {
+                event("error", json!({ "error": { "type": "overloaded_error" } }))
             }
+            (Break::FailedFinish, Self::OpenAi) => {
+                chunk(id, json!({}), Some("insufficient_system_resource"))
+            }
+            (Break::FailedFinish, Self::Anthropic) => event(
+                "message_delta",
+                json!({ "delta": { "stop_reason": "server_timeout" } }),
+            ),
             (Break::TornEvent, _) => "data: {\"type\":\"content_block_delta\",\"choi\n\n".into(),
         }
     }

@@ -40,15 +40,22 @@ impl Forwarded {
             name.starts_with("anthropic-") && !name.contains("key")
                 || ["openai-beta", "http-referer", "x-title"].contains(&name)
         };
-        let headers =
-            headers.iter().filter(|(name, _)| allowed(name)).map(|(name, value)| (name.clone(), value.clone()));
+        let headers = headers
+            .iter()
+            .filter(|(name, _)| allowed(name))
+            .map(|(name, value)| (name.clone(), value.clone()));
         let beta = query.and_then(|query| query.split('&').find(|pair| pair.starts_with("beta=")));
-        Self { headers: headers.collect(), query: beta.map(String::from) }
+        Self {
+            headers: headers.collect(),
+            query: beta.map(String::from),
+        }
     }
 
     /// What a model accepts depends on the endpoint, and on the version and betas that the client asks for.
     pub fn kind_of_call(&self, model: &Model, endpoint: Endpoint) -> Fingerprint {
-        let asked = ["anthropic-version", "anthropic-beta"].into_iter().flat_map(|name| self.headers.get_all(name));
+        let asked = ["anthropic-version", "anthropic-beta"]
+            .into_iter()
+            .flat_map(|name| self.headers.get_all(name));
         let path = model.protocol.dialect().path(endpoint).as_bytes();
         model.fingerprint ^ Fingerprint::of(asked.map(HeaderValue::as_bytes).chain([path]))
     }
@@ -66,35 +73,64 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     pub async fn send(self, pool: &Pool) -> Result<Reply, Failure> {
-        let Self { model, forwarded, .. } = self;
-        let mut url = model.provider.url(model.protocol.dialect().path(self.endpoint));
+        let Self {
+            model, forwarded, ..
+        } = self;
+        let mut url = model
+            .provider
+            .url(model.protocol.dialect().path(self.endpoint));
         if let Some(query) = forwarded.and_then(|forwarded| forwarded.query.as_ref()) {
-            url.set_query(Some(&url.query().map_or_else(|| query.clone(), |own| format!("{own}&{query}"))));
+            url.set_query(Some(
+                &url.query()
+                    .map_or_else(|| query.clone(), |own| format!("{own}&{query}")),
+            ));
         }
         let client = pool.client(&url, model.timeouts.connect.0, self.connection);
         let client = client.map_err(|why| Failure::with_detail(Cause::Unreachable, &why))?;
 
         let mut request = reqwest::Request::new(http::Method::POST, url);
         let headers = request.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        headers.extend(
-            forwarded.into_iter().flat_map(|forwarded| &forwarded.headers).map(|(n, v)| (n.clone(), v.clone())),
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
         );
-        if let Some(id) = self.last_event_id.and_then(|id| HeaderValue::from_bytes(id).ok()) {
+        headers.insert(
+            header::ACCEPT_ENCODING,
+            HeaderValue::from_static("identity"),
+        );
+        headers.extend(
+            forwarded
+                .into_iter()
+                .flat_map(|forwarded| &forwarded.headers)
+                .map(|(n, v)| (n.clone(), v.clone())),
+        );
+        if let Some(id) = self
+            .last_event_id
+            .and_then(|id| HeaderValue::from_bytes(id).ok())
+        {
             headers.insert("last-event-id", id);
         }
         authorize(headers, model, Some(self.key));
-        *request.body_mut() = Some(reqwest::Body::wrap(Pieces(self.body.to_pieces().into_iter())));
+        *request.body_mut() = Some(reqwest::Body::wrap(Pieces(
+            self.body.to_pieces().into_iter(),
+        )));
 
         let sent = async { (client.execute(request).await, DIALLED.with(Cell::get)) };
         match DIALLED.scope(Cell::new(false), sent).await {
             (Ok(response), _) => {
                 let (head, body) = http::Response::from(response).into_parts();
-                Ok(Reply { status: head.status, headers: head.headers, body })
+                Ok(Reply {
+                    status: head.status,
+                    headers: head.headers,
+                    body,
+                })
             }
-            (Err(error), _) if error.is_connect() && error.is_timeout() => Err(Cause::ConnectTimeout.into()),
-            (Err(error), _) if error.is_connect() => Err(Failure::with_detail(Cause::Unreachable, &root_cause(error))),
+            (Err(error), _) if error.is_connect() && error.is_timeout() => {
+                Err(Cause::ConnectTimeout.into())
+            }
+            (Err(error), _) if error.is_connect() => {
+                Err(Failure::with_detail(Cause::Unreachable, &root_cause(error)))
+            }
             (Err(_), false) => Err(Cause::StaleConnection.into()),
             (Err(_), true) => Err(Cause::Reset.into()),
         }
@@ -103,14 +139,22 @@ impl Call<'_> {
 
 /// Adds the key and the other headers that `model` is always sent.
 pub fn authorize(headers: &mut HeaderMap, model: &Model, key: Option<usize>) {
-    headers.insert(header::USER_AGENT, HeaderValue::from_static(concat!("standin/", env!("CARGO_PKG_VERSION"))));
+    headers.insert(
+        header::USER_AGENT,
+        HeaderValue::from_static(concat!("standin/", env!("CARGO_PKG_VERSION"))),
+    );
     if model.protocol == Protocol::Anthropic {
-        headers.entry("anthropic-version").or_insert(HeaderValue::from_static("2023-06-01"));
+        headers
+            .entry("anthropic-version")
+            .or_insert(HeaderValue::from_static("2023-06-01"));
     }
     if let Some(key) = key.and_then(|key| model.provider.keys.get(key)) {
         let (name, value) = match (&model.provider.key_header, model.protocol) {
             (Some(name), _) => (name.clone(), key.expose().to_owned()),
-            (None, Protocol::Anthropic) => (HeaderName::from_static("x-api-key"), key.expose().to_owned()),
+            (None, Protocol::Anthropic) => (
+                HeaderName::from_static("x-api-key"),
+                key.expose().to_owned(),
+            ),
             (None, Protocol::OpenAi) => (header::AUTHORIZATION, format!("Bearer {}", key.expose())),
         };
         if let Ok(mut value) = HeaderValue::try_from(value) {
@@ -132,7 +176,13 @@ pub fn root_cause(error: reqwest::Error) -> String {
     let error = error.without_url();
     let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
     let words = chain.last().map(ToString::to_string).unwrap_or_default();
-    words.split(" (os error").next().unwrap_or_default().chars().take(120).collect()
+    words
+        .split(" (os error")
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .take(120)
+        .collect()
 }
 
 pub struct Reply {
@@ -143,12 +193,19 @@ pub struct Reply {
 
 impl Reply {
     pub fn is_gzipped(&self) -> bool {
-        self.headers.get(header::CONTENT_ENCODING).is_some_and(|coding| coding.as_bytes().ends_with(b"gzip"))
+        self.headers
+            .get(header::CONTENT_ENCODING)
+            .is_some_and(|coding| coding.as_bytes().ends_with(b"gzip"))
     }
 
     /// `None` at a clean end.
     pub async fn read(&mut self) -> Result<Option<Bytes>, Failure> {
-        let frame = self.body.frame().await.transpose().map_err(|_| Cause::Reset)?;
+        let frame = self
+            .body
+            .frame()
+            .await
+            .transpose()
+            .map_err(|_| Cause::Reset)?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
@@ -164,7 +221,9 @@ impl Reply {
         if self.is_gzipped() {
             use std::io::Read;
             let packed = std::mem::take(&mut body);
-            let _ = flate2::read::GzDecoder::new(&packed[..]).take(MAX_ERROR_BYTES as u64).read_to_end(&mut body);
+            let _ = flate2::read::GzDecoder::new(&packed[..])
+                .take(MAX_ERROR_BYTES as u64)
+                .read_to_end(&mut body);
         }
         body.truncate(MAX_ERROR_BYTES);
         body
@@ -173,7 +232,9 @@ impl Reply {
     /// Reads on to the end in the background, without which the connection could not be used again.
     pub fn drain(mut self) {
         if !self.body.is_end_stream() {
-            tokio::spawn(tokio::time::timeout(DRAIN_WAIT, async move { while let Ok(Some(_)) = self.read().await {} }));
+            tokio::spawn(tokio::time::timeout(DRAIN_WAIT, async move {
+                while let Ok(Some(_)) = self.read().await {}
+            }));
         }
     }
 }
@@ -185,7 +246,10 @@ impl Body for Pieces {
     type Data = Bytes;
     type Error = Infallible;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut task::Context) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut task::Context,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         Poll::Ready(self.0.next().map(|piece| Ok(Frame::data(piece))))
     }
 
@@ -194,6 +258,12 @@ impl Body for Pieces {
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact(self.0.as_slice().iter().map(|piece| piece.len() as u64).sum())
+        SizeHint::with_exact(
+            self.0
+                .as_slice()
+                .iter()
+                .map(|piece| piece.len() as u64)
+                .sum(),
+        )
     }
 }

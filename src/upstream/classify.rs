@@ -113,9 +113,10 @@ impl Context<'_> {
         match error {
             ReadError::Unreadable => Cause::Unreadable.into(),
             ReadError::TooLarge => Cause::Endless.into(),
-            ReadError::FailedFinish(word) => {
-                Failure { detail: Failure::code(&self.config.redact(&word)), ..Cause::FailedFinish.into() }
-            }
+            ReadError::FailedFinish(word) => Failure {
+                detail: Failure::code(&self.config.redact(&word)),
+                ..Cause::FailedFinish.into()
+            },
             ReadError::Reported(body) => classify(200, &HeaderMap::new(), &body, self),
         }
     }
@@ -126,12 +127,19 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
     let mut complaint = Complaint::read(body.as_bytes());
     // Once more after decoding, for a key that was written with JSON escapes.
     let decoded = context.config.redact(&complaint.message);
-    let readable = decoded == complaint.message && json::pick(body.as_bytes(), ["error"])[0].is_some();
+    let readable =
+        decoded == complaint.message && json::pick(body.as_bytes(), ["error"])[0].is_some();
     complaint.message = decoded;
-    complaint.message.truncate(complaint.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+    complaint
+        .message
+        .truncate(complaint.message.floor_char_boundary(MAX_MESSAGE_BYTES));
 
     let in_a_200 = status < 300;
-    let stated = if in_a_200 { complaint.status } else { Some(status) };
+    let stated = if in_a_200 {
+        complaint.status
+    } else {
+        Some(status)
+    };
     let cause = by_signs(stated, &complaint, context.prompt).unwrap_or(match stated {
         Some(300..400) => Cause::Redirect,
         Some(401) => Cause::BadKey,
@@ -147,40 +155,73 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
     let mut failure = Failure {
         cause,
         status: stated,
-        detail: complaint.codes.first().and_then(|code| Failure::code(&context.config.redact(code))),
+        detail: complaint
+            .codes
+            .first()
+            .and_then(|code| Failure::code(&context.config.redact(code))),
         retry_after: hints::retry_after(headers, &complaint, context.now),
         refusal: None,
     };
     let Complaint { message, param, .. } = complaint;
     let body = readable.then(|| body.into());
-    failure.refusal = Some(Box::new(Refusal { protocol: context.protocol, body, message, param }));
+    failure.refusal = Some(Box::new(Refusal {
+        protocol: context.protocol,
+        body,
+        message,
+        param,
+    }));
     failure
 }
 
 fn by_signs(status: Option<u16>, complaint: &Complaint, prompt: &Object) -> Option<Cause> {
     // Gemini words a daily quota and a busy minute alike, and tells them apart only here.
     let quota_ids = complaint.error["details"].to_string();
-    if status == Some(429) && (quota_ids.contains("PerDay") || complaint.message.contains("limit: 0")) {
+    if status == Some(429)
+        && (quota_ids.contains("PerDay") || complaint.message.contains("limit: 0"))
+    {
         return Some(Cause::DailyQuota);
     }
     let lowercase = complaint.message.to_ascii_lowercase();
     let shows = |sign: &Sign, counts: &dyn Fn(Range<usize>) -> bool| {
-        let says = |words: &&str| lowercase.match_indices(words).any(|(at, _)| counts(at..at + words.len()));
-        complaint.codes.iter().any(|code| sign.codes.contains(&code.as_str()))
-            || status.is_none_or(|status| sign.statuses.contains(&status)) && sign.words.iter().any(says)
+        let says = |words: &&str| {
+            lowercase
+                .match_indices(words)
+                .any(|(at, _)| counts(at..at + words.len()))
+        };
+        complaint
+            .codes
+            .iter()
+            .any(|code| sign.codes.contains(&code.as_str()))
+            || status.is_none_or(|status| sign.statuses.contains(&status))
+                && sign.words.iter().any(says)
     };
-    let certain = SIGNS.iter().find(|sign| shows(sign, &|words| !is_an_echo(&complaint.message, words, prompt)));
+    let certain = SIGNS.iter().find(|sign| {
+        shows(sign, &|words| {
+            !is_an_echo(&complaint.message, words, prompt)
+        })
+    });
     // If the words may be an echo, nothing is held against the model, but another is still asked.
-    let possible =
-        || (status == Some(400) && SIGNS.iter().any(|sign| shows(sign, &|_| true))).then_some(Cause::Rejected);
+    let possible = || {
+        (status == Some(400) && SIGNS.iter().any(|sign| shows(sign, &|_| true)))
+            .then_some(Cause::Rejected)
+    };
     certain.map(|sign| sign.cause).or_else(possible)
 }
 
 /// Whether the telling words, with some of what stands beside them, come from the prompt.
 fn is_an_echo(message: &str, words: Range<usize>, prompt: &Object) -> bool {
     const BESIDE: usize = 10;
-    let wider = [words.start.checked_sub(BESIDE).map(|start| start..words.end), Some(words.start..words.end + BESIDE)];
-    wider.into_iter().filter_map(|range| message.as_bytes().get(range?)).any(|text| in_prompt(text, prompt))
+    let wider = [
+        words
+            .start
+            .checked_sub(BESIDE)
+            .map(|start| start..words.end),
+        Some(words.start..words.end + BESIDE),
+    ];
+    wider
+        .into_iter()
+        .filter_map(|range| message.as_bytes().get(range?))
+        .any(|text| in_prompt(text, prompt))
 }
 
 fn in_prompt(text: &[u8], prompt: &Object) -> bool {
@@ -191,10 +232,17 @@ fn in_prompt(text: &[u8], prompt: &Object) -> bool {
 }
 
 pub fn quotes_the_prompt(message: &str, prompt: &Object) -> bool {
-    let last = prompt.raw("messages").and_then(|messages| json::items(messages)?.pop());
+    let last = prompt
+        .raw("messages")
+        .and_then(|messages| json::items(messages)?.pop());
     let last_text = last.and_then(|message| json::text(json::pick(message, ["content"])[0]?));
     last_text.is_some_and(|text| text.len() >= 6 && message.contains(&*text))
-        || message.as_bytes().windows(20).step_by(4).take(128).any(|run| in_prompt(run, prompt))
+        || message
+            .as_bytes()
+            .windows(20)
+            .step_by(4)
+            .take(128)
+            .any(|run| in_prompt(run, prompt))
 }
 
 #[cfg(test)]
@@ -207,30 +255,95 @@ mod tests {
     fn cause(status: u16, body: &str) -> Cause {
         let prompt = json!({ "messages": [{ "role": "user", "content": "why is my credit balance so odd" }] });
         let (config, request) = (&three_models(""), &request(Protocol::OpenAi, prompt));
-        let context = Context { config, prompt: &request.body, protocol: Protocol::OpenAi, now: Timestamp::UNIX_EPOCH };
+        let context = Context {
+            config,
+            prompt: &request.body,
+            protocol: Protocol::OpenAi,
+            now: Timestamp::UNIX_EPOCH,
+        };
         classify(status, &HeaderMap::new(), body.as_bytes(), context).cause
     }
 
     #[test]
     fn status_code_and_wording_decide_together() {
         for (status, code, message, expected) in [
-            (429, "insufficient_quota", "You exceeded your current quota", Cause::NoCredit),
-            (429, "rate_limit_error", "Please reduce the prompt length", Cause::RateLimited),
-            (429, "rate_limit_exceeded", "Request too large for m: Limit 3, Requested 4", Cause::OverMinuteLimit),
-            (400, "invalid_request_error", "Your credit balance is too low", Cause::NoCredit),
-            (400, "invalid_request_error", "bad input: why is my credit balance so odd", Cause::Rejected),
-            (429, "", "Rate limit exceeded: free-models-per-day. Add more credits", Cause::DailyQuota),
+            (
+                429,
+                "insufficient_quota",
+                "You exceeded your current quota",
+                Cause::NoCredit,
+            ),
+            (
+                429,
+                "rate_limit_error",
+                "Please reduce the prompt length",
+                Cause::RateLimited,
+            ),
+            (
+                429,
+                "rate_limit_exceeded",
+                "Request too large for m: Limit 3, Requested 4",
+                Cause::OverMinuteLimit,
+            ),
+            (
+                400,
+                "invalid_request_error",
+                "Your credit balance is too low",
+                Cause::NoCredit,
+            ),
+            (
+                400,
+                "invalid_request_error",
+                "bad input: why is my credit balance so odd",
+                Cause::Rejected,
+            ),
+            (
+                429,
+                "",
+                "Rate limit exceeded: free-models-per-day. Add more credits",
+                Cause::DailyQuota,
+            ),
             (401, "", "该令牌额度已用尽", Cause::NoCredit),
             (400, "", "API key not valid. Pass another", Cause::BadKey),
             (403, "content_policy_violation", "", Cause::ContentPolicy),
             (403, "", "no", Cause::Forbidden),
-            (503, "model_not_found", "No available channel", Cause::UnknownModel),
-            (404, "", "No endpoints found that support image input", Cause::Unsupported),
-            (400, "", "prompt is too long: 9 tokens > 8 maximum", Cause::Overflow),
-            (400, "string_above_max_length", "string too long", Cause::BadRequest),
-            (500, "", "the maximum context length of the logger", Cause::ServerError),
+            (
+                503,
+                "model_not_found",
+                "No available channel",
+                Cause::UnknownModel,
+            ),
+            (
+                404,
+                "",
+                "No endpoints found that support image input",
+                Cause::Unsupported,
+            ),
+            (
+                400,
+                "",
+                "prompt is too long: 9 tokens > 8 maximum",
+                Cause::Overflow,
+            ),
+            (
+                400,
+                "string_above_max_length",
+                "string too long",
+                Cause::BadRequest,
+            ),
+            (
+                500,
+                "",
+                "the maximum context length of the logger",
+                Cause::ServerError,
+            ),
             (200, "exceed_context_size_error", "", Cause::Overflow),
-            (200, "invalid_request_error", "who knows", Cause::ServerError),
+            (
+                200,
+                "invalid_request_error",
+                "who knows",
+                Cause::ServerError,
+            ),
             (200, "429", "busy", Cause::RateLimited),
             (307, "", "", Cause::Redirect),
         ] {
@@ -241,9 +354,14 @@ mod tests {
 
     #[test]
     fn a_daily_quota_is_not_a_busy_minute() {
-        let body =
-            r#"[{"error":{"status":"RESOURCE_EXHAUSTED","details":[{"violations":[{"quotaId":"RequestsPerX"}]}]}}]"#;
-        assert_eq!(cause(429, &body.replace("PerX", "PerDay")), Cause::DailyQuota);
-        assert_eq!(cause(429, &body.replace("PerX", "PerMinute")), Cause::RateLimited);
+        let body = r#"[{"error":{"status":"RESOURCE_EXHAUSTED","details":[{"violations":[{"quotaId":"RequestsPerX"}]}]}}]"#;
+        assert_eq!(
+            cause(429, &body.replace("PerX", "PerDay")),
+            Cause::DailyQuota
+        );
+        assert_eq!(
+            cause(429, &body.replace("PerX", "PerMinute")),
+            Cause::RateLimited
+        );
     }
 }

@@ -60,7 +60,10 @@ impl Decoder {
             input = inflate(gzip, &input)?;
         }
         if let Form::Unknown = self.form {
-            let start = input.iter().position(|byte| byte.is_ascii_graphic()).unwrap_or(input.len());
+            let start = input
+                .iter()
+                .position(|byte| byte.is_ascii_graphic())
+                .unwrap_or(input.len());
             input = input.slice(start..);
             self.form = match input.first() {
                 None => return Ok(()),
@@ -71,7 +74,9 @@ impl Decoder {
         }
         match &mut self.form {
             Form::Stream(framer) => framer.push(input),
-            Form::Collecting(body) if body.len() + input.len() <= MAX_ANSWER_BYTES => body.extend_from_slice(&input),
+            Form::Collecting(body) if body.len() + input.len() <= MAX_ANSWER_BYTES => {
+                body.extend_from_slice(&input)
+            }
             _ => return Err(ReadError::TooLarge),
         }
         Ok(())
@@ -82,7 +87,9 @@ impl Decoder {
         batch.events.clear();
         match &mut self.form {
             Form::Stream(framer) => {
-                let Some(frame) = framer.next_frame().map_err(|_| ReadError::TooLarge)? else { return Ok(false) };
+                let Some(frame) = framer.next_frame().map_err(|_| ReadError::TooLarge)? else {
+                    return Ok(false);
+                };
                 self.reader.frame(&frame, &mut batch.events)?;
                 batch.event_id = frame.id;
             }
@@ -108,14 +115,20 @@ impl Decoder {
 
     /// The body, if it was one JSON document.
     pub fn whole_body(&self) -> Option<Bytes> {
-        if let Form::Whole(body) = &self.form { Some(body.clone()) } else { None }
+        if let Form::Whole(body) = &self.form {
+            Some(body.clone())
+        } else {
+            None
+        }
     }
 }
 
 /// In small steps, so that the bound is met before much memory is.
 fn inflate(gzip: &mut GzDecoder<Vec<u8>>, input: &[u8]) -> Result<Bytes, ReadError> {
     for step in input.chunks(1024) {
-        gzip.write_all(step).and_then(|()| gzip.flush()).map_err(|_| ReadError::Unreadable)?;
+        gzip.write_all(step)
+            .and_then(|()| gzip.flush())
+            .map_err(|_| ReadError::Unreadable)?;
         if gzip.get_ref().len() > MAX_ANSWER_BYTES {
             return Err(ReadError::TooLarge);
         }
@@ -126,13 +139,26 @@ fn inflate(gzip: &mut GzDecoder<Vec<u8>>, input: &[u8]) -> Result<Bytes, ReadErr
 /// Vectors and token counts are passed on unread, once it is clear that they are there.
 fn read_result(body: &Bytes, vectors_due: usize) -> Result<Vec<Event>, ReadError> {
     let result = json::Object::parse(body).map_err(|_| ReadError::Unreadable)?;
-    match result.raw("data").and_then(|data| json::items(data)).map_or(0, |vectors| vectors.len()) {
-        0 if result.get::<u64>("input_tokens").is_none() => return Err(ReadError::Reported(body.clone())),
+    match result
+        .raw("data")
+        .and_then(|data| json::items(data))
+        .map_or(0, |vectors| vectors.len())
+    {
+        0 if result.get::<u64>("input_tokens").is_none() => {
+            return Err(ReadError::Reported(body.clone()));
+        }
         count if count < vectors_due => return Err(ReadError::Unreadable),
         _ => {}
     }
-    let input = result.raw("usage").and_then(|usage| json::decode::<u32>(json::pick(usage, ["prompt_tokens"])[0]?));
-    let usage = input.map(|input| Kind::Usage(Usage { input: input.into(), ..Usage::default() }));
+    let input = result
+        .raw("usage")
+        .and_then(|usage| json::decode::<u32>(json::pick(usage, ["prompt_tokens"])[0]?));
+    let usage = input.map(|input| {
+        Kind::Usage(Usage {
+            input: input.into(),
+            ..Usage::default()
+        })
+    });
     Ok([Kind::Opaque, Kind::Finish(Finish::Stop)]
         .into_iter()
         .chain(usage)

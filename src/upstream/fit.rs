@@ -25,7 +25,8 @@ pub struct Sequel<'a> {
 
 impl Sequel<'_> {
     pub fn added_tokens(&self) -> u64 {
-        tokens::of_text(self.said) + tokens::of_text(self.instruction.as_deref().unwrap_or_default())
+        tokens::of_text(self.said)
+            + tokens::of_text(self.instruction.as_deref().unwrap_or_default())
     }
 }
 
@@ -37,12 +38,25 @@ pub struct Fitted {
     pub altered: bool,
 }
 
-pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[Fix]) -> Result<Fitted, Failure> {
+pub fn fit(
+    request: &Request,
+    model: &Model,
+    sequel: Option<&Sequel>,
+    fixes: &[Fix],
+) -> Result<Fitted, Failure> {
     let settings = &model.settings;
     // The estimate is rough, so only a prompt that is well over is turned away without asking.
-    let well_over = |window: u64| request.size() as u64 > window && request.prompt_tokens() > window + window / 4;
-    if settings.context_window.is_some_and(|window| well_over(window.get())) {
-        return Err(Failure::with_detail(Cause::Overflow, "over its context_window"));
+    let well_over = |window: u64| {
+        request.size() as u64 > window && request.prompt_tokens() > window + window / 4
+    };
+    if settings
+        .context_window
+        .is_some_and(|window| well_over(window.get()))
+    {
+        return Err(Failure::with_detail(
+            Cause::Overflow,
+            "over its context_window",
+        ));
     }
     let translated = model.protocol != request.protocol;
     let mut own = request.body.clone();
@@ -51,18 +65,31 @@ pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[F
         _ if !translated => own,
         Endpoint::Chat => {
             let takes_prefill = settings.prefill != Prefill::Plain(false);
-            let (mut body, left_out) = translate(&own, request.protocol, model.protocol, takes_prefill)
-                .map_err(|what| Failure::with_detail(Cause::Untranslatable, what.0))?;
+            let (mut body, left_out) =
+                translate(&own, request.protocol, model.protocol, takes_prefill)
+                    .map_err(|what| Failure::with_detail(Cause::Untranslatable, what.0))?;
             changes.extend(
-                left_out.iter().filter_map(|field| Failure::code(field)).take(16).map(|f| format!("left out {f}")),
+                left_out
+                    .iter()
+                    .filter_map(|field| Failure::code(field))
+                    .take(16)
+                    .map(|f| format!("left out {f}")),
             );
             body.set("stream", &request.stream);
             body
         }
-        _ => return Err(Failure::with_detail(Cause::Untranslatable, "the other protocol has no such endpoint")),
+        _ => {
+            return Err(Failure::with_detail(
+                Cause::Untranslatable,
+                "the other protocol has no such endpoint",
+            ));
+        }
     };
     body.set("model", &model.id);
-    if request.stream && model.protocol == Protocol::OpenAi && (translated || !request.wants_usage()) {
+    if request.stream
+        && model.protocol == Protocol::OpenAi
+        && (translated || !request.wants_usage())
+    {
         let mut options: serde_json::Map<_, _> = body.get("stream_options").unwrap_or_default();
         options.insert("include_usage".into(), true.into());
         body.set("stream_options", &options);
@@ -78,11 +105,22 @@ pub fn fit(request: &Request, model: &Model, sequel: Option<&Sequel>, fixes: &[F
     for (field, value) in &settings.set_fields {
         body.set(field, value);
     }
-    let stated = settings.max_output_tokens.map(|cap| Fix::CapOutput(cap.get()));
-    let unsigned = (model.protocol == Protocol::Anthropic && !translated).then_some(Fix::StripUnsignedThinking);
-    let applied = stated.iter().chain(&unsigned).chain(fixes).filter(|fix| fix.apply(&mut body));
+    let stated = settings
+        .max_output_tokens
+        .map(|cap| Fix::CapOutput(cap.get()));
+    let unsigned = (model.protocol == Protocol::Anthropic && !translated)
+        .then_some(Fix::StripUnsignedThinking);
+    let applied = stated
+        .iter()
+        .chain(&unsigned)
+        .chain(fixes)
+        .filter(|fix| fix.apply(&mut body));
     changes.extend(applied.map(Fix::to_string));
-    Ok(Fitted { altered: altered || !changes.is_empty(), body, changes })
+    Ok(Fitted {
+        altered: altered || !changes.is_empty(),
+        body,
+        changes,
+    })
 }
 
 /// Some clients offer a provider's own web search in every request, which would bar all other providers.
@@ -90,8 +128,12 @@ fn drop_tools(body: &mut Object, names: &[String]) -> Vec<String> {
     let mut changes = Vec::new();
     for name in names {
         body.edit("tools", |tools| {
-            let is_it = |tool: &mut Value| tool["name"] == *name || tool["function"]["name"] == *name;
-            if tools.as_array_mut().is_some_and(|tools| tools.extract_if(.., is_it).count() > 0) {
+            let is_it =
+                |tool: &mut Value| tool["name"] == *name || tool["function"]["name"] == *name;
+            if tools
+                .as_array_mut()
+                .is_some_and(|tools| tools.extract_if(.., is_it).count() > 0)
+            {
                 changes.push(format!("left out the tool {name}"));
             }
         });
@@ -109,10 +151,16 @@ fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
     let mut partial = json!({ "role": "assistant", "content": sequel.said });
 
     // The client's own prefill and what followed it are one message.
-    let last = messages.last().and_then(|last| json::decode::<Value>(last)).unwrap_or_default();
+    let last = messages
+        .last()
+        .and_then(|last| json::decode::<Value>(last))
+        .unwrap_or_default();
     if last["role"] == "assistant" && last["tool_calls"].is_null() {
         let content = &last["content"];
-        let texts = content.as_str().into_iter().chain(json::each(content).filter_map(|part| part["text"].as_str()));
+        let texts = content
+            .as_str()
+            .into_iter()
+            .chain(json::each(content).filter_map(|part| part["text"].as_str()));
         partial["content"] = texts.chain([sequel.said]).collect::<String>().into();
         messages.pop();
     }
@@ -124,13 +172,22 @@ fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
         }
         _ => {}
     }
-    let instruction = sequel.instruction.as_ref().map(|text| json!({ "role": "user", "content": text }));
-    let added: Vec<_> = [partial].iter().chain(&instruction).map(json::encode).collect();
+    let instruction = sequel
+        .instruction
+        .as_ref()
+        .map(|text| json!({ "role": "user", "content": text }));
+    let added: Vec<_> = [partial]
+        .iter()
+        .chain(&instruction)
+        .map(json::encode)
+        .collect();
     messages.extend(added.iter().map(|message| &message[..]));
     body.set_raw("messages", json::list(&messages));
 
     let spent = tokens::of_text(sequel.said);
-    cap_output(body, |asked| asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT));
+    cap_output(body, |asked| {
+        asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT)
+    });
 }
 
 #[cfg(test)]
@@ -140,13 +197,20 @@ mod tests {
 
     fn fitted(settings: &str, protocol: Protocol, body: Value, sequel: Option<Sequel>) -> Value {
         let config = three_models(&format!("[models.m]\nprovider = 'p'\n{settings}"));
-        let fitted = fit(&request(protocol, body), &config.models["m"], sequel.as_ref(), &[]).unwrap();
+        let fitted = fit(
+            &request(protocol, body),
+            &config.models["m"],
+            sequel.as_ref(),
+            &[],
+        )
+        .unwrap();
         fitted.body.to_map().unwrap().into()
     }
 
     #[test]
     fn settings_are_applied_ahead() {
-        let settings = "id = 'x'\nmax_output_tokens = 10\ndrop_fields = ['seed']\nset_fields = { top_k = 3 }";
+        let settings =
+            "id = 'x'\nmax_output_tokens = 10\ndrop_fields = ['seed']\nset_fields = { top_k = 3 }";
         let body = json!({ "messages": [{}], "max_tokens": 99, "seed": 1, "stream": true });
         assert_eq!(
             fitted(settings, Protocol::OpenAi, body, None),
@@ -159,30 +223,57 @@ mod tests {
 
     #[test]
     fn a_server_tool_can_be_waived() {
-        let tools =
-            json!([{ "type": "web_search_20250305", "name": "web_search" }, { "name": "run", "input_schema": {} }]);
+        let tools = json!([{ "type": "web_search_20250305", "name": "web_search" }, { "name": "run", "input_schema": {} }]);
         let body = json!({ "messages": [{ "role": "user", "content": "Hi" }], "tools": tools });
-        let sent = fitted("drop_tools = ['web_search']", Protocol::Anthropic, body, None);
-        assert_eq!(sent["tools"], json!([{ "type": "function", "function": { "name": "run", "parameters": {} } }]));
+        let sent = fitted(
+            "drop_tools = ['web_search']",
+            Protocol::Anthropic,
+            body,
+            None,
+        );
+        assert_eq!(
+            sent["tools"],
+            json!([{ "type": "function", "function": { "name": "run", "parameters": {} } }])
+        );
     }
 
     #[test]
     fn a_prefill_takes_the_providers_form_and_lowers_the_cap() {
         let said = "word ".repeat(80);
         let body = json!({ "messages": [{ "role": "user" }], "max_tokens": 500 });
-        let prefilled =
-            |form| fitted(form, Protocol::OpenAi, body.clone(), Some(Sequel { said: &said, instruction: None }));
+        let prefilled = |form| {
+            fitted(
+                form,
+                Protocol::OpenAi,
+                body.clone(),
+                Some(Sequel {
+                    said: &said,
+                    instruction: None,
+                }),
+            )
+        };
         let deepseek = prefilled("prefill = 'prefix'");
-        assert_eq!(deepseek["messages"][1], json!({ "role": "assistant", "content": said, "prefix": true }));
+        assert_eq!(
+            deepseek["messages"][1],
+            json!({ "role": "assistant", "content": said, "prefix": true })
+        );
         assert_eq!(deepseek["max_tokens"], 400);
         let vllm = prefilled("prefill = 'continue_final_message'");
-        assert_eq!((&vllm["continue_final_message"], &vllm["add_generation_prompt"]), (&json!(true), &json!(false)));
+        assert_eq!(
+            (
+                &vllm["continue_final_message"],
+                &vllm["add_generation_prompt"]
+            ),
+            (&json!(true), &json!(false))
+        );
     }
 
     #[test]
     fn thinking_that_we_closed_never_goes_back() {
-        let blocks =
-            [json!({ "type": "thinking", "signature": UNSIGNED }), json!({ "type": "thinking", "signature": "s" })];
+        let blocks = [
+            json!({ "type": "thinking", "signature": UNSIGNED }),
+            json!({ "type": "thinking", "signature": "s" }),
+        ];
         let body = json!({ "messages": [{ "role": "assistant", "content": blocks }] });
         let sent = fitted("protocol = 'anthropic'", Protocol::Anthropic, body, None);
         assert_eq!(sent["messages"][0]["content"], json!([blocks[1]]));

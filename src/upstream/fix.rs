@@ -70,7 +70,10 @@ impl Fix {
                 }
             }
             Self::Drop(fields) => {
-                fields.iter().filter(|field| may_drop(&before, field)).for_each(|field| drop(body.remove(field)));
+                fields
+                    .iter()
+                    .filter(|field| may_drop(&before, field))
+                    .for_each(|field| drop(body.remove(field)));
             }
             Self::DropEmptyLists => {
                 drop_empty_tools(body);
@@ -80,12 +83,16 @@ impl Fix {
             }
             Self::DropInside(field) => drop_inside(body, field),
             Self::DropEffort => {
-                body.edit("output_config", |config| drop(config.as_object_mut().map(|c| c.shift_remove("effort"))));
+                body.edit("output_config", |config| {
+                    drop(config.as_object_mut().map(|c| c.shift_remove("effort")))
+                });
                 if body.get("output_config") == Some(json!({})) {
                     body.remove("output_config");
                 }
             }
-            Self::NoReasoningWithTools if body.raw("tools").is_some() => body.set("reasoning_effort", "none"),
+            Self::NoReasoningWithTools if body.raw("tools").is_some() => {
+                body.set("reasoning_effort", "none")
+            }
             Self::NoReasoningWithTools => {}
             Self::DeveloperAsSystem => each_message(body, "developer", |message| {
                 if let Some(role) = message.get_mut("role").filter(|role| **role == "developer") {
@@ -95,7 +102,11 @@ impl Fix {
             Self::FlattenContent => each_message(body, "content", flatten),
             Self::ReplaceIds(rule) => replace_ids(body, *rule),
             Self::SupplyReasoning => each_message(body, "tool_calls", |message| {
-                let has = |key| message.get(key).is_some_and(|value| !value.is_null() && value != "");
+                let has = |key| {
+                    message
+                        .get(key)
+                        .is_some_and(|value| !value.is_null() && value != "")
+                };
                 if has("tool_calls") && !has("reasoning_content") {
                     message.insert("reasoning_content".into(), "(not recorded)".into());
                 }
@@ -111,12 +122,19 @@ impl Fix {
                 Self::SkipThoughtSignatures.apply(body);
             }
             Self::StripThinking => strip_blocks(body, "thinking", |block| {
-                matches!(block["type"].as_str(), Some("thinking" | "redacted_thinking"))
+                matches!(
+                    block["type"].as_str(),
+                    Some("thinking" | "redacted_thinking")
+                )
             }),
-            Self::StripBlankText => {
-                strip_blocks(body, "text", |block| block["text"].as_str().is_some_and(|text| text.trim().is_empty()))
+            Self::StripBlankText => strip_blocks(body, "text", |block| {
+                block["text"]
+                    .as_str()
+                    .is_some_and(|text| text.trim().is_empty())
+            }),
+            Self::StripUnsignedThinking => {
+                strip_blocks(body, UNSIGNED, |block| block["signature"] == UNSIGNED)
             }
-            Self::StripUnsignedThinking => strip_blocks(body, UNSIGNED, |block| block["signature"] == UNSIGNED),
         }
         *body != before
     }
@@ -137,14 +155,25 @@ impl fmt::Display for Fix {
             Self::FlattenContent => f.write_str("joined text parts"),
             Self::ReplaceIds(_) => f.write_str("replaced tool-call ids"),
             Self::SupplyReasoning => f.write_str("filled in reasoning_content"),
-            Self::SkipThoughtSignatures | Self::VoidThoughtSignatures => f.write_str("marked foreign tool calls"),
-            Self::StripThinking | Self::StripUnsignedThinking => f.write_str("left out foreign thinking"),
+            Self::SkipThoughtSignatures | Self::VoidThoughtSignatures => {
+                f.write_str("marked foreign tool calls")
+            }
+            Self::StripThinking | Self::StripUnsignedThinking => {
+                f.write_str("left out foreign thinking")
+            }
         }
     }
 }
 
 pub fn may_drop(body: &Object, field: &str) -> bool {
-    let changes_nothing = [json!(null), json!(false), json!(1), json!("auto"), json!([]), json!({ "type": "text" })];
+    let changes_nothing = [
+        json!(null),
+        json!(false),
+        json!(1),
+        json!("auto"),
+        json!([]),
+        json!({ "type": "text" }),
+    ];
     !ESSENTIAL.contains(&field)
         || !field.contains("max_") && changes_nothing.contains(&body.get(field).unwrap_or_default())
 }
@@ -159,13 +188,21 @@ pub fn drop_empty_tools(body: &mut Object) {
 /// A thinking budget has to stay below the cap, and cannot be under 1,024.
 pub fn cap_output(body: &mut Object, lower: impl Fn(u64) -> u64) {
     for key in OUTPUT_CAPS {
-        let Some(cap) = body.get(key).and_then(|asked| Some(lower(asked)).filter(|cap| *cap < asked)) else { continue };
+        let Some(cap) = body
+            .get(key)
+            .and_then(|asked| Some(lower(asked)).filter(|cap| *cap < asked))
+        else {
+            continue;
+        };
         body.set(key, &cap);
-        match body.get::<Value>("thinking").and_then(|thinking| thinking["budget_tokens"].as_u64()) {
+        match body
+            .get::<Value>("thinking")
+            .and_then(|thinking| thinking["budget_tokens"].as_u64())
+        {
             Some(budget) if budget >= cap && cap < 2048 => drop(body.remove("thinking")),
-            Some(budget) if budget >= cap => {
-                body.edit("thinking", |thinking| thinking["budget_tokens"] = (cap / 2).into())
-            }
+            Some(budget) if budget >= cap => body.edit("thinking", |thinking| {
+                thinking["budget_tokens"] = (cap / 2).into()
+            }),
             _ => {}
         }
     }
@@ -174,12 +211,15 @@ pub fn cap_output(body: &mut Object, lower: impl Fn(u64) -> u64) {
 /// Parses the messages only if `clue` is somewhere in them.
 fn each_message(body: &mut Object, clue: &str, change: impl FnMut(&mut Map<String, Value>)) {
     if mentions(body, "messages", clue) {
-        body.edit("messages", |messages| objects(Some(messages)).for_each(change));
+        body.edit("messages", |messages| {
+            objects(Some(messages)).for_each(change)
+        });
     }
 }
 
 fn mentions(body: &Object, key: &str, clue: &str) -> bool {
-    body.raw(key).is_some_and(|raw| memchr::memmem::find(raw, clue.as_bytes()).is_some())
+    body.raw(key)
+        .is_some_and(|raw| memchr::memmem::find(raw, clue.as_bytes()).is_some())
 }
 
 fn drop_inside(body: &mut Object, field: &str) {
@@ -198,8 +238,16 @@ fn drop_inside(body: &mut Object, field: &str) {
 }
 
 fn flatten(message: &mut Map<String, Value>) {
-    let Some(content) = message.get_mut("content").filter(|content| content.is_array()) else { return };
-    if let Some(texts) = each(content).map(|part| part["text"].as_str()).collect::<Option<Vec<_>>>() {
+    let Some(content) = message
+        .get_mut("content")
+        .filter(|content| content.is_array())
+    else {
+        return;
+    };
+    if let Some(texts) = each(content)
+        .map(|part| part["text"].as_str())
+        .collect::<Option<Vec<_>>>()
+    {
         *content = texts.join("\n\n").into();
     }
 }
@@ -207,9 +255,14 @@ fn flatten(message: &mut Map<String, Value>) {
 fn replace_ids(body: &mut Object, rule: IdRule) {
     let valid = |id: &str| match rule {
         IdRule::Plain => {
-            (1..=40).contains(&id.len()) && id.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+            (1..=40).contains(&id.len())
+                && id
+                    .bytes()
+                    .all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
         }
-        IdRule::NineAlphanumerics => id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric()),
+        IdRule::NineAlphanumerics => {
+            id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric())
+        }
     };
     // Some models call everything `call_0`, so a result belongs to the latest call with its id.
     let mut uses = HashMap::<String, usize>::new();
@@ -227,7 +280,10 @@ fn replace_ids(body: &mut Object, rule: IdRule) {
         for block in objects(message.get_mut("content")) {
             let is_call = block.get("type").is_some_and(|kind| kind == "tool_use");
             if is_call || block.get("type").is_some_and(|kind| kind == "tool_result") {
-                replace(block.get_mut(if is_call { "id" } else { "tool_use_id" }), is_call);
+                replace(
+                    block.get_mut(if is_call { "id" } else { "tool_use_id" }),
+                    is_call,
+                );
             }
         }
     });
@@ -238,7 +294,9 @@ fn strip_blocks(body: &mut Object, clue: &str, unwanted: impl Fn(&Value) -> bool
         return;
     }
     body.edit("messages", |messages| {
-        for blocks in objects(Some(messages)).filter_map(|message| message.get_mut("content")?.as_array_mut()) {
+        for blocks in
+            objects(Some(messages)).filter_map(|message| message.get_mut("content")?.as_array_mut())
+        {
             blocks.retain(|block| !unwanted(block));
         }
         if let Some(messages) = messages.as_array_mut() {
@@ -273,5 +331,8 @@ impl Lessons {
 }
 
 pub fn output_cap(body: &Object) -> Option<u64> {
-    OUTPUT_CAPS.iter().filter_map(|key| json::decode(body.raw(key)?)).max()
+    OUTPUT_CAPS
+        .iter()
+        .filter_map(|key| json::decode(body.raw(key)?))
+        .max()
 }

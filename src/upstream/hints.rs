@@ -21,7 +21,10 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 fn wait(text: &str, now: Timestamp) -> Option<Duration> {
     let until = |at: Timestamp| Duration::try_from(now.duration_until(at)).unwrap_or_default();
     let old_date = |format| {
-        let time = jiff::fmt::strtime::parse(format, text).ok()?.to_datetime().ok()?;
+        let time = jiff::fmt::strtime::parse(format, text)
+            .ok()?
+            .to_datetime()
+            .ok()?;
         jiff::tz::Offset::UTC.to_timestamp(time).ok()
     };
     let wait = match (text.parse::<f64>(), text.parse::<Span>()) {
@@ -30,20 +33,32 @@ fn wait(text: &str, now: Timestamp) -> Option<Duration> {
         (Ok(seconds), _) => Span::from_seconds(seconds)?.0,
         (_, Ok(span)) => span.0,
         _ => {
-            let date = text.parse().ok().or_else(|| Some(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()));
-            until(date.or_else(|| old_date("%A, %d-%b-%y %T GMT")).or_else(|| old_date("%a %b %e %T %Y"))?)
+            let date = text
+                .parse()
+                .ok()
+                .or_else(|| Some(jiff::fmt::rfc2822::parse(text).ok()?.timestamp()));
+            until(
+                date.or_else(|| old_date("%A, %d-%b-%y %T GMT"))
+                    .or_else(|| old_date("%a %b %e %T %Y"))?,
+            )
         }
     };
     Some(wait.min(LONGEST_HINT))
 }
 
 pub fn retry_after(headers: &HeaderMap, complaint: &Complaint, now: Timestamp) -> Option<Duration> {
-    let millis = header(headers, "retry-after-ms").and_then(|millis| wait(&format!("{millis}ms"), now));
-    let in_details = each(&complaint.error["details"]).find_map(|detail| detail["retryDelay"].as_str());
+    let millis =
+        header(headers, "retry-after-ms").and_then(|millis| wait(&format!("{millis}ms"), now));
+    let in_details =
+        each(&complaint.error["details"]).find_map(|detail| detail["retryDelay"].as_str());
     let relayed = complaint.error["metadata"]["headers"]["X-RateLimit-Reset"].as_str();
     let spent = || Quota::read(headers, now)?.wait_for(1, Duration::ZERO);
     millis
-        .or_else(|| [header(headers, "retry-after"), in_details, relayed].into_iter().find_map(|text| wait(text?, now)))
+        .or_else(|| {
+            [header(headers, "retry-after"), in_details, relayed]
+                .into_iter()
+                .find_map(|text| wait(text?, now))
+        })
         .or_else(|| in_words(&complaint.message))
         .or_else(spent)
 }
@@ -51,12 +66,22 @@ pub fn retry_after(headers: &HeaderMap, complaint: &Complaint, now: Timestamp) -
 /// "Please retry in 21.5s", "try again in 20ms", "retry after 6 seconds".
 fn in_words(message: &str) -> Option<Duration> {
     let message = message.to_ascii_lowercase();
-    let (_, rest) =
-        ["retry in ", "retry after ", "again in ", "again after "].iter().find_map(|lead| message.split_once(lead))?;
-    let mut words = rest.split_whitespace().map(|word| word.trim_end_matches(['.', ',', ')']));
+    let (_, rest) = ["retry in ", "retry after ", "again in ", "again after "]
+        .iter()
+        .find_map(|lead| message.split_once(lead))?;
+    let mut words = rest
+        .split_whitespace()
+        .map(|word| word.trim_end_matches(['.', ',', ')']));
     let (amount, unit) = (words.next()?, words.next().unwrap_or_default());
-    let unit = if unit.starts_with("milli") { "ms" } else { unit.get(..1).unwrap_or("s") };
-    let span = amount.parse().or_else(|_| format!("{amount}{unit}").parse::<Span>()).ok()?;
+    let unit = if unit.starts_with("milli") {
+        "ms"
+    } else {
+        unit.get(..1).unwrap_or("s")
+    };
+    let span = amount
+        .parse()
+        .or_else(|_| format!("{amount}{unit}").parse::<Span>())
+        .ok()?;
     Some(span.0.min(LONGEST_HINT))
 }
 
@@ -75,7 +100,10 @@ struct Allowance {
 
 impl Quota {
     pub fn read(headers: &HeaderMap, now: Timestamp) -> Option<Self> {
-        if !headers.keys().any(|name| name.as_str().contains("ratelimit")) {
+        if !headers
+            .keys()
+            .any(|name| name.as_str().contains("ratelimit"))
+        {
             return None;
         }
         let allowance = |names: &[(&str, &str)]| {
@@ -88,33 +116,56 @@ impl Quota {
         };
         Some(Self {
             requests: allowance(&[
-                ("x-ratelimit-remaining-requests", "x-ratelimit-reset-requests"),
-                ("anthropic-ratelimit-requests-remaining", "anthropic-ratelimit-requests-reset"),
+                (
+                    "x-ratelimit-remaining-requests",
+                    "x-ratelimit-reset-requests",
+                ),
+                (
+                    "anthropic-ratelimit-requests-remaining",
+                    "anthropic-ratelimit-requests-reset",
+                ),
                 ("x-ratelimit-remaining", "x-ratelimit-reset"),
             ]),
             tokens: allowance(&[
                 ("x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"),
-                ("anthropic-ratelimit-input-tokens-remaining", "anthropic-ratelimit-input-tokens-reset"),
-                ("anthropic-ratelimit-tokens-remaining", "anthropic-ratelimit-tokens-reset"),
+                (
+                    "anthropic-ratelimit-input-tokens-remaining",
+                    "anthropic-ratelimit-input-tokens-reset",
+                ),
+                (
+                    "anthropic-ratelimit-tokens-remaining",
+                    "anthropic-ratelimit-tokens-reset",
+                ),
             ]),
         })
     }
 
     pub fn spent_for(resets_in: Duration) -> Self {
-        Self { requests: Some(Allowance { left: 0, resets_in }), tokens: None }
+        Self {
+            requests: Some(Allowance { left: 0, resets_in }),
+            tokens: None,
+        }
     }
 
     /// How long a request of this size has to wait, `age` after the headers came.
     pub fn wait_for(&self, tokens: u64, age: Duration) -> Option<Duration> {
-        let short = [(self.requests, 1), (self.tokens, tokens)].into_iter().filter_map(|(allowance, needed)| {
-            allowance.filter(|allowance| allowance.left < needed)?.resets_in.checked_sub(age)
-        });
+        let short = [(self.requests, 1), (self.tokens, tokens)]
+            .into_iter()
+            .filter_map(|(allowance, needed)| {
+                allowance
+                    .filter(|allowance| allowance.left < needed)?
+                    .resets_in
+                    .checked_sub(age)
+            });
         short.max().filter(|wait| !wait.is_zero())
     }
 
     pub fn spend(&mut self, tokens: u64) {
         for (allowance, spent) in [(&mut self.requests, 1), (&mut self.tokens, tokens)] {
-            *allowance = allowance.map(|old| Allowance { left: old.left.saturating_sub(spent), ..old });
+            *allowance = allowance.map(|old| Allowance {
+                left: old.left.saturating_sub(spent),
+                ..old
+            });
         }
     }
 }
@@ -124,8 +175,15 @@ mod tests {
     use super::*;
 
     fn hint(headers: &[(&'static str, &str)], body: &str) -> Option<Duration> {
-        let headers = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
-        retry_after(&headers, &Complaint::read(body.as_bytes()), "2026-03-01T12:00:00Z".parse().unwrap())
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
+        retry_after(
+            &headers,
+            &Complaint::read(body.as_bytes()),
+            "2026-03-01T12:00:00Z".parse().unwrap(),
+        )
     }
 
     #[test]
@@ -142,8 +200,20 @@ mod tests {
         ] {
             assert_eq!(hint(&[("retry-after", value)], ""), two, "{value}");
         }
-        assert_eq!(hint(&[("retry-after", "9"), ("retry-after-ms", "2000")], ""), two);
-        assert_eq!(hint(&[("x-ratelimit-remaining-requests", "0"), ("x-ratelimit-reset-requests", "0m2s")], ""), two);
+        assert_eq!(
+            hint(&[("retry-after", "9"), ("retry-after-ms", "2000")], ""),
+            two
+        );
+        assert_eq!(
+            hint(
+                &[
+                    ("x-ratelimit-remaining-requests", "0"),
+                    ("x-ratelimit-reset-requests", "0m2s")
+                ],
+                ""
+            ),
+            two
+        );
         for body in [
             r#"[{"error":{"details":[{},{"retryDelay":"2s"}]}}]"#,
             r#"{"error":{"message":"Please retry after 2 seconds."}}"#,
@@ -159,6 +229,9 @@ mod tests {
         for value in ["-1", "NaN", "inf", "soon", "1e400", ""] {
             assert_eq!(hint(&[("retry-after", value)], ""), None, "{value}");
         }
-        assert_eq!(hint(&[("retry-after", "Sun, 01 Mar 2026 11:00:00 GMT")], ""), Some(Duration::ZERO));
+        assert_eq!(
+            hint(&[("retry-after", "Sun, 01 Mar 2026 11:00:00 GMT")], ""),
+            Some(Duration::ZERO)
+        );
     }
 }

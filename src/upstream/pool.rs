@@ -42,8 +42,17 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn client(&self, url: &Url, connect_timeout: Duration, connection: Connection) -> Result<Client, String> {
-        let kind = Kind { connect_timeout, loopback: Provider::is_loopback(url), https: url.scheme() == "https" };
+    pub fn client(
+        &self,
+        url: &Url,
+        connect_timeout: Duration,
+        connection: Connection,
+    ) -> Result<Client, String> {
+        let kind = Kind {
+            connect_timeout,
+            loopback: Provider::is_loopback(url),
+            https: url.scheme() == "https",
+        };
         if connection == Connection::New {
             return self.build(kind, 0);
         }
@@ -64,7 +73,10 @@ impl Pool {
             destination
         });
         let builder = Client::builder()
-            .tls_backend_preconfigured(self.tls(kind).map_err(|error| format!("no usable CA store: {error}"))?)
+            .tls_backend_preconfigured(
+                self.tls(kind)
+                    .map_err(|error| format!("no usable CA store: {error}"))?,
+            )
             .connector_layer(note_dialling)
             .connect_timeout(kind.connect_timeout)
             .pool_idle_timeout(IDLE_LIMIT)
@@ -72,16 +84,25 @@ impl Pool {
             // A redirect would carry the key to another host.
             .redirect(redirect::Policy::none())
             .retry(reqwest::retry::never());
-        let builder = if kind.loopback { builder.no_proxy() } else { builder };
-        builder.build().map_err(|error| error.without_url().to_string())
+        let builder = if kind.loopback {
+            builder.no_proxy()
+        } else {
+            builder
+        };
+        builder
+            .build()
+            .map_err(|error| error.without_url().to_string())
     }
 
     /// HTTP/1.1 only: on a shared HTTP/2 connection, one dead socket would cut every answer at once.
     fn tls(&self, kind: Kind) -> Result<ClientConfig, rustls::Error> {
         let crypto = rustls::crypto::aws_lc_rs::default_provider();
-        let builder = ClientConfig::builder_with_provider(crypto.into()).with_safe_default_protocol_versions()?;
+        let builder = ClientConfig::builder_with_provider(crypto.into())
+            .with_safe_default_protocol_versions()?;
         match self.verifying.get() {
-            _ if !kind.https => Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth()),
+            _ if !kind.https => Ok(builder
+                .with_root_certificates(RootCertStore::empty())
+                .with_no_client_auth()),
             Some(config) => Ok(config.clone()),
             None => {
                 let config = builder.with_platform_verifier()?.with_no_client_auth();

@@ -9,7 +9,10 @@ use crate::support::*;
 const MIB: u64 = 1024;
 
 fn chunk(delta: Value) -> String {
-    format!("data: {}\n\n", json!({ "id": "x", "choices": [{ "delta": delta }] }))
+    format!(
+        "data: {}\n\n",
+        json!({ "id": "x", "choices": [{ "delta": delta }] })
+    )
 }
 
 #[tokio::test]
@@ -19,12 +22,18 @@ async fn an_endless_event_call_or_body_gives_way_to_the_fallback() {
     for act in [
         Act::Endless("data: ".into(), filler.clone()),
         Act::Endless("{\"id\":\"".into(), filler.clone()),
-        Act::Endless(call(json!({ "name": "f" })), call(json!({ "arguments": filler }))),
+        Act::Endless(
+            call(json!({ "name": "f" })),
+            call(json!({ "arguments": filler })),
+        ),
         Act::Endless(String::new(), chunk(json!({ "annotations": [filler] }))),
     ] {
         let (provider, standin) = two_models("[retry]\nmax_attempts = 2").await;
         provider.script("a", [act]);
-        assert_eq!(standin.ask(Wire::OpenAi, true, false).await.whole(false), "b");
+        assert_eq!(
+            standin.ask(Wire::OpenAi, true, false).await.whole(false),
+            "b"
+        );
         standin.logged("over the size limit", 1).await;
         assert!(standin.memory("VmHWM") < 128 * MIB);
     }
@@ -33,8 +42,16 @@ async fn an_endless_event_call_or_body_gives_way_to_the_fallback() {
 #[tokio::test]
 async fn a_slow_reader_slows_the_provider_down() {
     let (provider, standin) = two_models("").await;
-    provider.script("a", [Act::Endless(String::new(), chunk(json!({ "reasoning_content": "x".repeat(1 << 14) })))]);
-    let body = Wire::OpenAi.request("default", PROMPT, true, false).to_string();
+    provider.script(
+        "a",
+        [Act::Endless(
+            String::new(),
+            chunk(json!({ "reasoning_content": "x".repeat(1 << 14) })),
+        )],
+    );
+    let body = Wire::OpenAi
+        .request("default", PROMPT, true, false)
+        .to_string();
     let request = format!(
         "POST /v1/chat/completions HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}\r\n\r\n{body}",
         body.len()
@@ -57,10 +74,25 @@ async fn a_slow_reader_slows_the_provider_down() {
 
 #[tokio::test]
 async fn many_large_requests_take_turns() {
-    let (_provider, standin) = start(&TWO_MODELS.replace("[models.a]", "[models.a]\ndrop_fields = ['padding']")).await;
-    let body = bytes::Bytes::from(format!(r#"{{"messages":[{{}}],"padding":0{}}}"#, " ".repeat(30 << 20)));
-    let post = |_| send(standin.request(reqwest::Method::POST, Wire::OpenAi.path()).body(body.clone()));
-    assert!(join_all((0..14).map(post)).await.iter().all(|reply| reply.whole(false) == "a"));
+    let (_provider, standin) =
+        start(&TWO_MODELS.replace("[models.a]", "[models.a]\ndrop_fields = ['padding']")).await;
+    let body = bytes::Bytes::from(format!(
+        r#"{{"messages":[{{}}],"padding":0{}}}"#,
+        " ".repeat(30 << 20)
+    ));
+    let post = |_| {
+        send(
+            standin
+                .request(reqwest::Method::POST, Wire::OpenAi.path())
+                .body(body.clone()),
+        )
+    };
+    assert!(
+        join_all((0..14).map(post))
+            .await
+            .iter()
+            .all(|reply| reply.whole(false) == "a")
+    );
     assert!(standin.memory("VmHWM") < 320 * MIB);
 }
 
@@ -68,7 +100,14 @@ async fn many_large_requests_take_turns() {
 async fn the_listener_outlives_a_lack_of_file_descriptors() {
     let provider = Provider::start().await.unwrap();
     let home = Home::new(TWO_MODELS, &provider);
-    let command = home.program("/bin/sh", &["-c", "ulimit -n 40 && exec \"$0\"", env!("CARGO_BIN_EXE_standin")]);
+    let command = home.program(
+        "/bin/sh",
+        &[
+            "-c",
+            "ulimit -n 40 && exec \"$0\"",
+            env!("CARGO_BIN_EXE_standin"),
+        ],
+    );
     let standin = Standin::spawn(home, command).await;
     let crowd = join_all((0..60).map(|_| standin.connect())).await;
     standin.logged("cannot accept", 1).await;

@@ -10,23 +10,55 @@ async fn a_hit_is_free_in_either_form_and_outlives_a_restart() {
     for (wire, first_streams) in [(Wire::OpenAi, true), (Wire::Anthropic, false)] {
         for (stream, expected) in [(first_streams, "miss"), (true, "hit"), (false, "hit")] {
             let reply = standin.ask(wire, stream, true).await;
-            assert_eq!((reply.whole(true), reply.header("x-cache")), ("a", expected));
+            assert_eq!(
+                (reply.whole(true), reply.header("x-cache")),
+                ("a", expected)
+            );
         }
     }
     let total = standin.totals(6).await;
-    assert_eq!(json!([total["cache_hits"], total["cost_usd"], provider.seen("a").len()]), json!([4, 0.0712, 2]));
+    assert_eq!(
+        json!([
+            total["cache_hits"],
+            total["cost_usd"],
+            provider.seen("a").len()
+        ]),
+        json!([4, 0.0712, 2])
+    );
 
     let standin = Standin::start(standin.stop().await).await;
-    assert_eq!(standin.ask(Wire::OpenAi, true, true).await.header("x-cache"), "hit");
-    standin.home.run(&["cache", "clear"]).await.expect(0, &["removed: 2"]);
-    assert_eq!(standin.ask(Wire::OpenAi, true, true).await.header("x-cache"), "miss");
+    assert_eq!(
+        standin
+            .ask(Wire::OpenAi, true, true)
+            .await
+            .header("x-cache"),
+        "hit"
+    );
+    standin
+        .home
+        .run(&["cache", "clear"])
+        .await
+        .expect(0, &["removed: 2"]);
+    assert_eq!(
+        standin
+            .ask(Wire::OpenAi, true, true)
+            .await
+            .header("x-cache"),
+        "miss"
+    );
 }
 
 #[tokio::test]
 async fn only_a_whole_first_choice_answer_for_the_same_key_is_reused() {
     let (provider, standin) = start(&cached("exact", "[retry]\nmax_attempts = 2")).await;
     let cut_short = Wire::OpenAi
-        .whole("x", &Answer { text: "Half".into(), calls: Vec::new() })
+        .whole(
+            "x",
+            &Answer {
+                text: "Half".into(),
+                calls: Vec::new(),
+            },
+        )
         .to_string()
         .replace("stop", "length");
     provider.script("a", [Act::down(), reply(200, cut_short), Act::Answer]);
@@ -46,14 +78,16 @@ async fn only_a_whole_first_choice_answer_for_the_same_key_is_reused() {
 
 #[tokio::test]
 async fn similarity_only_shortlists() {
-    let models =
-        "[models.vectors]\nprovider = 'sim'\n[models.judge]\nprovider = 'sim'\n[cache]\nembeddings_model = 'vectors'\n";
+    let models = "[models.vectors]\nprovider = 'sim'\n[models.judge]\nprovider = 'sim'\n[cache]\nembeddings_model = 'vectors'\n";
     let (provider, standin) = start(&cached("semantic", models)).await;
     let ask = async |question, with_tool| {
-        send(standin.post(Wire::OpenAi, &Wire::OpenAi.request("default", question, false, with_tool)))
-            .await
-            .header("x-cache")
-            .to_owned()
+        send(standin.post(
+            Wire::OpenAi,
+            &Wire::OpenAi.request("default", question, false, with_tool),
+        ))
+        .await
+        .header("x-cache")
+        .to_owned()
     };
     for (question, with_tool, expected) in [
         ("Convert miles to km", false, "miss"),
@@ -64,9 +98,23 @@ async fn similarity_only_shortlists() {
     ] {
         assert_eq!(ask(question, with_tool).await, expected, "{question}");
     }
-    standin.home.configure(&cached("semantic", &format!("{models}judge_model = 'judge'")));
+    standin.home.configure(&cached(
+        "semantic",
+        &format!("{models}judge_model = 'judge'"),
+    ));
     standin.logged("reloaded", 1).await;
-    let says = |text: &str| reply(200, Wire::OpenAi.whole("x", &Answer { text: text.into(), calls: Vec::new() }));
+    let says = |text: &str| {
+        reply(
+            200,
+            Wire::OpenAi.whole(
+                "x",
+                &Answer {
+                    text: text.into(),
+                    calls: Vec::new(),
+                },
+            ),
+        )
+    };
     for (verdict, question, expected) in [
         (says("Yes."), "Convert miles into km", "hit"),
         (says("No"), "Convert miles into km", "miss"),

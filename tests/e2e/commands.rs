@@ -4,36 +4,65 @@ use crate::support::*;
 
 #[tokio::test]
 async fn the_demo_needs_nothing() {
-    Home::empty().run(&["demo"]).await.expect(0, &["continued by echo", "7 of 7 answers arrived whole"]);
+    Home::empty()
+        .run(&["demo"])
+        .await
+        .expect(0, &["continued by echo", "7 of 7 answers arrived whole"]);
 }
 
 #[tokio::test]
 async fn init_writes_a_working_config_once() {
     let (home, keys) = (
         Home::empty(),
-        [("OPENAI_API_KEY", "sk-one#1"), ("HOLYSHEEP_API_KEY", "cr_two"), ("ANTHROPIC_API_KEY", "sk-three")],
+        [
+            ("OPENAI_API_KEY", "sk-one#1"),
+            ("HOLYSHEEP_API_KEY", "cr_two"),
+            ("ANTHROPIC_API_KEY", "sk-three"),
+        ],
     );
     home.run_with(&keys, &["init"]).await.expect(0, &["Wrote"]);
-    assert_eq!(home.path(".config/standin/.env").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    home.run(&["config", "check"]).await.expect(0, &["Models: 6. Routes: 3."]);
+    assert_eq!(
+        home.path(".config/standin/.env")
+            .metadata()
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o777,
+        0o600
+    );
+    home.run(&["config", "check"])
+        .await
+        .expect(0, &["Models: 6. Routes: 3."]);
     let before = home.read(".config/standin/config.toml");
-    home.run(&["init", "local"]).await.expect(1, &["already there"]);
+    home.run(&["init", "local"])
+        .await
+        .expect(1, &["already there"]);
     assert!(before == home.read(".config/standin/config.toml") && !before.contains("sk-"));
     for preset in ["openrouter", "deepseek", "local"] {
         let home = Home::empty();
         home.run(&["init", preset]).await.expect(0, &[]);
-        home.run(&["config", "show"]).await.expect(0, &[&format!("[providers.{preset}]")]);
+        home.run(&["config", "show"])
+            .await
+            .expect(0, &[&format!("[providers.{preset}]")]);
     }
 }
 
 #[tokio::test]
 async fn the_shown_config_hides_secrets_and_loads_again() {
     let provider = Provider::start().await.unwrap();
-    let config = TWO_MODELS.replace("\"$URL\"", "'http://u:SECRET@h/v1?key=SECRET'\nheaders = { x-token = 'SECRET' }");
+    let config = TWO_MODELS.replace(
+        "\"$URL\"",
+        "'http://u:SECRET@h/v1?key=SECRET'\nheaders = { x-token = 'SECRET' }",
+    );
     let home = Home::new(&config, &provider);
-    let shown = home.run_with(&[("STANDIN_RETRY_MAX_WAIT", "120s")], &["config", "show"]).await;
+    let shown = home
+        .run_with(&[("STANDIN_RETRY_MAX_WAIT", "120s")], &["config", "show"])
+        .await;
     shown.expect(0, &["max_wait = \"2m\"", "SIM_KEY is set"]);
-    assert!(!shown.out.contains("SECRET") && !shown.out.contains(KEY), "{shown:?}");
+    assert!(
+        !shown.out.contains("SECRET") && !shown.out.contains(KEY),
+        "{shown:?}"
+    );
     home.write(".config/standin/config.toml", &shown.out);
     assert_eq!(home.run(&["config", "show"]).await.out, shown.out);
 }
@@ -48,11 +77,19 @@ async fn connect_prints_this_daemons_address() {
         ("continue", "apiBase: http://127.0.0.1:9/v1"),
         ("openai", "OPENAI_BASE_URL=http://127.0.0.1:9/v1"),
     ] {
-        home.run(&["connect", client, "--listen", "0.0.0.0:9"]).await.expect(0, &[line]);
+        home.run(&["connect", client, "--listen", "0.0.0.0:9"])
+            .await
+            .expect(0, &[line]);
     }
-    let entry = home.run(&["connect", "cline", "--mcp"]).await.json()["mcpServers"]["standin"].take();
-    assert_eq!(entry, json!({ "command": env!("CARGO_BIN_EXE_standin"), "args": ["mcp"], "timeout": 1440 }));
-    home.run(&["completions", "zsh"]).await.expect(0, &["#compdef standin"]);
+    let entry =
+        home.run(&["connect", "cline", "--mcp"]).await.json()["mcpServers"]["standin"].take();
+    assert_eq!(
+        entry,
+        json!({ "command": env!("CARGO_BIN_EXE_standin"), "args": ["mcp"], "timeout": 1440 })
+    );
+    home.run(&["completions", "zsh"])
+        .await
+        .expect(0, &["#compdef standin"]);
 }
 
 #[tokio::test]
@@ -64,12 +101,21 @@ async fn status_shows_the_daemon_even_while_its_file_is_broken() {
     standin.logged("not reloaded", 1).await;
     let listen = standin.url.trim_start_matches("http://").to_owned();
     let status = ["status", "--listen", &listen];
+    standin.home.run(&status).await.expect(
+        0,
+        &[
+            "is degraded",
+            "resting for",
+            "rate limited (HTTP 429",
+            "config.toml:2",
+        ],
+    );
     standin
-        .home
+        .stop()
+        .await
         .run(&status)
         .await
-        .expect(0, &["is degraded", "resting for", "rate limited (HTTP 429", "config.toml:2"]);
-    standin.stop().await.run(&status).await.expect(1, &["not running"]);
+        .expect(1, &["not running"]);
 }
 
 #[tokio::test]
@@ -77,44 +123,99 @@ async fn bench_measures_each_model_alone_and_says_why_one_fails() {
     let provider = Provider::start().await.unwrap();
     provider.script("a", [Act::down(), Act::Answer]);
     provider.script("b", [Act::error(402, "x", "Top up, please")]);
-    let ran = Home::new(TWO_MODELS, &provider).run(&["bench", "--runs", "4", "--concurrency", "2", "--json"]).await;
+    let ran = Home::new(TWO_MODELS, &provider)
+        .run(&["bench", "--runs", "4", "--concurrency", "2", "--json"])
+        .await;
     let results = ran.expect(1, &[]).json();
     assert_eq!(
-        json!([results[0]["success_rate"], results[1]["success_rate"], results[1]["p95_ms"]]),
+        json!([
+            results[0]["success_rate"],
+            results[1]["success_rate"],
+            results[1]["p95_ms"]
+        ]),
         json!([0.75, 0.0, null])
     );
     assert!((results[0]["cost_usd"].as_f64().unwrap() - 3.0 * 0.0356).abs() < 1e-9);
-    assert_eq!(results[1]["failures"]["out of credit (HTTP 402, x): Top up, please"], 4);
+    assert_eq!(
+        results[1]["failures"]["out of credit (HTTP 402, x): Top up, please"],
+        4
+    );
 }
 
 #[tokio::test]
 async fn explain_reads_text_or_a_body_and_needs_no_key() {
     let home = Home::empty();
     home.write("task", "Please refactor this");
-    home.run(&["explain", "task"]).await.expect(0, &["hard keyword refactor", "1. gpt-5.5"]);
-    home.write("body", &Wire::OpenAi.request("auto", "Fix a typo", true, true).to_string());
+    home.run(&["explain", "task"])
+        .await
+        .expect(0, &["hard keyword refactor", "1. gpt-5.5"]);
+    home.write(
+        "body",
+        &Wire::OpenAi
+            .request("auto", "Fix a typo", true, true)
+            .to_string(),
+    );
     let explained = home.run(&["explain", "body", "--json"]).await.json();
-    assert_eq!(json!([explained["signals"]["characters"], explained["models"][0]["name"]]), json!([10, "deepseek-v4"]));
+    assert_eq!(
+        json!([
+            explained["signals"]["characters"],
+            explained["models"][0]["name"]
+        ]),
+        json!([10, "deepseek-v4"])
+    );
     home.write("torn", r#"{"messages": ["#);
-    home.run(&["explain", "torn"]).await.expect(2, &["looks like a request body"]);
+    home.run(&["explain", "torn"])
+        .await
+        .expect(2, &["looks like a request body"]);
 }
 
 #[tokio::test]
 async fn the_pipeline_revises_once_and_keeps_what_was_finished() {
     let provider = Provider::start().await.unwrap();
-    let home = Home::new(&format!("{TWO_MODELS}[routes.critic]\nmodels = ['b']\n[retry]\nmax_attempts = 1"), &provider);
-    let says = |text: &str| reply(200, Wire::OpenAi.whole("x", &Answer { text: text.into(), calls: Vec::new() }));
-    for (review, code, models) in
-        [(says("APPROVED"), 0, "aab"), (says("REVISE: no"), 0, "aaba"), (Act::down(), 1, "aa")]
-    {
+    let home = Home::new(
+        &format!("{TWO_MODELS}[routes.critic]\nmodels = ['b']\n[retry]\nmax_attempts = 1"),
+        &provider,
+    );
+    let says = |text: &str| {
+        reply(
+            200,
+            Wire::OpenAi.whole(
+                "x",
+                &Answer {
+                    text: text.into(),
+                    calls: Vec::new(),
+                },
+            ),
+        )
+    };
+    for (review, code, models) in [
+        (says("APPROVED"), 0, "aab"),
+        (says("REVISE: no"), 0, "aaba"),
+        (Act::down(), 1, "aa"),
+    ] {
         provider.script("b", [review]);
-        let report = home.run(&["pipeline", "Count words", "--json"]).await.expect(code, &[]).json();
-        let used: String =
-            report["stages"].as_array().unwrap().iter().map(|stage| stage["model_used"].as_str().unwrap()).collect();
+        let report = home
+            .run(&["pipeline", "Count words", "--json"])
+            .await
+            .expect(code, &[])
+            .json();
+        let used: String = report["stages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|stage| stage["model_used"].as_str().unwrap())
+            .collect();
         assert_eq!(
-            (used.as_str(), &report["result"], &report["stages"][0]["cost_usd"]),
+            (
+                used.as_str(),
+                &report["result"],
+                &report["stages"][0]["cost_usd"]
+            ),
             (models, &json!(Answer::default().text), &json!(0.0356))
         );
     }
-    assert_eq!(home.run(&["usage", "--json"]).await.json()["total"]["requests"], 10);
+    assert_eq!(
+        home.run(&["usage", "--json"]).await.json()["total"]["requests"],
+        10
+    );
 }

@@ -4,9 +4,20 @@ use crate::support::*;
 async fn a_request_arrives_as_it_was_sent_but_for_its_model_and_key() {
     let (provider, standin) = two_models("").await;
     let body = r#"{"model":"default","seed":123456789012345678901234567890,"x":{"y": 1.50},"messages":[{"role":"user","content":"\u00e9"}]}"#;
-    let request = standin.request(reqwest::Method::POST, "/chat/completions").body(body);
-    let reply = send(request.bearer_auth("mine").header("cookie", "mine").header("x-api-key", "mine")).await;
-    assert_eq!((reply.whole(false), reply.header("x-fallback-triggered")), ("a", ""));
+    let request = standin
+        .request(reqwest::Method::POST, "/chat/completions")
+        .body(body);
+    let reply = send(
+        request
+            .bearer_auth("mine")
+            .header("cookie", "mine")
+            .header("x-api-key", "mine"),
+    )
+    .await;
+    assert_eq!(
+        (reply.whole(false), reply.header("x-fallback-triggered")),
+        ("a", "")
+    );
     let seen = &provider.seen("a")[0];
     assert_eq!(seen.raw, body.replace("default", "a"));
     assert_eq!(seen.headers["authorization"], format!("Bearer {KEY}"));
@@ -17,19 +28,32 @@ async fn a_request_arrives_as_it_was_sent_but_for_its_model_and_key() {
 async fn a_stream_flows_before_it_is_finished_and_stops_when_the_client_leaves() {
     let (provider, standin) = two_models("").await;
     provider.script("a", [held().0]);
-    let mut response =
-        standin.post(Wire::OpenAi, &Wire::OpenAi.request("default", PROMPT, true, false)).send().await.unwrap();
+    let mut response = standin
+        .post(
+            Wire::OpenAi,
+            &Wire::OpenAi.request("default", PROMPT, true, false),
+        )
+        .send()
+        .await
+        .unwrap();
     assert!(String::from_utf8_lossy(&response.chunk().await.unwrap().unwrap()).contains("Here is"));
     drop(response);
     provider.until_open(0).await;
     standin.logged("cancelled", 1).await;
-    assert_eq!(standin.get("/health").await.json()["models"]["a"]["failures"], 0);
+    assert_eq!(
+        standin.get("/health").await.json()["models"]["a"]["failures"],
+        0
+    );
     assert!(provider.seen("b").is_empty());
 }
 
 #[tokio::test]
 async fn every_kind_of_failure_reaches_the_fallback() {
-    let redirect = Act::Reply { status: 307, headers: vec![("location", "/v1/elsewhere".into())], body: String::new() };
+    let redirect = Act::Reply {
+        status: 307,
+        headers: vec![("location", "/v1/elsewhere".into())],
+        body: String::new(),
+    };
     for (act, calls) in [
         (Act::down(), 2),
         (Act::HangUp, 2),
@@ -42,13 +66,19 @@ async fn every_kind_of_failure_reaches_the_fallback() {
         (Act::error(400, "x", "prompt is too long"), 1),
     ] {
         for stream in [false, true] {
-            let config =
-                TWO_MODELS.replace("[models.a]", "[models.a]\ntimeouts = { first_token = '1s', response = '1s' }");
+            let config = TWO_MODELS.replace(
+                "[models.a]",
+                "[models.a]\ntimeouts = { first_token = '1s', response = '1s' }",
+            );
             let (provider, standin) = start(&config).await;
             provider.script("a", [act.clone()]);
             let reply = standin.ask(Wire::OpenAi, stream, true).await;
             assert_eq!(
-                [reply.whole(true), reply.header("x-fallback-triggered"), reply.header("x-original-model")],
+                [
+                    reply.whole(true),
+                    reply.header("x-fallback-triggered"),
+                    reply.header("x-original-model")
+                ],
                 ["b", "true", "a"]
             );
             // A busy machine can make a fast failure a slow one, which is not retried.
@@ -63,7 +93,10 @@ async fn the_clients_own_mistake_comes_back_as_it_came() {
     let body = r#"{"error": {"message": "messages[0].role is odd", "extra": 1}}"#;
     provider.script("a", [reply(422, body)]);
     let reply = standin.ask(Wire::OpenAi, true, false).await;
-    assert_eq!((reply.status, reply.body.as_str(), provider.seen("b").len()), (422, body, 0));
+    assert_eq!(
+        (reply.status, reply.body.as_str(), provider.seen("b").len()),
+        (422, body, 0)
+    );
 }
 
 #[tokio::test]
@@ -75,25 +108,54 @@ async fn when_all_fail_the_error_says_how_and_leaks_nothing() {
         provider.script("a", [Act::error(statuses[0], "oops", &echo)]);
         provider.script("b", [Act::error(statuses[1], "oops", &echo)]);
         let reply = send(standin.chat()).await;
-        assert_eq!((reply.status, reply.header("x-should-retry")), (expected, "false"));
-        assert!(reply.body.contains(&format!("(HTTP {}, oops); b: ", statuses[0])), "{}", reply.body);
+        assert_eq!(
+            (reply.status, reply.header("x-should-retry")),
+            (expected, "false")
+        );
+        assert!(
+            reply
+                .body
+                .contains(&format!("(HTTP {}, oops); b: ", statuses[0])),
+            "{}",
+            reply.body
+        );
         told += &format!("{reply:?}");
     }
     let health = standin.get("/health").await;
-    assert_eq!((health.status, &health.json()["status"]), (503, &json!("down")));
+    assert_eq!(
+        (health.status, &health.json()["status"]),
+        (503, &json!("down"))
+    );
     standin.totals(2).await;
-    told.extend([health.body, standin.get("/dashboard").await.body, standin.logged(" failed ", 2).await]);
-    assert!(told.contains("all_models_failed") && !told.contains(&KEY[..12]) && !told.contains("diary"), "{told}");
+    told.extend([
+        health.body,
+        standin.get("/dashboard").await.body,
+        standin.logged(" failed ", 2).await,
+    ]);
+    assert!(
+        told.contains("all_models_failed") && !told.contains(&KEY[..12]) && !told.contains("diary"),
+        "{told}"
+    );
 }
 
 #[tokio::test]
 async fn an_overflow_is_worded_so_that_agents_shorten_their_history() {
     let (provider, standin) = two_models("context_window = 2").await;
-    provider.script("a", [Act::error(400, "exceed_context_size_error", "It exceeds the available context size")]);
+    provider.script(
+        "a",
+        [Act::error(
+            400,
+            "exceed_context_size_error",
+            "It exceeds the available context size",
+        )],
+    );
     for wire in Wire::BOTH {
         let reply = standin.ask(wire, true, false).await;
         assert_eq!(reply.refusal(), (400, "context_length_exceeded"));
-        assert!(reply.body.contains("maximum context length") && reply.body.contains("prompt is too long"));
+        assert!(
+            reply.body.contains("maximum context length")
+                && reply.body.contains("prompt is too long")
+        );
     }
     assert!(provider.seen("b").is_empty());
 }
@@ -105,44 +167,84 @@ async fn a_dead_primary_rests_until_a_probe_finds_it_well() {
     for _ in 0..8 {
         assert_eq!(send(standin.chat()).await.whole(false), "b");
     }
-    assert!(provider.seen("a").iter().filter(|seen| seen.body()["messages"][0]["content"] == PROMPT).count() <= 4);
+    assert!(
+        provider
+            .seen("a")
+            .iter()
+            .filter(|seen| seen.body()["messages"][0]["content"] == PROMPT)
+            .count()
+            <= 4
+    );
     standin.logged("a: resting; b: ok", 1).await;
     let health = standin.get("/health").await.json();
-    assert_eq!([&health["status"], &health["primary"], &health["fallback"]], ["degraded", "a", "b"]);
+    assert_eq!(
+        [&health["status"], &health["primary"], &health["fallback"]],
+        ["degraded", "a", "b"]
+    );
     assert_eq!(health["primary_failure_rate_5m"], 1.0);
 
     provider.script("a", [Act::Answer]);
-    eventually(async || (standin.get("/health").await.json()["status"] == "healthy").then_some(())).await;
+    eventually(async || (standin.get("/health").await.json()["status"] == "healthy").then_some(()))
+        .await;
     assert_eq!(send(standin.chat()).await.whole(false), "a");
 }
 
 #[tokio::test]
 async fn a_rejected_key_gives_way_to_the_next() {
     let provider = Provider::start().await.unwrap();
-    let home = Home::new(&TWO_MODELS.replace("\"SIM_KEY\"", "['OLD_KEY', 'SIM_KEY']"), &provider);
+    let home = Home::new(
+        &TWO_MODELS.replace("\"SIM_KEY\"", "['OLD_KEY', 'SIM_KEY']"),
+        &provider,
+    );
     home.add_variable("OLD_KEY", "sk-revoked");
     provider.behave("a", |seen| {
-        if seen.headers["authorization"] == "Bearer sk-revoked" { Act::error(401, "x", "no") } else { Act::Answer }
+        if seen.headers["authorization"] == "Bearer sk-revoked" {
+            Act::error(401, "x", "no")
+        } else {
+            Act::Answer
+        }
     });
     let standin = Standin::start(home).await;
     for calls in [2, 3] {
-        assert_eq!((send(standin.chat()).await.whole(false), provider.seen("a").len()), ("a", calls));
+        assert_eq!(
+            (
+                send(standin.chat()).await.whole(false),
+                provider.seen("a").len()
+            ),
+            ("a", calls)
+        );
     }
 }
 
 #[tokio::test]
 async fn a_key_that_has_used_its_quota_gives_way_to_the_next() {
     let provider = Provider::start().await.unwrap();
-    let home = Home::new(&TWO_MODELS.replace("\"SIM_KEY\"", "['SIM_KEY', 'SPARE_KEY']"), &provider);
+    let home = Home::new(
+        &TWO_MODELS.replace("\"SIM_KEY\"", "['SIM_KEY', 'SPARE_KEY']"),
+        &provider,
+    );
     home.add_variable("SPARE_KEY", "sk-spare");
-    let headers = vec![("x-ratelimit-remaining-requests", "0".into()), ("x-ratelimit-reset-requests", "10m".into())];
+    let headers = vec![
+        ("x-ratelimit-remaining-requests", "0".into()),
+        ("x-ratelimit-reset-requests", "10m".into()),
+    ];
     let body = Wire::OpenAi.whole("x", &Answer::default()).to_string();
-    provider.script("a", [Act::Reply { status: 200, headers, body }]);
+    provider.script(
+        "a",
+        [Act::Reply {
+            status: 200,
+            headers,
+            body,
+        }],
+    );
     let standin = Standin::start(home).await;
     for served in ["a", "a", "b"] {
         assert_eq!(send(standin.chat()).await.header("x-served-model"), served);
     }
-    assert_eq!(provider.seen("a")[1].headers["authorization"], "Bearer sk-spare");
+    assert_eq!(
+        provider.seen("a")[1].headers["authorization"],
+        "Bearer sk-spare"
+    );
 }
 
 #[tokio::test]
@@ -151,7 +253,12 @@ async fn an_unknown_name_costs_one_call() {
     provider.script("made-up", [Act::error(404, "model_not_found", "no")]);
     for (name, served) in [("made-up", "a"), ("made-up", "a"), ("real", "real")] {
         assert_eq!(
-            send(standin.post(Wire::OpenAi, &Wire::OpenAi.request(name, PROMPT, false, false))).await.whole(false),
+            send(standin.post(
+                Wire::OpenAi,
+                &Wire::OpenAi.request(name, PROMPT, false, false)
+            ))
+            .await
+            .whole(false),
             served
         );
     }
@@ -166,12 +273,18 @@ async fn a_dead_pooled_connection_is_nobodys_fault() {
         assert_eq!(send(standin.chat()).await.whole(false), "a");
     }
     standin.logged("idle connection had closed", 1).await;
-    assert_eq!(standin.get("/health").await.json()["models"]["a"]["last_failure"], Value::Null);
+    assert_eq!(
+        standin.get("/health").await.json()["models"]["a"]["last_failure"],
+        Value::Null
+    );
 }
 
 #[tokio::test]
 async fn a_proxy_is_used_for_other_hosts_but_never_for_loopback() {
-    let (provider, proxy) = (Provider::start().await.unwrap(), Provider::start().await.unwrap());
+    let (provider, proxy) = (
+        Provider::start().await.unwrap(),
+        Provider::start().await.unwrap(),
+    );
     let home = Home::new(
         &format!(
             "{TWO_MODELS}[providers.far]\nbase_url = 'http://provider.invalid/v1'\n[models.far]\nprovider = 'far'"
@@ -183,7 +296,12 @@ async fn a_proxy_is_used_for_other_hosts_but_never_for_loopback() {
     let standin = Standin::spawn(home, command).await;
     for name in ["a", "far"] {
         assert_eq!(
-            send(standin.post(Wire::OpenAi, &Wire::OpenAi.request(name, PROMPT, false, false))).await.whole(false),
+            send(standin.post(
+                Wire::OpenAi,
+                &Wire::OpenAi.request(name, PROMPT, false, false)
+            ))
+            .await
+            .whole(false),
             name
         );
     }

@@ -7,7 +7,11 @@ use crate::support::*;
 #[tokio::test]
 async fn bad_input_is_told_what_is_wrong_and_costs_nothing() {
     let (provider, standin) = two_models("").await;
-    let deep = format!(r#"{{"messages":[{{"a":{}{}}}]}}"#, "[".repeat(200), "]".repeat(200));
+    let deep = format!(
+        r#"{{"messages":[{{"a":{}{}}}]}}"#,
+        "[".repeat(200),
+        "]".repeat(200)
+    );
     for (body, says) in [
         (&b"{\"messages\": ["[..], "EOF while parsing"),
         (b"", "EOF while parsing"),
@@ -16,17 +20,34 @@ async fn bad_input_is_told_what_is_wrong_and_costs_nothing() {
         (b"{\"messages\":[{\"content\":\"\\q\"}]}", "invalid escape"),
         (b"{}", "`messages` is missing"),
         (b"{\"messages\":[]}", "at least one"),
-        (b"{\"messages\":[{}],\"stream\":\"yes\"}", "`stream` must be true or false"),
+        (
+            b"{\"messages\":[{}],\"stream\":\"yes\"}",
+            "`stream` must be true or false",
+        ),
         (deep.as_bytes(), "deeper than 100"),
     ] {
         for wire in Wire::BOTH {
-            let reply = send(standin.request(Method::POST, wire.path()).body(body.to_vec())).await;
-            assert!(reply.status == 400 && reply.body.contains(says), "{reply:?}");
+            let reply = send(
+                standin
+                    .request(Method::POST, wire.path())
+                    .body(body.to_vec()),
+            )
+            .await;
+            assert!(
+                reply.status == 400 && reply.body.contains(says),
+                "{reply:?}"
+            );
             assert_eq!(reply.json()["type"] == "error", wire == Wire::Anthropic);
         }
     }
-    assert_eq!(standin.get("/v1/nothing").await.refusal(), (404, "not_found"));
-    assert_eq!(standin.get("/v1/chat/completions").await.refusal(), (405, "method_not_allowed"));
+    assert_eq!(
+        standin.get("/v1/nothing").await.refusal(),
+        (404, "not_found")
+    );
+    assert_eq!(
+        standin.get("/v1/chat/completions").await.refusal(),
+        (405, "method_not_allowed")
+    );
     assert!(provider.seen("a").is_empty());
 }
 
@@ -39,52 +60,107 @@ async fn bodies_may_be_packed_but_not_over_the_limit() {
         packer.finish().unwrap()
     };
     let post = |coding, bytes| {
-        send(standin.request(Method::POST, Wire::OpenAi.path()).header("content-encoding", coding).body(bytes))
+        send(
+            standin
+                .request(Method::POST, Wire::OpenAi.path())
+                .header("content-encoding", coding)
+                .body(bytes),
+        )
     };
-    let body = Wire::OpenAi.request("default", PROMPT, false, false).to_string();
+    let body = Wire::OpenAi
+        .request("default", PROMPT, false, false)
+        .to_string();
     post("gzip", gzip(body.as_bytes())).await.whole(false);
-    post("zstd", ruzstd::encoding::compress_to_vec(body.as_bytes(), ruzstd::encoding::CompressionLevel::Fastest))
-        .await
-        .whole(false);
+    post(
+        "zstd",
+        ruzstd::encoding::compress_to_vec(
+            body.as_bytes(),
+            ruzstd::encoding::CompressionLevel::Fastest,
+        ),
+    )
+    .await
+    .whole(false);
     assert_eq!(post("gzip", body.clone().into()).await.status, 400);
     assert_eq!(post("br", body.into()).await.status, 415);
-    assert_eq!(post("gzip", gzip(&[b' '; 1 << 20]).repeat(65)).await.refusal(), (413, "request_too_large"));
-    let announced =
-        standin.raw("POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 67108865\r\n\r\n").await;
+    assert_eq!(
+        post("gzip", gzip(&[b' '; 1 << 20]).repeat(65))
+            .await
+            .refusal(),
+        (413, "request_too_large")
+    );
+    let announced = standin
+        .raw("POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: 67108865\r\n\r\n")
+        .await;
     assert!(announced.starts_with("HTTP/1.1 413"), "{announced}");
     let size = 65 << 20;
-    let head = format!("POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: {size}\r\n\r\n");
-    assert!(standin.raw(&(head + &" ".repeat(size))).await.starts_with("HTTP/1.1 413"), "sent in full before reading");
+    let head =
+        format!("POST /v1/messages HTTP/1.1\r\nhost: localhost\r\ncontent-length: {size}\r\n\r\n");
+    assert!(
+        standin
+            .raw(&(head + &" ".repeat(size)))
+            .await
+            .starts_with("HTTP/1.1 413"),
+        "sent in full before reading"
+    );
 }
 
 #[tokio::test]
 async fn a_web_page_is_refused_unless_it_is_listed() {
-    let (provider, standin) = start(&format!("allowed_origins = ['https://app.example']\n{TWO_MODELS}")).await;
+    let (provider, standin) = start(&format!(
+        "allowed_origins = ['https://app.example']\n{TWO_MODELS}"
+    ))
+    .await;
     assert_eq!(
-        send(standin.chat().header("origin", "https://other.example")).await.refusal(),
+        send(standin.chat().header("origin", "https://other.example"))
+            .await
+            .refusal(),
         (403, "origin_not_allowed")
     );
-    assert_eq!(send(standin.chat().header("host", "other.example:8000")).await.refusal(), (403, "host_not_allowed"));
+    assert_eq!(
+        send(standin.chat().header("host", "other.example:8000"))
+            .await
+            .refusal(),
+        (403, "host_not_allowed")
+    );
     assert!(provider.seen("a").is_empty());
-    for (request, status) in [(standin.request(Method::OPTIONS, Wire::OpenAi.path()), 204), (standin.chat(), 200)] {
+    for (request, status) in [
+        (standin.request(Method::OPTIONS, Wire::OpenAi.path()), 204),
+        (standin.chat(), 200),
+    ] {
         let reply = send(request.header("origin", "https://app.example")).await;
-        assert_eq!((reply.status, reply.header("access-control-allow-origin")), (status, "https://app.example"));
+        assert_eq!(
+            (reply.status, reply.header("access-control-allow-origin")),
+            (status, "https://app.example")
+        );
     }
     assert!(!provider.seen("a")[0].headers.contains_key("origin"));
 }
 
 /// The key, and the config entry that `standin key new` gives for it.
 pub async fn new_key(arguments: &[&str]) -> (String, String) {
-    let printed = Home::empty().run(&[&["key", "new"], arguments].concat()).await.out;
-    let key = printed.split_whitespace().find(|word| word.starts_with("sk-")).unwrap();
-    (key.to_owned(), printed[printed.find("[clients.").unwrap()..].to_owned())
+    let printed = Home::empty()
+        .run(&[&["key", "new"], arguments].concat())
+        .await
+        .out;
+    let key = printed
+        .split_whitespace()
+        .find(|word| word.starts_with("sk-"))
+        .unwrap();
+    (
+        key.to_owned(),
+        printed[printed.find("[clients.").unwrap()..].to_owned(),
+    )
 }
 
 #[tokio::test]
 async fn every_route_with_every_kind_of_key() {
-    let ((client, client_entry), (admin, admin_entry)) = (new_key(&["dev"]).await, new_key(&["ops", "--admin"]).await);
+    let ((client, client_entry), (admin, admin_entry)) =
+        (new_key(&["dev"]).await, new_key(&["ops", "--admin"]).await);
     let provider = Provider::start().await.unwrap();
-    let home = Home::new(&format!("{TWO_MODELS}{client_entry}{admin_entry}"), &provider);
+    let home = Home::new(
+        &format!("{TWO_MODELS}{client_entry}{admin_entry}"),
+        &provider,
+    );
     home.add_variable("STANDIN_API_KEY", "the-shared-key");
     let standin = Standin::start(home).await;
     let (api, admins) = ([401, 401, 200, 200, 200], [401, 401, 403, 200, 200]);
@@ -103,7 +179,13 @@ async fn every_route_with_every_kind_of_key() {
         (Method::GET, "/health", [200, 401, 200, 200, 200]),
         (Method::HEAD, "/", [200; 5]),
     ] {
-        let keys = [None, Some("wrong"), Some(&client), Some(&admin), Some("the-shared-key")];
+        let keys = [
+            None,
+            Some("wrong"),
+            Some(&client),
+            Some(&admin),
+            Some("the-shared-key"),
+        ];
         for (n, (key, status)) in keys.into_iter().zip(expected).enumerate() {
             let request = || {
                 standin
@@ -121,33 +203,83 @@ async fn every_route_with_every_kind_of_key() {
                 let reply = send(request).await;
                 assert_eq!(reply.status, status, "{path} with {key:?}");
                 assert!(!reply.header("x-request-id").is_empty());
-                assert!(path != "/health" || reply.body.contains("models") == (n > 2), "{reply:?}");
+                assert!(
+                    path != "/health" || reply.body.contains("models") == (n > 2),
+                    "{reply:?}"
+                );
             }
         }
     }
-    assert!(standin.get("/dashboard").await.header("www-authenticate").starts_with("Basic"));
+    assert!(
+        standin
+            .get("/dashboard")
+            .await
+            .header("www-authenticate")
+            .starts_with("Basic")
+    );
 }
 
 #[tokio::test]
 async fn a_key_has_its_own_routes_limits_and_budget_until_it_is_removed() {
-    let ((paced, paced_entry), (poor, poor_entry)) = (new_key(&["paced"]).await, new_key(&["poor"]).await);
+    let ((paced, paced_entry), (poor, poor_entry)) =
+        (new_key(&["paced"]).await, new_key(&["poor"]).await);
     let rest = format!(
         "{TWO_MODELS}[routes.cheap]\nmodels = ['b']\n[retry]\nmax_wait = '0s'\n{poor_entry}budget = {{ daily_limit_usd = 0.01 }}\n"
     );
-    let (provider, standin) =
-        start(&format!("{rest}{paced_entry}routes = ['cheap']\nlimits = {{ requests_per_minute = 1 }}")).await;
-    let ask =
-        |model| standin.post(Wire::OpenAi, &Wire::OpenAi.request(model, PROMPT, false, false)).bearer_auth(&paced);
-    for request in [ask("a"), ask("default"), ask("cheap").header("x-fallback-model", "a")] {
+    let (provider, standin) = start(&format!(
+        "{rest}{paced_entry}routes = ['cheap']\nlimits = {{ requests_per_minute = 1 }}"
+    ))
+    .await;
+    let ask = |model| {
+        standin
+            .post(
+                Wire::OpenAi,
+                &Wire::OpenAi.request(model, PROMPT, false, false),
+            )
+            .bearer_auth(&paced)
+    };
+    for request in [
+        ask("a"),
+        ask("default"),
+        ask("cheap").header("x-fallback-model", "a"),
+    ] {
         assert_eq!(send(request).await.refusal(), (403, "model_not_permitted"));
     }
-    let listed = send(standin.request(Method::GET, "/v1/models").bearer_auth(&paced)).await.json();
-    assert_eq!(listed["data"].as_array().unwrap().iter().map(|entry| &entry["id"]).collect::<Vec<_>>(), ["cheap", "b"]);
-    assert_eq!(send(ask("anything").header("x-client-source", "poor")).await.whole(false), "b");
-    assert_eq!((send(ask("cheap")).await.status, provider.seen("a").len()), (429, 0));
+    let listed = send(
+        standin
+            .request(Method::GET, "/v1/models")
+            .bearer_auth(&paced),
+    )
+    .await
+    .json();
+    assert_eq!(
+        listed["data"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| &entry["id"])
+            .collect::<Vec<_>>(),
+        ["cheap", "b"]
+    );
+    assert_eq!(
+        send(ask("anything").header("x-client-source", "poor"))
+            .await
+            .whole(false),
+        "b"
+    );
+    assert_eq!(
+        (send(ask("cheap")).await.status, provider.seen("a").len()),
+        (429, 0)
+    );
 
-    assert_eq!(send(standin.chat().bearer_auth(&poor)).await.whole(false), "a");
-    assert_eq!(send(standin.chat().bearer_auth(&poor)).await.refusal(), (402, "budget_exceeded"));
+    assert_eq!(
+        send(standin.chat().bearer_auth(&poor)).await.whole(false),
+        "a"
+    );
+    assert_eq!(
+        send(standin.chat().bearer_auth(&poor)).await.refusal(),
+        (402, "budget_exceeded")
+    );
 
     standin.home.configure(&rest);
     standin.logged("reloaded the settings", 1).await;
@@ -155,27 +287,54 @@ async fn a_key_has_its_own_routes_limits_and_budget_until_it_is_removed() {
     standin.home.configure(TWO_MODELS);
     standin.logged("reloaded the settings", 2).await;
     for request in [standin.chat().bearer_auth(&poor), standin.chat()] {
-        assert_eq!(send(request).await.status, 401, "removing the last key lets nobody in");
+        assert_eq!(
+            send(request).await.status,
+            401,
+            "removing the last key lets nobody in"
+        );
     }
-    let rows = standin.stop().await.run(&["usage", "--by", "client", "--json"]).await.json()["rows"].take();
+    let rows = standin
+        .stop()
+        .await
+        .run(&["usage", "--by", "client", "--json"])
+        .await
+        .json()["rows"]
+        .take();
     assert_eq!(
-        json!([rows[0]["name"], rows[0]["requests"], rows[1]["name"], rows[1]["requests"]]),
+        json!([
+            rows[0]["name"],
+            rows[0]["requests"],
+            rows[1]["name"],
+            rows[1]["requests"]
+        ]),
         json!(["paced", 5, "poor", 2])
     );
 }
 
 #[tokio::test]
 async fn a_client_is_held_to_the_tokens_that_it_used_and_to_nobody_elses() {
-    let ((key, entry), (admin, admin_entry)) = (new_key(&["dev"]).await, new_key(&["ops", "--admin"]).await);
+    let ((key, entry), (admin, admin_entry)) =
+        (new_key(&["dev"]).await, new_key(&["ops", "--admin"]).await);
     let limits = "limits = { input_tokens_per_minute = 3000 }\n[retry]\nmax_wait = '0s'";
     let (_provider, standin) = start(&format!("{TWO_MODELS}{admin_entry}{entry}{limits}")).await;
-    standin.home.add_variable("STANDIN_API_KEY", "the-shared-key");
+    standin
+        .home
+        .add_variable("STANDIN_API_KEY", "the-shared-key");
     standin.logged("reloaded the settings", 1).await;
-    send(standin.chat().bearer_auth("the-shared-key").header("x-client-source", "dev")).await.whole(false);
+    send(
+        standin
+            .chat()
+            .bearer_auth("the-shared-key")
+            .header("x-client-source", "dev"),
+    )
+    .await
+    .whole(false);
     send(standin.chat().bearer_auth(&admin)).await.whole(false);
     for status in [200, 200, 429] {
         assert_eq!(send(standin.chat().bearer_auth(&key)).await.status, status);
     }
     let home = standin.stop().await;
-    home.run(&["usage", "--by", "client", "--csv"]).await.expect(0, &["\"dev\",3,", "\"dev (label)\",1,"]);
+    home.run(&["usage", "--by", "client", "--csv"])
+        .await
+        .expect(0, &["\"dev\",3,", "\"dev (label)\",1,"]);
 }

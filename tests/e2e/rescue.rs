@@ -1,19 +1,34 @@
 use crate::support::*;
 
-const NEVER_RESTS: &str = "[health]\nconsecutive = 999\nfailure_rate = 1\n[timeouts]\nstall = '1s'\n";
+const NEVER_RESTS: &str =
+    "[health]\nconsecutive = 999\nfailure_rate = 1\n[timeouts]\nstall = '1s'\n";
 
 #[tokio::test]
 async fn every_break_is_rescued_between_any_two_protocols() {
     let run = async |how, fallback_protocol| {
-        let (provider, standin) = two_models(&format!("protocol = '{fallback_protocol}'\n{NEVER_RESTS}")).await;
-        for (wire, share) in [(Wire::OpenAi, 0.2), (Wire::Anthropic, 0.2), (Wire::OpenAi, 0.7), (Wire::Anthropic, 0.7)]
-        {
+        let (provider, standin) =
+            two_models(&format!("protocol = '{fallback_protocol}'\n{NEVER_RESTS}")).await;
+        for (wire, share) in [
+            (Wire::OpenAi, 0.2),
+            (Wire::Anthropic, 0.2),
+            (Wire::OpenAi, 0.7),
+            (Wire::Anthropic, 0.7),
+        ] {
             provider.script("a", [Act::BreakAt(share, how), Act::down()]);
             standin.ask(wire, true, true).await.whole(true);
         }
-        assert_eq!(standin.logged("rescued", 4).await.matches("b: continued by echo").count(), 4);
+        assert_eq!(
+            standin
+                .logged("rescued", 4)
+                .await
+                .matches("b: continued by echo")
+                .count(),
+            4
+        );
     };
-    let runs = Break::ALL.into_iter().flat_map(|how| ["openai", "anthropic"].map(|protocol| run(how, protocol)));
+    let runs = Break::ALL
+        .into_iter()
+        .flat_map(|how| ["openai", "anthropic"].map(|protocol| run(how, protocol)));
     futures::future::join_all(runs).await;
 }
 
@@ -32,9 +47,13 @@ async fn several_breaks_make_one_answer_and_the_cap_comes_down() {
 #[tokio::test]
 async fn a_prefill_is_preferred_and_an_echo_follows_if_it_is_refused() {
     let (provider, standin) = two_models(&format!("prefill = true\n{NEVER_RESTS}")).await;
-    for (acts, method) in
-        [(vec![Act::Answer], "prefill"), (vec![Act::error(400, "x", "No prefill here"), Act::Answer], "echo")]
-    {
+    for (acts, method) in [
+        (vec![Act::Answer], "prefill"),
+        (
+            vec![Act::error(400, "x", "No prefill here"), Act::Answer],
+            "echo",
+        ),
+    ] {
         provider.script("a", [Act::BreakAt(0.5, Break::Reset), Act::down()]);
         provider.script("b", acts);
         standin.ask(Wire::OpenAi, true, false).await.whole(false);
@@ -46,11 +65,18 @@ async fn a_prefill_is_preferred_and_an_echo_follows_if_it_is_refused() {
 async fn a_stream_with_event_ids_is_resumed() {
     let (provider, standin) = two_models("").await;
     let (events, end) = Wire::OpenAi.stream("same", &Answer::default(), 8);
-    let numbered: Vec<_> =
-        events.iter().chain(&end).enumerate().map(|(id, event)| format!("id: {id}\n{event}")).collect();
+    let numbered: Vec<_> = events
+        .iter()
+        .chain(&end)
+        .enumerate()
+        .map(|(id, event)| format!("id: {id}\n{event}"))
+        .collect();
     provider.behave("a", move |seen| match seen.headers.get("last-event-id") {
         None => reply(200, numbered[..40].concat()),
-        Some(id) => reply(200, numbered[id.to_str().unwrap().parse::<usize>().unwrap() + 1..].concat()),
+        Some(id) => reply(
+            200,
+            numbered[id.to_str().unwrap().parse::<usize>().unwrap() + 1..].concat(),
+        ),
     });
     assert_eq!(standin.ask(Wire::OpenAi, true, true).await.whole(true), "a");
     standin.logged("continued by resume", 1).await;
@@ -64,7 +90,11 @@ async fn what_cannot_be_rescued_ends_in_an_error_event_with_no_call() {
         provider.script("b", [Act::down()]);
         let reply = standin.ask(wire, true, true).await;
         assert_eq!(reply.refusal(), (200, "all_models_failed"));
-        assert!(reply.reading.calls.is_empty() && reply.reading.finish.is_none() && reply.reading.faults.is_empty());
+        assert!(
+            reply.reading.calls.is_empty()
+                && reply.reading.finish.is_none()
+                && reply.reading.faults.is_empty()
+        );
     }
 }
 
@@ -75,25 +105,60 @@ async fn a_route_can_buffer_forbid_or_reword() {
                   worded = { models = ['a', 'b'], continuation_message = 'Weiter ab: {tail}' }";
     let (provider, standin) = two_models(&format!("{NEVER_RESTS}{routes}")).await;
     provider.script("a", [Act::BreakAt(0.25, Break::CleanEnd)]);
-    let ask = |route| standin.post(Wire::OpenAi, &Wire::OpenAi.request(route, PROMPT, true, false));
+    let ask = |route| {
+        standin.post(
+            Wire::OpenAi,
+            &Wire::OpenAi.request(route, PROMPT, true, false),
+        )
+    };
     let last_message = || {
-        provider.seen("b").pop().unwrap().body()["messages"].as_array().unwrap().last().unwrap()["content"].to_string()
+        provider.seen("b").pop().unwrap().body()["messages"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()["content"]
+            .to_string()
     };
 
     assert_eq!(send(ask("off")).await.refusal(), (200, "all_models_failed"));
     assert!(provider.seen("b").is_empty());
-    for request in
-        [ask("buffered"), ask("default").header("x-stream-buffer", "true").header("x-retry-policy", "stream-resilient")]
-    {
+    for request in [
+        ask("buffered"),
+        ask("default")
+            .header("x-stream-buffer", "true")
+            .header("x-retry-policy", "stream-resilient"),
+    ] {
         assert_eq!(send(request).await.whole(false), "b");
         assert!(last_message().contains(PROMPT));
     }
     send(ask("worded")).await.whole(false);
     assert!(last_message().starts_with("\"Weiter ab: Here is"));
 
-    let goes_straight_on = Wire::OpenAi.stream("x", &Answer { text: "and so on.".into(), calls: Vec::new() }, 8);
-    provider.script("b", [reply(200, goes_straight_on.0.concat() + &goes_straight_on.1.concat())]);
-    assert_eq!(send(ask("strict")).await.refusal(), (200, "all_models_failed"));
-    assert!(send(ask("default")).await.reading.text.ends_with("and so on."));
+    let goes_straight_on = Wire::OpenAi.stream(
+        "x",
+        &Answer {
+            text: "and so on.".into(),
+            calls: Vec::new(),
+        },
+        8,
+    );
+    provider.script(
+        "b",
+        [reply(
+            200,
+            goes_straight_on.0.concat() + &goes_straight_on.1.concat(),
+        )],
+    );
+    assert_eq!(
+        send(ask("strict")).await.refusal(),
+        (200, "all_models_failed")
+    );
+    assert!(
+        send(ask("default"))
+            .await
+            .reading
+            .text
+            .ends_with("and so on.")
+    );
     standin.logged("unproven seam", 1).await;
 }

@@ -5,11 +5,20 @@ use crate::support::*;
 #[tokio::test]
 async fn a_plist_parser_reads_the_agent() {
     let home = Home::new(TWO_MODELS, &Provider::start().await.unwrap());
-    let printed = home.run_with(&[("NO_PROXY", "<a>")], &["service", "print", "--launchd"]).await.out;
+    let printed = home
+        .run_with(&[("NO_PROXY", "<a>")], &["service", "print", "--launchd"])
+        .await
+        .out;
     let agent: Value = plist::from_bytes(printed.as_bytes()).unwrap();
     let config = home.path(".config/standin/config.toml");
-    assert_eq!(agent["ProgramArguments"], json!([env!("CARGO_BIN_EXE_standin"), "serve", "--config", config]));
-    assert_eq!(json!([agent["KeepAlive"], agent["EnvironmentVariables"]]), json!([true, { "NO_PROXY": "<a>" }]));
+    assert_eq!(
+        agent["ProgramArguments"],
+        json!([env!("CARGO_BIN_EXE_standin"), "serve", "--config", config])
+    );
+    assert_eq!(
+        json!([agent["KeepAlive"], agent["EnvironmentVariables"]]),
+        json!([true, { "NO_PROXY": "<a>" }])
+    );
 }
 
 #[tokio::test]
@@ -19,37 +28,74 @@ async fn systemd_accepts_the_unit() {
     let program = home.path("standin");
     std::fs::copy(env!("CARGO_BIN_EXE_standin"), &program).unwrap();
     // Another test's child may still hold the copy open for writing.
-    let print =
-        async || home.program(program.to_str().unwrap(), &["service", "print", "--systemd"]).output().await.ok();
+    let print = async || {
+        home.program(
+            program.to_str().unwrap(),
+            &["service", "print", "--systemd"],
+        )
+        .output()
+        .await
+        .ok()
+    };
     let folder = tempfile::tempdir().unwrap();
     let unit = folder.path().join("standin.service");
     std::fs::write(&unit, eventually(print).await.stdout).unwrap();
     let mut verify = tokio::process::Command::new("systemd-analyze");
-    let verdict =
-        verify.args(["--user", "verify"]).arg(unit).env("XDG_RUNTIME_DIR", folder.path()).output().await.unwrap();
-    assert!(verdict.status.success() && !String::from_utf8_lossy(&verdict.stderr).contains("standin"), "{verdict:?}");
+    let verdict = verify
+        .args(["--user", "verify"])
+        .arg(unit)
+        .env("XDG_RUNTIME_DIR", folder.path())
+        .output()
+        .await
+        .unwrap();
+    assert!(
+        verdict.status.success() && !String::from_utf8_lossy(&verdict.stderr).contains("standin"),
+        "{verdict:?}"
+    );
 }
 
 #[tokio::test]
 #[cfg(target_os = "linux")]
 async fn install_will_not_leave_a_key_behind_in_the_shell() {
     let home = Home::empty();
-    home.write("bin/systemctl", "#!/bin/sh\necho \"$@\" >> \"$HOME/calls\"\n");
-    std::fs::set_permissions(home.path("bin/systemctl"), std::fs::Permissions::from_mode(0o755)).unwrap();
+    home.write(
+        "bin/systemctl",
+        "#!/bin/sh\necho \"$@\" >> \"$HOME/calls\"\n",
+    );
+    std::fs::set_permissions(
+        home.path("bin/systemctl"),
+        std::fs::Permissions::from_mode(0o755),
+    )
+    .unwrap();
     let bin = home.path("bin");
-    let shell =
-        [("HOLYSHEEP_API_KEY", "cr_secret"), ("HTTPS_PROXY", "http://u:secret@h"), ("PATH", bin.to_str().unwrap())];
+    let shell = [
+        ("HOLYSHEEP_API_KEY", "cr_secret"),
+        ("HTTPS_PROXY", "http://u:secret@h"),
+        ("PATH", bin.to_str().unwrap()),
+    ];
     const UNIT: &str = ".config/systemd/user/standin.service";
 
-    home.run_with(&shell, &["service", "install"]).await.expect(1, &["would lack HOLYSHEEP_API_KEY", "--copy-keys"]);
+    home.run_with(&shell, &["service", "install"])
+        .await
+        .expect(1, &["would lack HOLYSHEEP_API_KEY", "--copy-keys"]);
     assert!(!home.path(UNIT).exists());
-    home.run_with(&shell, &["service", "install", "--copy-keys"]).await.expect(0, &["HTTPS_PROXY holds a password"]);
+    home.run_with(&shell, &["service", "install", "--copy-keys"])
+        .await
+        .expect(0, &["HTTPS_PROXY holds a password"]);
     assert!(home.read(UNIT).contains("Type=notify") && !home.read(UNIT).contains("secret"));
     home.run(&["config", "check"]).await.expect(0, &[]);
     for action in ["status", "uninstall"] {
-        home.run_with(&shell, &["service", action]).await.expect(0, &[]);
+        home.run_with(&shell, &["service", action])
+            .await
+            .expect(0, &[]);
     }
-    let calls = home.read("calls").replace("--user ", "").replace(" standin.service", "");
-    assert_eq!(calls, "daemon-reload\nenable\nrestart\n--no-pager status\ndisable --now\n");
+    let calls = home
+        .read("calls")
+        .replace("--user ", "")
+        .replace(" standin.service", "");
+    assert_eq!(
+        calls,
+        "daemon-reload\nenable\nrestart\n--no-pager status\ndisable --now\n"
+    );
     assert!(!home.path(UNIT).exists());
 }

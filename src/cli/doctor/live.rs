@@ -15,9 +15,19 @@ use crate::{
 pub async fn examine(config: Config) -> Result<Vec<Finding>, Exit> {
     let direct = Direct::start(config, "doctor")?;
     let config = direct.config();
-    let is_routed = |model: &Model| config.routes.values().any(|route| route.settings.models.contains(&model.name));
-    let has_keys = |model: &Model| !model.provider.keys.is_empty() || model.provider.settings.api_key_env.is_empty();
-    let models = config.models.values().filter(|model| has_keys(model) && (is_routed(model) || config.embeds(model)));
+    let is_routed = |model: &Model| {
+        config
+            .routes
+            .values()
+            .any(|route| route.settings.models.contains(&model.name))
+    };
+    let has_keys = |model: &Model| {
+        !model.provider.keys.is_empty() || model.provider.settings.api_key_env.is_empty()
+    };
+    let models = config
+        .models
+        .values()
+        .filter(|model| has_keys(model) && (is_routed(model) || config.embeds(model)));
     Ok(join_all(models.map(|model| try_out(&direct, model, config.embeds(model)))).await)
 }
 
@@ -30,8 +40,11 @@ async fn try_out(direct: &Direct, model: &Arc<Model>, embeds: bool) -> Finding {
         "max_tokens": 1024,
         "stream": true,
     });
-    let (endpoint, body) =
-        if embeds { (Endpoint::Embeddings, json!({ "input": "ping" })) } else { (Endpoint::Chat, chat) };
+    let (endpoint, body) = if embeds {
+        (Endpoint::Embeddings, json!({ "input": "ping" }))
+    } else {
+        (Endpoint::Chat, chat)
+    };
     let (record, answer) = match direct.ask(model, endpoint, &body).await {
         Ok(answered) => answered,
         Err(why) => {
@@ -42,11 +55,16 @@ async fn try_out(direct: &Direct, model: &Arc<Model>, embeds: bool) -> Finding {
             );
         }
     };
-    let mut chunks = answer.lines().filter_map(|line| json::decode::<Value>(line.strip_prefix("data: ")?.as_bytes()));
+    let mut chunks = answer
+        .lines()
+        .filter_map(|line| json::decode::<Value>(line.strip_prefix("data: ")?.as_bytes()));
     if embeds {
         Finding::ok(&subject, format!("made a vector in {} ms", record.millis))
     } else if chunks.any(|chunk| chunk["choices"][0]["delta"]["tool_calls"].is_array()) {
-        Finding::ok(&subject, format!("streamed a tool call in {} ms", record.millis))
+        Finding::ok(
+            &subject,
+            format!("streamed a tool call in {} ms", record.millis),
+        )
     } else {
         Finding::warning(
             &subject,

@@ -46,15 +46,27 @@ struct Finding {
 
 impl Finding {
     fn ok(subject: &str, message: impl Into<String>) -> Self {
-        Self { level: Level::Ok, subject: subject.to_owned(), message: message.into(), advice: None }
+        Self {
+            level: Level::Ok,
+            subject: subject.to_owned(),
+            message: message.into(),
+            advice: None,
+        }
     }
 
     fn warning(subject: &str, message: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self { level: Level::Warning, advice: Some(advice.into()), ..Self::ok(subject, message) }
+        Self {
+            level: Level::Warning,
+            advice: Some(advice.into()),
+            ..Self::ok(subject, message)
+        }
     }
 
     fn failure(subject: &str, message: impl Into<String>, advice: impl Into<String>) -> Self {
-        Self { level: Level::Failure, ..Self::warning(subject, message, advice) }
+        Self {
+            level: Level::Failure,
+            ..Self::warning(subject, message, advice)
+        }
     }
 }
 
@@ -62,16 +74,25 @@ impl Args {
     pub async fn run(self, sources: &Sources) -> Result<(), Exit> {
         let findings = match sources.load() {
             Ok(config) => self.examine(config, sources).await?,
-            Err(error) => vec![Finding::failure("config", error.to_string(), "Mend that, and run the doctor again.")],
+            Err(error) => vec![Finding::failure(
+                "config",
+                error.to_string(),
+                "Mend that, and run the doctor again.",
+            )],
         };
-        let is_well = findings.iter().all(|finding| finding.level != Level::Failure);
+        let is_well = findings
+            .iter()
+            .all(|finding| finding.level != Level::Failure);
         if self.json {
             output::json(&json!({ "ok": is_well, "findings": findings }));
         }
         for finding in findings.iter().filter(|_| !self.json) {
             let mark = ["ok  ", "warn", "FAIL"][finding.level as usize];
             say(format!("{mark}  {}: {}", finding.subject, finding.message));
-            finding.advice.iter().for_each(|advice| say(format!("      {advice}")));
+            finding
+                .advice
+                .iter()
+                .for_each(|advice| say(format!("      {advice}")));
         }
         if is_well { Ok(()) } else { Err(Exit::REPORTED) }
     }
@@ -82,16 +103,40 @@ impl Args {
             Err(error) => Finding::failure("config", error.to_string(), "Or listen on 127.0.0.1."),
         }];
         for problem in &config.key_problems {
-            let advice = format!("Put the real value in {}, or export it.", sources.dot_env().display());
-            findings.push(Finding::failure(&problem.variable, problem.fault.words(), advice));
+            let advice = format!(
+                "Put the real value in {}, or export it.",
+                sources.dot_env().display()
+            );
+            findings.push(Finding::failure(
+                &problem.variable,
+                problem.fault.words(),
+                advice,
+            ));
         }
-        for key in config.providers.values().flat_map(|provider| &provider.keys).filter(|key| key.trimmed) {
+        for key in config
+            .providers
+            .values()
+            .flat_map(|provider| &provider.keys)
+            .filter(|key| key.trimmed)
+        {
             let advice = "standin trims them, but other tools may not: remove them.";
-            findings.push(Finding::warning(&key.variable, "has stray whitespace or quotes around it", advice));
+            findings.push(Finding::warning(
+                &key.variable,
+                "has stray whitespace or quotes around it",
+                advice,
+            ));
         }
         let (shell, files) = (&sources.process_env, sources.file_env()?);
-        for name in config.providers.values().flat_map(|provider| &provider.settings.api_key_env) {
-            if shell.get(name).zip(files.get(name)).is_some_and(|(shell, file)| shell.trim() != file.trim()) {
+        for name in config
+            .providers
+            .values()
+            .flat_map(|provider| &provider.settings.api_key_env)
+        {
+            if shell
+                .get(name)
+                .zip(files.get(name))
+                .is_some_and(|(shell, file)| shell.trim() != file.trim())
+            {
                 findings.push(Finding::warning(
                     name,
                     "this shell's value hides another in .env",
@@ -100,14 +145,21 @@ impl Args {
             }
         }
         findings.extend(
-            config.unpriced_route().map(|problem| Finding::failure("budget", problem, "Give those models a price.")),
+            config
+                .unpriced_route()
+                .map(|problem| Finding::failure("budget", problem, "Give those models a price.")),
         );
         let pool = Pool::default();
         findings.extend(
-            join_all(config.providers.values().map(|one| provider::examine(one, &config, &pool)))
-                .await
-                .into_iter()
-                .flatten(),
+            join_all(
+                config
+                    .providers
+                    .values()
+                    .map(|one| provider::examine(one, &config, &pool)),
+            )
+            .await
+            .into_iter()
+            .flatten(),
         );
         findings.extend(daemon(&config).await);
         if self.live {
@@ -118,22 +170,37 @@ impl Args {
 }
 
 async fn daemon(config: &Config) -> Vec<Finding> {
-    let health = async { Client::new(config.settings.listen.0, config.admin_key.clone())?.health().await };
+    let health = async {
+        Client::new(config.settings.listen.0, config.admin_key.clone())?
+            .health()
+            .await
+    };
     let health = match health.await {
         Ok(health) => health,
-        Err(why) => return vec![Finding::warning("daemon", why, "`standin service install` keeps it running.")],
+        Err(why) => {
+            return vec![Finding::warning(
+                "daemon",
+                why,
+                "`standin service install` keeps it running.",
+            )];
+        }
     };
-    let status = format!("running at {}, and {}", config.settings.listen, health.status.name());
+    let status = format!(
+        "running at {}, and {}",
+        config.settings.listen,
+        health.status.name()
+    );
     let mut findings = vec![match health.status {
         Status::Healthy => Finding::ok("daemon", status),
         Status::Degraded => Finding::warning("daemon", status, "`standin status` says why."),
         Status::Down => Finding::failure("daemon", status, "`standin status` says why."),
     }];
-    findings.extend(
-        health
-            .problems
-            .iter()
-            .map(|(part, why)| Finding::failure(part, why, "The daemon recovers by itself once that is mended.")),
-    );
+    findings.extend(health.problems.iter().map(|(part, why)| {
+        Finding::failure(
+            part,
+            why,
+            "The daemon recovers by itself once that is mended.",
+        )
+    }));
     findings
 }

@@ -25,25 +25,39 @@ enum Reply {
 }
 
 pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<Finding> {
-    let models: Vec<_> = config.models.values().filter(|model| model.provider.name == provider.name).collect();
+    let models: Vec<_> = config
+        .models
+        .values()
+        .filter(|model| model.provider.name == provider.name)
+        .collect();
     let lacks_keys = provider.keys.is_empty() && !provider.settings.api_key_env.is_empty();
-    let Some(first) = models.first().filter(|_| !lacks_keys) else { return Vec::new() };
+    let Some(first) = models.first().filter(|_| !lacks_keys) else {
+        return Vec::new();
+    };
     let (subject, url) = (format!("provider {}", provider.name), provider.public_url());
     let (mut findings, mut listed) = (Vec::new(), None);
     let mut list_url = provider.url("/models");
     if first.protocol == Protocol::Anthropic {
         list_url.query_pairs_mut().append_pair("limit", "1000");
     }
-    let is_public =
-        !provider.keys.is_empty() && matches!(get(list_url.clone(), first, None, config, pool).await, Reply::Json(_));
+    let is_public = !provider.keys.is_empty()
+        && matches!(
+            get(list_url.clone(), first, None, config, pool).await,
+            Reply::Json(_)
+        );
     for key in 0..provider.key_fingerprints.len() {
-        let variable = provider.keys.get(key).map_or(subject.as_str(), |key| &key.variable);
+        let variable = provider
+            .keys
+            .get(key)
+            .map_or(subject.as_str(), |key| &key.variable);
         let get = async |url| get(url, first, Some(key), config, pool).await;
         let mut reply = get(list_url.clone()).await;
         // A list that anyone may read proves nothing about the key. OpenRouter's is one, and it has `/key` for that.
         if is_public {
             match get(provider.url("/key")).await {
-                Reply::Failed(failure) if failure.cause == Cause::BadKey => reply = Reply::Failed(failure),
+                Reply::Failed(failure) if failure.cause == Cause::BadKey => {
+                    reply = Reply::Failed(failure)
+                }
                 Reply::Json(about) if about["data"].is_object() => {}
                 _ => findings.push(Finding::warning(
                     variable,
@@ -86,12 +100,19 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
                 _ => Finding::failure(&subject, format!("{url}: {failure}"), "Check `base_url`, or try again later."),
             }),
         }
-        let (under_base, mut at_root) = (provider.url("/dashboard/billing/credit_grants"), provider.base_url.clone());
+        let (under_base, mut at_root) = (
+            provider.url("/dashboard/billing/credit_grants"),
+            provider.base_url.clone(),
+        );
         at_root.set_path("/dashboard/billing/credit_grants");
         for url in [under_base, at_root] {
-            let Reply::Json(credit) = get(url).await else { continue };
+            let Reply::Json(credit) = get(url).await else {
+                continue;
+            };
             let total = &credit["total_available"];
-            let Some(left) = total.as_f64().or_else(|| total.as_str()?.parse().ok()) else { continue };
+            let Some(left) = total.as_f64().or_else(|| total.as_str()?.parse().ok()) else {
+                continue;
+            };
             findings.push(if left > 0.0 {
                 Finding::ok(variable, format!("{left:.2} of credit left"))
             } else {
@@ -101,30 +122,45 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
         }
     }
     if let Some(list) = listed {
-        let ids: Vec<_> = each(list.get("data").unwrap_or(&list)).filter_map(|entry| entry["id"].as_str()).collect();
+        let ids: Vec<_> = each(list.get("data").unwrap_or(&list))
+            .filter_map(|entry| entry["id"].as_str())
+            .collect();
         findings.extend(models.iter().map(|model| check_name(model, &ids, config)));
     }
     findings
 }
 
 fn no_credit(variable: &str) -> Finding {
-    Finding::failure(variable, "no credit is left", "Add credit at the provider, or use another key.")
+    Finding::failure(
+        variable,
+        "no credit is left",
+        "Add credit at the provider, or use another key.",
+    )
 }
 
 fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
     let (subject, id) = (format!("model {}", model.name), model.id.as_str());
     // Providers list a snapshot, a tag or a path, and take the plain name for it.
     let stands_for = |listed: &&str| {
-        let is_version =
-            |rest: &str| rest == ":latest" || rest.len() >= 9 && rest.bytes().all(|b| b == b'-' || b.is_ascii_digit());
-        listed.trim_start_matches("models/").strip_prefix(id).is_some_and(|rest| rest.is_empty() || is_version(rest))
+        let is_version = |rest: &str| {
+            rest == ":latest"
+                || rest.len() >= 9 && rest.bytes().all(|b| b == b'-' || b.is_ascii_digit())
+        };
+        listed
+            .trim_start_matches("models/")
+            .strip_prefix(id)
+            .is_some_and(|rest| rest.is_empty() || is_version(rest))
             || *listed == id
     };
     let missing = format!("{} does not list {id:?}", model.provider.name);
     let is_one_local_model = ids.len() == 1 && model.provider.keys.is_empty();
     match nearest(id, ids.iter().copied()) {
-        _ if ids.iter().any(stands_for) => Finding::ok(&subject, format!("listed by {}", model.provider.name)),
-        near if ids.is_empty() || is_one_local_model && near.is_none_or(|near| near.ends_with(".gguf")) => {
+        _ if ids.iter().any(stands_for) => {
+            Finding::ok(&subject, format!("listed by {}", model.provider.name))
+        }
+        near if ids.is_empty()
+            || is_one_local_model && near.is_none_or(|near| near.ends_with(".gguf")) =>
+        {
             Finding::warning(
                 &subject,
                 missing,
@@ -139,7 +175,10 @@ fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
         None => Finding::failure(
             &subject,
             missing,
-            config.redact(&format!("Set its `id` to one such as {}.", ids[..ids.len().min(5)].join(", "))),
+            config.redact(&format!(
+                "Set its `id` to one such as {}.",
+                ids[..ids.len().min(5)].join(", ")
+            )),
         ),
     }
 }
@@ -149,9 +188,20 @@ async fn get(url: Url, model: &Model, key: Option<usize>, config: &Config, pool:
     authorize(&mut headers, model, key);
     let fetch = async {
         let client = pool.client(&url, model.timeouts.connect.0, Connection::New)?;
-        let mut response = client.get(url).headers(headers).timeout(TIMEOUT).send().await.map_err(root_cause)?;
+        let mut response = client
+            .get(url)
+            .headers(headers)
+            .timeout(TIMEOUT)
+            .send()
+            .await
+            .map_err(root_cause)?;
         let mut body = Vec::new();
-        while let Some(more) = response.chunk().await.map_err(root_cause)?.filter(|_| body.len() < MAX_BODY_BYTES) {
+        while let Some(more) = response
+            .chunk()
+            .await
+            .map_err(root_cause)?
+            .filter(|_| body.len() < MAX_BODY_BYTES)
+        {
             body.extend_from_slice(&more);
         }
         Ok::<_, String>((response, body))
@@ -163,13 +213,25 @@ async fn get(url: Url, model: &Model, key: Option<usize>, config: &Config, pool:
     let status = response.status();
     match json::decode::<Value>(&body) {
         Some(value) if status.is_success() && value["error"].is_null() => Reply::Json(value),
-        None if body.trim_ascii_start().starts_with(b"<") && status.as_u16() != 401 && !status.is_server_error() => {
+        None if body.trim_ascii_start().starts_with(b"<")
+            && status.as_u16() != 401
+            && !status.is_server_error() =>
+        {
             Reply::Page
         }
         _ => {
-            let context =
-                Context { config, prompt: &json::Object::default(), protocol: model.protocol, now: Timestamp::now() };
-            Reply::Failed(classify(status.as_u16(), response.headers(), &body, context))
+            let context = Context {
+                config,
+                prompt: &json::Object::default(),
+                protocol: model.protocol,
+                now: Timestamp::now(),
+            };
+            Reply::Failed(classify(
+                status.as_u16(),
+                response.headers(),
+                &body,
+                context,
+            ))
         }
     }
 }

@@ -21,22 +21,50 @@ pub struct Launch {
 
 impl Launch {
     pub fn of(sources: &Sources, subcommand: &str) -> Result<Self, Exit> {
-        let text = |path: &Path| path.to_str().map(String::from).ok_or_else(|| Exit::at(path, "the path is not UTF-8"));
+        let text = |path: &Path| {
+            path.to_str()
+                .map(String::from)
+                .ok_or_else(|| Exit::at(path, "the path is not UTF-8"))
+        };
         let flags = &sources.overrides;
         let given = [
-            ("--config", sources.config_file.exists().then(|| text(&sources.config_file)).transpose()?),
-            ("--env-file", sources.env_file.as_deref().map(text).transpose()?),
+            (
+                "--config",
+                sources
+                    .config_file
+                    .exists()
+                    .then(|| text(&sources.config_file))
+                    .transpose()?,
+            ),
+            (
+                "--env-file",
+                sources.env_file.as_deref().map(text).transpose()?,
+            ),
             ("--listen", flags.listen.clone()),
             ("--upstream", flags.upstream.clone()),
             ("--api-key-env", flags.api_key_env.clone()),
             ("--primary", flags.primary.clone()),
-            ("--fallback", (!flags.fallback.is_empty()).then(|| flags.fallback.join(","))),
-            ("--log-format", flags.log_format.map(|format| format!("{format:?}").to_lowercase())),
+            (
+                "--fallback",
+                (!flags.fallback.is_empty()).then(|| flags.fallback.join(",")),
+            ),
+            (
+                "--log-format",
+                flags
+                    .log_format
+                    .map(|format| format!("{format:?}").to_lowercase()),
+            ),
         ];
-        let flags = given.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?])).flatten();
-        let set = CARRIED.into_iter().filter_map(|name| Some((name, sources.process_env.get(name)?.to_owned())));
-        let (secret, environment): (Vec<_>, _) =
-            set.partition(|(name, value)| name.to_lowercase().ends_with("proxy") && value.contains('@'));
+        let flags = given
+            .into_iter()
+            .filter_map(|(flag, value)| Some([flag.to_owned(), value?]))
+            .flatten();
+        let set = CARRIED
+            .into_iter()
+            .filter_map(|name| Some((name, sources.process_env.get(name)?.to_owned())));
+        let (secret, environment): (Vec<_>, _) = set.partition(|(name, value)| {
+            name.to_lowercase().ends_with("proxy") && value.contains('@')
+        });
         let launch = Self {
             program: text(&std::env::current_exe().map_err(Exit::failure)?)?,
             arguments: [subcommand.to_owned()].into_iter().chain(flags).collect(),
@@ -47,11 +75,14 @@ impl Launch {
             .into_iter()
             .chain(&launch.arguments)
             .chain(launch.environment.iter().map(|(_, value)| value));
-        let unwritable = words.into_iter().find(|word| word.contains(char::is_control)).cloned();
+        let unwritable = words
+            .into_iter()
+            .find(|word| word.contains(char::is_control))
+            .cloned();
         match unwritable {
-            Some(word) => {
-                Err(Exit::usage(format!("{word:?} has a control character, which a service file cannot hold")))
-            }
+            Some(word) => Err(Exit::usage(format!(
+                "{word:?} has a control character, which a service file cannot hold"
+            ))),
             None => Ok(launch),
         }
     }

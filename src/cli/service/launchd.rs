@@ -46,7 +46,12 @@ impl Manager for Launchd {
     /// An agent that is already loaded keeps its old file, so it is unloaded first, which may well fail.
     fn start(&self, path: &str) -> Commands {
         commands([
-            &["sh", "-c", r#"launchctl unload "$0" 2>/dev/null; true"#, path],
+            &[
+                "sh",
+                "-c",
+                r#"launchctl unload "$0" 2>/dev/null; true"#,
+                path,
+            ],
             &["launchctl", "load", "-w", path],
         ])
     }

@@ -61,19 +61,30 @@ impl Args {
             Action::Print { systemd, launchd } if systemd || launchd => launchd,
             _ => cfg!(target_os = "macos"),
         };
-        let manager: &dyn Manager = if on_launchd { &launchd::Launchd } else { &systemd::Systemd };
+        let manager: &dyn Manager = if on_launchd {
+            &launchd::Launchd
+        } else {
+            &systemd::Systemd
+        };
         let path = manager.path()?;
         match self.action {
-            Action::Print { .. } => say(manager.file(&Launch::of(sources, "serve")?, &sources.load()?)?.trim_end()),
+            Action::Print { .. } => say(manager
+                .file(&Launch::of(sources, "serve")?, &sources.load()?)?
+                .trim_end()),
             Action::Install { copy_keys } => install(manager, sources, copy_keys)?,
             Action::Status | Action::Uninstall if !path.exists() => {
-                return Err(Exit::failure("the service is not installed. `standin service install` does that."));
+                return Err(Exit::failure(
+                    "the service is not installed. `standin service install` does that.",
+                ));
             }
             Action::Status => execute(&manager.status()).map_err(Exit::failure)?,
             Action::Uninstall => {
                 execute(&manager.stop(&path.to_string_lossy())).unwrap_or_else(note);
                 fs::remove_file(&path).map_err(|error| Exit::at(&path, error))?;
-                say(format!("Removed {}. The config, keys and ledger are untouched.", path.display()));
+                say(format!(
+                    "Removed {}. The config, keys and ledger are untouched.",
+                    path.display()
+                ));
             }
         }
         Ok(())
@@ -81,10 +92,18 @@ impl Args {
 }
 
 fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> Result<(), Exit> {
-    let (config, launch, path) = (sources.load()?.ready_to_serve()?, Launch::of(sources, "serve")?, manager.path()?);
+    let (config, launch, path) = (
+        sources.load()?.ready_to_serve()?,
+        Launch::of(sources, "serve")?,
+        manager.path()?,
+    );
     let (file, env_file) = (manager.file(&launch, &config)?, sources.dot_env());
     let stranded = only_in_this_shell(&config, &sources.process_env, &sources.file_env()?);
-    let names = stranded.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+    let names = stranded
+        .iter()
+        .map(|(name, _)| *name)
+        .collect::<Vec<_>>()
+        .join(", ");
     if !stranded.is_empty() && !copy_keys {
         return Err(Exit::failure(format!(
             "a service does not see this shell's variables, so it would lack {names}.\n\
@@ -92,9 +111,15 @@ fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> Result<
             env_file.display()
         )));
     } else if !stranded.is_empty() {
-        let lines: String = stranded.iter().map(|(name, value)| env_line(name, value.trim())).collect();
-        let opened = create_parent(&env_file).and_then(|()| private_file().create(true).append(true).open(&env_file));
-        opened.and_then(|mut file| write!(file, "\n{lines}")).map_err(|error| Exit::at(&env_file, error))?;
+        let lines: String = stranded
+            .iter()
+            .map(|(name, value)| env_line(name, value.trim()))
+            .collect();
+        let opened = create_parent(&env_file)
+            .and_then(|()| private_file().create(true).append(true).open(&env_file));
+        opened
+            .and_then(|mut file| write!(file, "\n{lines}"))
+            .map_err(|error| Exit::at(&env_file, error))?;
         say(format!("Copied {names} to {}", env_file.display()));
     }
     for name in &launch.withheld {
@@ -102,10 +127,16 @@ fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> Result<
             "{name} holds a password, so it stays out of the service file. Give it to the service manager yourself."
         ));
     }
-    create_parent(&path).and_then(|()| fs::write(&path, file)).map_err(|error| Exit::at(&path, error))?;
+    create_parent(&path)
+        .and_then(|()| fs::write(&path, file))
+        .map_err(|error| Exit::at(&path, error))?;
     say(format!("Wrote {}", path.display()));
-    execute(&manager.start(&path.to_string_lossy())).map_err(|why| Exit::failure(format!("not started: {why}")))?;
-    say(format!("standin now starts when you log in. See `standin status`, and its log with: {}", manager.log_hint()));
+    execute(&manager.start(&path.to_string_lossy()))
+        .map_err(|why| Exit::failure(format!("not started: {why}")))?;
+    say(format!(
+        "standin now starts when you log in. See `standin status`, and its log with: {}",
+        manager.log_hint()
+    ));
     Ok(())
 }
 
@@ -117,9 +148,19 @@ fn only_in_this_shell<'a>(config: &Config, shell: &'a Env, files: &Env) -> Vec<(
         .flat_map(|provider| &provider.keys)
         .chain(&config.webhook_url)
         .chain(&config.redis_url);
-    let variables: Vec<_> = secrets.map(|key| key.variable.as_str()).chain(["HOLYSHEEP_BASE_URL"]).collect();
-    let matters = |name: &str| variables.contains(&name) || name.starts_with("STANDIN_") && name != "STANDIN_CONFIG";
-    shell.iter().filter(|(name, value)| matters(name) && files.get(name).map(str::trim) != Some(value.trim())).collect()
+    let variables: Vec<_> = secrets
+        .map(|key| key.variable.as_str())
+        .chain(["HOLYSHEEP_BASE_URL"])
+        .collect();
+    let matters = |name: &str| {
+        variables.contains(&name) || name.starts_with("STANDIN_") && name != "STANDIN_CONFIG"
+    };
+    shell
+        .iter()
+        .filter(|(name, value)| {
+            matters(name) && files.get(name).map(str::trim) != Some(value.trim())
+        })
+        .collect()
 }
 
 fn create_parent(path: &std::path::Path) -> std::io::Result<()> {
@@ -127,14 +168,19 @@ fn create_parent(path: &std::path::Path) -> std::io::Result<()> {
 }
 
 fn commands<const N: usize>(lines: [&[&str]; N]) -> Commands {
-    lines.iter().map(|words| words.iter().map(|&word| word.to_owned()).collect()).collect()
+    lines
+        .iter()
+        .map(|words| words.iter().map(|&word| word.to_owned()).collect())
+        .collect()
 }
 
 fn execute(commands: &Commands) -> Result<(), String> {
     for (program, arguments) in commands.iter().filter_map(|words| words.split_first()) {
         let line = format!("{program} {}", arguments.join(" "));
-        let status =
-            Command::new(program).args(arguments).status().map_err(|error| format!("cannot run `{line}`: {error}"))?;
+        let status = Command::new(program)
+            .args(arguments)
+            .status()
+            .map_err(|error| format!("cannot run `{line}`: {error}"))?;
         if !status.success() {
             return Err(format!("`{line}` ended with {status}"));
         }

@@ -13,7 +13,11 @@ pub struct Systemd;
 
 impl Manager for Systemd {
     fn path(&self) -> Result<PathBuf, Exit> {
-        Ok(etcetera::base_strategy::Xdg::new().map_err(Exit::failure)?.config_dir().join("systemd/user").join(UNIT))
+        Ok(etcetera::base_strategy::Xdg::new()
+            .map_err(Exit::failure)?
+            .config_dir()
+            .join("systemd/user")
+            .join(UNIT))
     }
 
     /// Only seccomp hardening: the kinds that need a mount namespace stop a user unit on many systems.
@@ -24,10 +28,18 @@ impl Manager for Systemd {
             ));
         }
         let program = quoted(&launch.program);
-        let arguments: Vec<_> = launch.arguments.iter().map(|argument| quoted(&argument.replace('$', "$$"))).collect();
-        let variable = |(name, value): &(_, _)| format!("Environment={}\n", quoted(&format!("{name}={value}")));
-        let (arguments, environment) =
-            (arguments.join(" "), launch.environment.iter().map(variable).collect::<String>());
+        let arguments: Vec<_> = launch
+            .arguments
+            .iter()
+            .map(|argument| quoted(&argument.replace('$', "$$")))
+            .collect();
+        let variable = |(name, value): &(_, _)| {
+            format!("Environment={}\n", quoted(&format!("{name}={value}")))
+        };
+        let (arguments, environment) = (
+            arguments.join(" "),
+            launch.environment.iter().map(variable).collect::<String>(),
+        );
         let stop_seconds = config.settings.timeouts.shutdown.0.as_secs() + 5;
         Ok(format!(
             "[Unit]
@@ -84,5 +96,10 @@ WantedBy=default.target
 }
 
 fn quoted(word: &str) -> String {
-    format!("\"{}\"", word.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
+    format!(
+        "\"{}\"",
+        word.replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('%', "%%")
+    )
 }

@@ -7,7 +7,9 @@ mod writer;
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id};
+use super::{
+    ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id,
+};
 use crate::config::Endpoint;
 
 /// Stands where a signature would, on thinking that was cut or came from another protocol. No provider accepts it,
@@ -18,7 +20,11 @@ pub struct Anthropic;
 
 impl Dialect for Anthropic {
     fn path(&self, endpoint: Endpoint) -> &'static str {
-        if endpoint == Endpoint::CountTokens { "/messages/count_tokens" } else { "/messages" }
+        if endpoint == Endpoint::CountTokens {
+            "/messages/count_tokens"
+        } else {
+            "/messages"
+        }
     }
 
     fn reader(&self, _choices: usize) -> Box<dyn Reader> {
@@ -55,7 +61,10 @@ impl Dialect for Anthropic {
         Some("error")
     }
 
-    fn read_conversation(&self, request: &mut Map<String, Value>) -> Result<Conversation, Untranslatable> {
+    fn read_conversation(
+        &self,
+        request: &mut Map<String, Value>,
+    ) -> Result<Conversation, Untranslatable> {
         conversation::read(request)
     }
 
@@ -66,6 +75,13 @@ impl Dialect for Anthropic {
 
 /// Other providers make ids such as `functions.run:0`, which this protocol refuses when they come back.
 fn valid_id(id: &str) -> String {
-    let valid = !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    if valid { id.to_owned() } else { super::substitute_id(id) }
+    let valid = !id.is_empty()
+        && id
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    if valid {
+        id.to_owned()
+    } else {
+        super::substitute_id(id)
+    }
 }

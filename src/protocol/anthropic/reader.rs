@@ -7,8 +7,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::protocol::{
-    BlockKind, CallPiece, Event, Finish, Head, Kind, ReadError, Reader, ToolCall, Usage, json, sse::Frame,
-    stencil::Stencil,
+    BlockKind, CallPiece, Event, Finish, Head, Kind, ReadError, Reader, ToolCall, Usage, json,
+    sse::Frame, stencil::Stencil,
 };
 
 #[derive(Deserialize)]
@@ -68,7 +68,10 @@ pub struct BlockReader {
 impl Reader for BlockReader {
     fn frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Result<(), ReadError> {
         let data = &frame.data;
-        let raw = |kind| Event { kind, raw: Some(data.clone()) };
+        let raw = |kind| Event {
+            kind,
+            raw: Some(data.clone()),
+        };
         if frame.is_error {
             return Err(ReadError::Reported(data.clone()));
         } else if let Some(text) = self.stencil.text_of(data) {
@@ -91,7 +94,9 @@ impl Reader for BlockReader {
             // A second answer has begun inside the first, or the first lost its beginning.
             ("message_start", ..) => return Err(ReadError::Unreadable),
             _ if !self.started => return Err(ReadError::Unreadable),
-            ("content_block_start", _, Some(block)) => self.open(index, block, Some(data), events)?,
+            ("content_block_start", _, Some(block)) => {
+                self.open(index, block, Some(data), events)?
+            }
             ("content_block_delta", ..) => self.delta(index, delta, data, events)?,
             ("content_block_stop", ..) => self.close(Some(data), events),
             ("message_delta", ..) => {
@@ -107,7 +112,10 @@ impl Reader for BlockReader {
 
     fn whole(&mut self, body: &Bytes, events: &mut Vec<Event>) -> Result<(), ReadError> {
         let mut message: Message = serde_json::from_slice(body)?;
-        let blocks = message.content.take().ok_or_else(|| ReadError::Reported(body.clone()))?;
+        let blocks = message
+            .content
+            .take()
+            .ok_or_else(|| ReadError::Reported(body.clone()))?;
         self.start(&message, None, events);
         for (index, block) in blocks.into_iter().enumerate() {
             self.open(index, block, None, events)?;
@@ -127,8 +135,18 @@ impl Reader for BlockReader {
 impl BlockReader {
     fn start(&mut self, message: &Message, raw: Option<&Bytes>, events: &mut Vec<Event>) {
         self.started = true;
-        let (id, model) = (message.id.clone().unwrap_or_default(), message.model.clone().unwrap_or_default());
-        events.push(Event { kind: Kind::Start(Box::new(Head { id, model, ..Head::default() })), raw: raw.cloned() });
+        let (id, model) = (
+            message.id.clone().unwrap_or_default(),
+            message.model.clone().unwrap_or_default(),
+        );
+        events.push(Event {
+            kind: Kind::Start(Box::new(Head {
+                id,
+                model,
+                ..Head::default()
+            })),
+            raw: raw.cloned(),
+        });
         events.extend(self.usage(message.usage).map(Event::from));
     }
 
@@ -142,7 +160,11 @@ impl BlockReader {
         self.close(None, events);
         self.stencil = Stencil::default();
         let mut fields: Map<String, Value> = serde_json::from_str(block.get())?;
-        let kind = fields.get("type").and_then(Value::as_str).unwrap_or_default().to_owned();
+        let kind = fields
+            .get("type")
+            .and_then(Value::as_str)
+            .unwrap_or_default()
+            .to_owned();
         let mut take = |key| match fields.get_mut(key) {
             Some(Value::String(text)) => Some(std::mem::take(text)).filter(|text| !text.is_empty()),
             _ => None,
@@ -151,48 +173,120 @@ impl BlockReader {
         // An opening event may already hold content, and that of a whole message holds all of it.
         let (block_kind, content) = match kind.as_str() {
             "text" => (BlockKind::Text, [take("text").map(Kind::Text), None]),
-            "thinking" => {
-                (BlockKind::Reasoning, [take("thinking").map(Kind::Reasoning), take("signature").map(Kind::Signature)])
-            }
+            "thinking" => (
+                BlockKind::Reasoning,
+                [
+                    take("thinking").map(Kind::Reasoning),
+                    take("signature").map(Kind::Signature),
+                ],
+            ),
             "tool_use" => {
-                let (id, name) = (take("id").unwrap_or_default(), take("name").unwrap_or_default());
+                let (id, name) = (
+                    take("id").unwrap_or_default(),
+                    take("name").unwrap_or_default(),
+                );
                 let [input] = json::pick(block.get().as_bytes(), ["input"]);
-                self.opening_input = String::from_utf8_lossy(input.unwrap_or_default()).into_owned();
+                self.opening_input =
+                    String::from_utf8_lossy(input.unwrap_or_default()).into_owned();
                 fields.retain(|key, _| !["type", "id", "name", "input"].contains(&key.as_str()));
-                events.push(call(index, ToolCall { id, name, extra: fields, ..ToolCall::default() }));
+                events.push(call(
+                    index,
+                    ToolCall {
+                        id,
+                        name,
+                        extra: fields,
+                        ..ToolCall::default()
+                    },
+                ));
                 return Ok(());
             }
             _ => (BlockKind::Other, [None, None]),
         };
-        let emptied =
-            || json::encode(&json!({ "type": "content_block_start", "index": index, "content_block": fields }));
-        let raw = raw.filter(|_| content == [None, None]).cloned().unwrap_or_else(emptied);
-        events.push(Event { kind: Kind::Open(block_kind, index), raw: Some(raw) });
+        let emptied = || {
+            json::encode(
+                &json!({ "type": "content_block_start", "index": index, "content_block": fields }),
+            )
+        };
+        let raw = raw
+            .filter(|_| content == [None, None])
+            .cloned()
+            .unwrap_or_else(emptied);
+        events.push(Event {
+            kind: Kind::Open(block_kind, index),
+            raw: Some(raw),
+        });
         events.extend(content.into_iter().flatten().map(Event::from));
         Ok(())
     }
 
-    fn delta(&mut self, index: usize, delta: Delta, data: &Bytes, events: &mut Vec<Event>) -> Result<(), ReadError> {
-        let in_call = self.open.filter(|(open, _)| *open == index).map(|(_, is_call)| is_call);
+    fn delta(
+        &mut self,
+        index: usize,
+        delta: Delta,
+        data: &Bytes,
+        events: &mut Vec<Event>,
+    ) -> Result<(), ReadError> {
+        let in_call = self
+            .open
+            .filter(|(open, _)| *open == index)
+            .map(|(_, is_call)| is_call);
         let kind = match (delta, in_call) {
-            (Delta { partial_json: Some(arguments), .. }, Some(true) | None) => {
+            (
+                Delta {
+                    partial_json: Some(arguments),
+                    ..
+                },
+                Some(true) | None,
+            ) => {
                 if !arguments.is_empty() {
                     self.opening_input.clear();
-                    events.push(call(index, ToolCall { arguments, ..ToolCall::default() }));
+                    events.push(call(
+                        index,
+                        ToolCall {
+                            arguments,
+                            ..ToolCall::default()
+                        },
+                    ));
                 }
                 return Ok(());
             }
-            (Delta { partial_json: Some(_), .. }, _) => Kind::Opaque,
-            (Delta { text: Some(text), .. }, _) => {
+            (
+                Delta {
+                    partial_json: Some(_),
+                    ..
+                },
+                _,
+            ) => Kind::Opaque,
+            (
+                Delta {
+                    text: Some(text), ..
+                },
+                _,
+            ) => {
                 self.stencil.cut(data, text.get());
                 Kind::Text(serde_json::from_str(text.get())?)
             }
-            (Delta { thinking: Some(thought), .. }, _) => Kind::Reasoning(thought),
-            (Delta { signature: Some(signature), .. }, _) => Kind::Signature(signature),
+            (
+                Delta {
+                    thinking: Some(thought),
+                    ..
+                },
+                _,
+            ) => Kind::Reasoning(thought),
+            (
+                Delta {
+                    signature: Some(signature),
+                    ..
+                },
+                _,
+            ) => Kind::Signature(signature),
             _ => Kind::Extra,
         };
         if !matches!(&kind, Kind::Text(text) | Kind::Reasoning(text) if text.is_empty()) {
-            events.push(Event { kind, raw: Some(data.clone()) });
+            events.push(Event {
+                kind,
+                raw: Some(data.clone()),
+            });
         }
         Ok(())
     }
@@ -202,9 +296,18 @@ impl BlockReader {
             // In a stream, `{}` only holds the place of the input.
             Some((index, true)) if !["", "{}"].contains(&self.opening_input.as_str()) => {
                 let arguments = std::mem::take(&mut self.opening_input);
-                events.push(call(index, ToolCall { arguments, ..ToolCall::default() }));
+                events.push(call(
+                    index,
+                    ToolCall {
+                        arguments,
+                        ..ToolCall::default()
+                    },
+                ));
             }
-            Some((_, false)) => events.push(Event { kind: Kind::Close, raw: raw.cloned() }),
+            Some((_, false)) => events.push(Event {
+                kind: Kind::Close,
+                raw: raw.cloned(),
+            }),
             _ => {}
         }
     }
@@ -214,25 +317,52 @@ impl BlockReader {
         let (newer, older) = (newer?, self.counts);
         self.counts = Counts {
             input_tokens: newer.input_tokens.filter(|&n| n > 0).or(older.input_tokens),
-            cache_read_input_tokens: newer.cache_read_input_tokens.max(older.cache_read_input_tokens),
-            cache_creation_input_tokens: newer.cache_creation_input_tokens.max(older.cache_creation_input_tokens),
+            cache_read_input_tokens: newer
+                .cache_read_input_tokens
+                .max(older.cache_read_input_tokens),
+            cache_creation_input_tokens: newer
+                .cache_creation_input_tokens
+                .max(older.cache_creation_input_tokens),
             output_tokens: newer.output_tokens.or(older.output_tokens),
         };
-        let Counts { input_tokens, cache_read_input_tokens, cache_creation_input_tokens, output_tokens } = self.counts;
-        let [fresh, cached, cache_write, output] =
-            [input_tokens, cache_read_input_tokens, cache_creation_input_tokens, output_tokens]
-                .map(|n| n.map_or(0, u64::from));
-        Some(Kind::Usage(Usage { input: fresh + cached + cache_write, cached, cache_write, output, reasoning: 0 }))
+        let Counts {
+            input_tokens,
+            cache_read_input_tokens,
+            cache_creation_input_tokens,
+            output_tokens,
+        } = self.counts;
+        let [fresh, cached, cache_write, output] = [
+            input_tokens,
+            cache_read_input_tokens,
+            cache_creation_input_tokens,
+            output_tokens,
+        ]
+        .map(|n| n.map_or(0, u64::from));
+        Some(Kind::Usage(Usage {
+            input: fresh + cached + cache_write,
+            cached,
+            cache_write,
+            output,
+            reasoning: 0,
+        }))
     }
 }
 
 fn call(index: usize, part: ToolCall) -> Event {
-    Kind::Call(Box::new(CallPiece { index: Some(index), part })).into()
+    Kind::Call(Box::new(CallPiece {
+        index: Some(index),
+        part,
+    }))
+    .into()
 }
 
 fn finish(reason: Option<String>, sequence: Option<String>) -> Result<Option<Kind>, ReadError> {
-    Ok(match (Finish::read(&reason.unwrap_or_default())?, sequence) {
-        (Some(Finish::Stop), Some(sequence)) => Some(Kind::Finish(Finish::StopSequence(sequence))),
-        (finish, _) => finish.map(Kind::Finish),
-    })
+    Ok(
+        match (Finish::read(&reason.unwrap_or_default())?, sequence) {
+            (Some(Finish::Stop), Some(sequence)) => {
+                Some(Kind::Finish(Finish::StopSequence(sequence)))
+            }
+            (finish, _) => finish.map(Kind::Finish),
+        },
+    )
 }

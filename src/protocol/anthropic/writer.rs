@@ -27,7 +27,13 @@ pub struct BlockWriter {
 
 impl BlockWriter {
     /// Writes an event of the open block: the provider's own if there is one, else `own`.
-    fn send(&self, name: &str, raw: Option<&Bytes>, own: impl FnOnce() -> Value, out: &mut Vec<u8>) {
+    fn send(
+        &self,
+        name: &str,
+        raw: Option<&Bytes>,
+        own: impl FnOnce() -> Value,
+        out: &mut Vec<u8>,
+    ) {
         match raw {
             Some(raw) if !self.renumbered => sse::write(out, Some(name), raw),
             raw => {
@@ -56,7 +62,12 @@ impl BlockWriter {
     /// Closes a block that its provider did not.
     fn abandon(&mut self, out: &mut Vec<u8>) {
         if self.open == Some(BlockKind::Reasoning) && !self.signed {
-            self.send(DELTA, None, || json!({ "delta": { "type": "signature_delta", "signature": UNSIGNED } }), out);
+            self.send(
+                DELTA,
+                None,
+                || json!({ "delta": { "type": "signature_delta", "signature": UNSIGNED } }),
+                out,
+            );
         }
         self.close(None, out);
     }
@@ -75,11 +86,19 @@ impl Writer for BlockWriter {
         match &event.kind {
             Kind::Start(head) if !self.started => {
                 self.started = true;
-                let so_far = Usage { input: head.input_tokens, ..Usage::default() };
+                let so_far = Usage {
+                    input: head.input_tokens,
+                    ..Usage::default()
+                };
                 let own = || json!({ "type": "message_start", "message": message(head, &so_far) });
-                sse::write(out, Some("message_start"), &raw.cloned().unwrap_or_else(|| json::encode(&own())));
+                sse::write(
+                    out,
+                    Some("message_start"),
+                    &raw.cloned().unwrap_or_else(|| json::encode(&own())),
+                );
             }
-            Kind::Open(BlockKind::Text, _) if self.rejoined && self.open == Some(BlockKind::Text) => {}
+            Kind::Open(BlockKind::Text, _)
+                if self.rejoined && self.open == Some(BlockKind::Text) => {}
             Kind::Open(kind, index) if raw.is_some() => {
                 self.abandon(out);
                 self.renumbered = *index != self.index;
@@ -88,14 +107,24 @@ impl Writer for BlockWriter {
             Kind::Close => self.close(raw, out),
             Kind::Text(text) => {
                 self.ensure_open(BlockKind::Text, out);
-                self.send(DELTA, raw, || json!({ "delta": { "type": "text_delta", "text": text } }), out);
+                self.send(
+                    DELTA,
+                    raw,
+                    || json!({ "delta": { "type": "text_delta", "text": text } }),
+                    out,
+                );
             }
             Kind::Reasoning(text) => {
                 if self.rejoined {
                     self.abandon(out);
                 }
                 self.ensure_open(BlockKind::Reasoning, out);
-                self.send(DELTA, raw, || json!({ "delta": { "type": "thinking_delta", "thinking": text } }), out);
+                self.send(
+                    DELTA,
+                    raw,
+                    || json!({ "delta": { "type": "thinking_delta", "thinking": text } }),
+                    out,
+                );
             }
             Kind::Signature(signature) if self.open == Some(BlockKind::Reasoning) => {
                 self.signed = true;
@@ -109,7 +138,9 @@ impl Writer for BlockWriter {
             Kind::Opaque | Kind::Extra => {
                 let name = raw.and_then(|raw| json::text(json::pick(raw, ["type"])[0]?));
                 match (name.as_deref(), raw) {
-                    (Some(DELTA), _) if self.open.is_some() => self.send(DELTA, raw, Value::default, out),
+                    (Some(DELTA), _) if self.open.is_some() => {
+                        self.send(DELTA, raw, Value::default, out)
+                    }
                     (Some(name), Some(raw)) if name != DELTA && !name.contains(['\r', '\n']) => {
                         sse::write(out, Some(name), raw);
                     }
@@ -129,16 +160,22 @@ impl Writer for BlockWriter {
         self.abandon(out);
         for call in &ending.calls {
             self.open(BlockKind::Other, None, tool_use(call), out);
-            let delta = json!({ "delta": { "type": "input_json_delta", "partial_json": call.arguments } });
+            let delta =
+                json!({ "delta": { "type": "input_json_delta", "partial_json": call.arguments } });
             self.send(DELTA, None, || delta, out);
             self.close(None, out);
         }
         let data = match &ending.raw_finish {
             Some(raw) if ending.raw_usage.as_ref() == Some(raw) => raw.clone(),
             raw => {
-                let mut event = raw.as_ref().and_then(|raw| Object::parse(raw).ok()).unwrap_or_else(|| {
-                    Object::from_value(&json!({ "type": "message_delta", "delta": stop(&ending.finish) }))
-                });
+                let mut event = raw
+                    .as_ref()
+                    .and_then(|raw| Object::parse(raw).ok())
+                    .unwrap_or_else(|| {
+                        Object::from_value(
+                            &json!({ "type": "message_delta", "delta": stop(&ending.finish) }),
+                        )
+                    });
                 event.set("usage", &usage(&ending.usage));
                 event.to_bytes()
             }
@@ -149,9 +186,16 @@ impl Writer for BlockWriter {
 }
 
 pub fn whole(events: &[Event], ending: &Ending) -> Bytes {
-    let (mut head, mut blocks, mut server_input) = (&Head::default(), Vec::<Value>::new(), String::new());
+    let (mut head, mut blocks, mut server_input) =
+        (&Head::default(), Vec::<Value>::new(), String::new());
     for event in events {
-        let raw = || event.raw.as_ref().and_then(|raw| json::decode::<Value>(raw)).unwrap_or_default();
+        let raw = || {
+            event
+                .raw
+                .as_ref()
+                .and_then(|raw| json::decode::<Value>(raw))
+                .unwrap_or_default()
+        };
         let (kind, key, more) = match &event.kind {
             Kind::Text(text) => (BlockKind::Text, "text", text),
             Kind::Reasoning(text) => (BlockKind::Reasoning, "thinking", text),
@@ -159,17 +203,28 @@ pub fn whole(events: &[Event], ending: &Ending) -> Bytes {
             other => {
                 match (other, blocks.last_mut()) {
                     (Kind::Start(start), _) => head = start,
-                    (Kind::Open(..), _) => blocks.extend(raw().get("content_block").filter(|b| b.is_object()).cloned()),
-                    (Kind::Opaque, _) => server_input.extend(raw()["delta"]["partial_json"].as_str()),
+                    (Kind::Open(..), _) => blocks.extend(
+                        raw()
+                            .get("content_block")
+                            .filter(|b| b.is_object())
+                            .cloned(),
+                    ),
+                    (Kind::Opaque, _) => {
+                        server_input.extend(raw()["delta"]["partial_json"].as_str())
+                    }
                     (Kind::Close, Some(block)) if !server_input.is_empty() => {
-                        block["input"] = json::decode(std::mem::take(&mut server_input).as_bytes()).unwrap_or_default();
+                        block["input"] = json::decode(std::mem::take(&mut server_input).as_bytes())
+                            .unwrap_or_default();
                     }
                     _ => {}
                 }
                 continue;
             }
         };
-        if blocks.last().is_none_or(|block| block["type"] != empty_block(kind)["type"]) {
+        if blocks
+            .last()
+            .is_none_or(|block| block["type"] != empty_block(kind)["type"])
+        {
             blocks.push(empty_block(kind));
         }
         match blocks.last_mut().map(|block| &mut block[key]) {
@@ -178,7 +233,10 @@ pub fn whole(events: &[Event], ending: &Ending) -> Bytes {
             None => {}
         }
     }
-    for block in blocks.iter_mut().filter(|block| block["type"] == "thinking" && block["signature"] == "") {
+    for block in blocks
+        .iter_mut()
+        .filter(|block| block["type"] == "thinking" && block["signature"] == "")
+    {
         block["signature"] = UNSIGNED.into();
     }
     // Arguments keep their bytes, since parsing them would round long numbers.
@@ -187,8 +245,15 @@ pub fn whole(events: &[Event], ending: &Ending) -> Bytes {
         block.set_raw("input", call.arguments.clone().into());
         block.to_bytes()
     };
-    let content: Vec<_> = blocks.iter().map(json::encode).chain(ending.calls.iter().map(call)).collect();
-    let (mut message, stop) = (Object::from_value(&message(head, &ending.usage)), stop(&ending.finish));
+    let content: Vec<_> = blocks
+        .iter()
+        .map(json::encode)
+        .chain(ending.calls.iter().map(call))
+        .collect();
+    let (mut message, stop) = (
+        Object::from_value(&message(head, &ending.usage)),
+        stop(&ending.finish),
+    );
     message.set_raw("content", json::list(&content));
     for key in ["stop_reason", "stop_sequence"] {
         message.set(key, &stop[key]);
@@ -217,7 +282,8 @@ fn empty_block(kind: BlockKind) -> Value {
 }
 
 fn tool_use(call: &ToolCall) -> Value {
-    let mut block = json!({ "type": "tool_use", "id": valid_id(&call.id), "name": call.name, "input": {} });
+    let mut block =
+        json!({ "type": "tool_use", "id": valid_id(&call.id), "name": call.name, "input": {} });
     for (key, value) in &call.extra {
         block[key] = value.clone();
     }

@@ -4,8 +4,8 @@ use serde_json::{Map, Value, json};
 
 use crate::protocol::{
     conversation::{
-        Conversation, MALFORMED, Part, PastCall, Tool, ToolChoice, ToolResult, Turn, Untranslatable, compact,
-        only_text, parts, string, strings, take,
+        Conversation, MALFORMED, Part, PastCall, Tool, ToolChoice, ToolResult, Turn,
+        Untranslatable, compact, only_text, parts, string, strings, take,
     },
     json::{self, each},
 };
@@ -32,7 +32,9 @@ pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslat
     let format = take(request, "response_format");
     let caps = ["max_completion_tokens", "max_tokens"].map(|key| take(request, key).as_u64());
     let mut conversation = Conversation {
-        tools: each(&take(request, "tools")).map(read_tool).collect::<Result<_, _>>()?,
+        tools: each(&take(request, "tools"))
+            .map(read_tool)
+            .collect::<Result<_, _>>()?,
         tool_choice: read_tool_choice(&take(request, "tool_choice"))?,
         one_call_at_a_time: take(request, "parallel_tool_calls") == false,
         max_tokens: caps[0].or(caps[1]),
@@ -52,15 +54,31 @@ pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslat
         let parts = parts(&message["content"], read_part)?;
         match message["role"].as_str() {
             Some("system" | "developer") => conversation.system.extend(only_text(parts)?),
-            Some("user") => conversation.push(Turn::User { results: Vec::new(), parts }),
+            Some("user") => conversation.push(Turn::User {
+                results: Vec::new(),
+                parts,
+            }),
             Some("tool") => {
-                let result = ToolResult { id: string(&message["tool_call_id"])?, parts, failed: false };
-                conversation.push(Turn::User { results: vec![result], parts: Vec::new() });
+                let result = ToolResult {
+                    id: string(&message["tool_call_id"])?,
+                    parts,
+                    failed: false,
+                };
+                conversation.push(Turn::User {
+                    results: vec![result],
+                    parts: Vec::new(),
+                });
             }
             Some("assistant") if message["function_call"].is_null() => {
-                let calls = each(&message["tool_calls"]).map(read_call).collect::<Result<_, _>>()?;
+                let calls = each(&message["tool_calls"])
+                    .map(read_call)
+                    .collect::<Result<_, _>>()?;
                 let reasoning = string(&message["reasoning_content"]).unwrap_or_default();
-                conversation.push(Turn::Assistant { reasoning, parts, calls });
+                conversation.push(Turn::Assistant {
+                    reasoning,
+                    parts,
+                    calls,
+                });
             }
             _ => return Err(MALFORMED),
         }
@@ -69,12 +87,20 @@ pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslat
 }
 
 fn read_part(part: &Value) -> Result<Option<Part>, Untranslatable> {
-    let pdf = part["file"]["file_data"].as_str().filter(|url| url.starts_with("data:application/pdf;"));
+    let pdf = part["file"]["file_data"]
+        .as_str()
+        .filter(|url| url.starts_with("data:application/pdf;"));
     Ok(Some(match (part["type"].as_str(), pdf) {
         (Some(kind @ ("text" | "refusal")), _) => Part::Text(string(&part[kind])?),
-        (Some("image_url"), _) => Part::Image(string(&part["image_url"]["url"]).or(string(&part["image_url"]))?),
+        (Some("image_url"), _) => {
+            Part::Image(string(&part["image_url"]["url"]).or(string(&part["image_url"]))?)
+        }
         (Some("file"), Some(url)) => Part::Pdf(url.to_owned()),
-        _ => return Err(Untranslatable("audio, an uploaded file or another kind of content")),
+        _ => {
+            return Err(Untranslatable(
+                "audio, an uploaded file or another kind of content",
+            ));
+        }
     }))
 }
 
@@ -85,28 +111,49 @@ fn read_call(call: &Value) -> Result<PastCall, Untranslatable> {
         other => other.clone(),
     };
     if !input.is_object() {
-        return Err(Untranslatable("a past tool call whose arguments are not a JSON object"));
+        return Err(Untranslatable(
+            "a past tool call whose arguments are not a JSON object",
+        ));
     }
-    Ok(PastCall { id: string(&call["id"])?, name: string(&call["function"]["name"])?, input })
+    Ok(PastCall {
+        id: string(&call["id"])?,
+        name: string(&call["function"]["name"])?,
+        input,
+    })
 }
 
 fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
-    let function = tool.get("function").ok_or(Untranslatable("a tool that is not a function"))?;
-    let mut schema = function["parameters"].as_object().cloned().unwrap_or_default();
+    let function = tool
+        .get("function")
+        .ok_or(Untranslatable("a tool that is not a function"))?;
+    let mut schema = function["parameters"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
     schema.entry("type").or_insert("object".into());
-    let (name, description) = (string(&function["name"])?, string(&function["description"]).ok());
-    Ok(Tool { name, description, schema: schema.into(), strict: function["strict"] == true })
+    let (name, description) = (
+        string(&function["name"])?,
+        string(&function["description"]).ok(),
+    );
+    Ok(Tool {
+        name,
+        description,
+        schema: schema.into(),
+        strict: function["strict"] == true,
+    })
 }
 
 fn read_tool_choice(choice: &Value) -> Result<Option<ToolChoice>, Untranslatable> {
-    Ok(Some(match (choice.as_str(), choice["function"]["name"].as_str()) {
-        _ if choice.is_null() => return Ok(None),
-        (Some("auto"), _) => ToolChoice::Auto,
-        (Some("required"), _) => ToolChoice::Required,
-        (Some("none"), _) => ToolChoice::Never,
-        (_, Some(name)) => ToolChoice::Named(name.to_owned()),
-        _ => return Err(Untranslatable("this kind of `tool_choice`")),
-    }))
+    Ok(Some(
+        match (choice.as_str(), choice["function"]["name"].as_str()) {
+            _ if choice.is_null() => return Ok(None),
+            (Some("auto"), _) => ToolChoice::Auto,
+            (Some("required"), _) => ToolChoice::Required,
+            (Some("none"), _) => ToolChoice::Never,
+            (_, Some(name)) => ToolChoice::Named(name.to_owned()),
+            _ => return Err(Untranslatable("this kind of `tool_choice`")),
+        },
+    ))
 }
 
 pub fn write(conversation: Conversation) -> Result<Value, Untranslatable> {
@@ -117,18 +164,26 @@ pub fn write(conversation: Conversation) -> Result<Value, Untranslatable> {
     for turn in conversation.turns {
         write_turn(turn, &mut messages)?;
     }
-    let tool = |Tool { name, description, schema, strict }| {
+    let tool = |Tool {
+                    name,
+                    description,
+                    schema,
+                    strict,
+                }| {
         let strict = strict.then_some(true);
         let function = json!({ "name": name, "description": description, "parameters": schema, "strict": strict });
         json!({ "type": "function", "function": compact(function) })
     };
     let has_tools = !conversation.tools.is_empty();
-    let tool_choice = conversation.tool_choice.filter(|_| has_tools).map(|choice| match choice {
-        ToolChoice::Auto => json!("auto"),
-        ToolChoice::Required => json!("required"),
-        ToolChoice::Never => json!("none"),
-        ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
-    });
+    let tool_choice = conversation
+        .tool_choice
+        .filter(|_| has_tools)
+        .map(|choice| match choice {
+            ToolChoice::Auto => json!("auto"),
+            ToolChoice::Required => json!("required"),
+            ToolChoice::Never => json!("none"),
+            ToolChoice::Named(name) => json!({ "type": "function", "function": { "name": name } }),
+        });
     let format = |schema| json!({ "type": "json_schema", "json_schema": { "name": "answer", "schema": schema } });
     Ok(compact(json!({
         "messages": messages,
@@ -152,8 +207,14 @@ fn write_turn(turn: Turn, messages: &mut Vec<Value>) -> Result<(), Untranslatabl
             // A tool message holds only text, so its images follow in a user message.
             let mut following = Vec::new();
             for ToolResult { id, parts, failed } in results {
-                let (text, files): (Vec<_>, Vec<_>) = parts.into_iter().partition(|part| matches!(part, Part::Text(_)));
-                let content = format!("{}{}", if failed { "Error: " } else { "" }, only_text(text)?.join("\n\n"));
+                let (text, files): (Vec<_>, Vec<_>) = parts
+                    .into_iter()
+                    .partition(|part| matches!(part, Part::Text(_)));
+                let content = format!(
+                    "{}{}",
+                    if failed { "Error: " } else { "" },
+                    only_text(text)?.join("\n\n")
+                );
                 messages.push(json!({ "role": "tool", "tool_call_id": id, "content": content }));
                 following.extend(files);
             }
@@ -162,15 +223,20 @@ fn write_turn(turn: Turn, messages: &mut Vec<Value>) -> Result<(), Untranslatabl
                 messages.push(json!({ "role": "user", "content": write_parts(following) }));
             }
         }
-        Turn::Assistant { reasoning, parts, calls } => {
+        Turn::Assistant {
+            reasoning,
+            parts,
+            calls,
+        } => {
             let text = only_text(parts)?.concat();
             let call = |PastCall { id, name, input }| json!({ "id": id, "type": "function", "function": { "name": name, "arguments": input.to_string() } });
             // Providers want reasoning back only where it led to a tool call.
             let reasoning = Some(reasoning).filter(|text| !text.is_empty() && !calls.is_empty());
             let content = (calls.is_empty() || !text.is_empty()).then_some(text);
             let calls: Value = calls.into_iter().map(call).collect();
-            let mut message =
-                compact(json!({ "role": "assistant", "reasoning_content": reasoning, "tool_calls": calls }));
+            let mut message = compact(
+                json!({ "role": "assistant", "reasoning_content": reasoning, "tool_calls": calls }),
+            );
             message["content"] = content.into();
             messages.push(message);
         }
@@ -185,7 +251,9 @@ fn write_parts(parts: Vec<Part>) -> Value {
     let write = |part| match part {
         Part::Text(text) => json!({ "type": "text", "text": text }),
         Part::Image(url) => json!({ "type": "image_url", "image_url": { "url": url } }),
-        Part::Pdf(url) => json!({ "type": "file", "file": { "filename": "document.pdf", "file_data": url } }),
+        Part::Pdf(url) => {
+            json!({ "type": "file", "file": { "filename": "document.pdf", "file_data": url } })
+        }
     };
     parts.into_iter().map(write).collect()
 }

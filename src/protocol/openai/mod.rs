@@ -8,14 +8,20 @@ mod writer;
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id};
+use super::{
+    ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id,
+};
 use crate::config::Endpoint;
 
 pub struct OpenAi;
 
 impl Dialect for OpenAi {
     fn path(&self, endpoint: Endpoint) -> &'static str {
-        if endpoint == Endpoint::Embeddings { "/embeddings" } else { "/chat/completions" }
+        if endpoint == Endpoint::Embeddings {
+            "/embeddings"
+        } else {
+            "/chat/completions"
+        }
     }
 
     fn reader(&self, choices: usize) -> Box<dyn Reader> {
@@ -48,7 +54,10 @@ impl Dialect for OpenAi {
         None
     }
 
-    fn read_conversation(&self, request: &mut Map<String, Value>) -> Result<Conversation, Untranslatable> {
+    fn read_conversation(
+        &self,
+        request: &mut Map<String, Value>,
+    ) -> Result<Conversation, Untranslatable> {
         conversation::read(request)
     }
 

@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
 use super::delta::Delta;
-use crate::protocol::{Event, Finish, Head, Kind, ReadError, Reader, Usage, json, sse::Frame, stencil::Stencil};
+use crate::protocol::{
+    Event, Finish, Head, Kind, ReadError, Reader, Usage, json, sse::Frame, stencil::Stencil,
+};
 
 const MAX_CHOICES: usize = 128;
 
@@ -60,7 +62,10 @@ impl Reader for ChunkReader {
             return Err(ReadError::Reported(data.clone()));
         } else if let Some(text) = self.stencil.text_of(data) {
             (self.said, self.keeps_its_id) = (self.said + text.len(), true);
-            events.push(Event { kind: Kind::Text(text), raw: Some(data.clone()) });
+            events.push(Event {
+                kind: Kind::Text(text),
+                raw: Some(data.clone()),
+            });
         } else if data.trim_ascii() == b"[DONE]" {
             self.end(events);
         } else if !matches!(data.trim_ascii(), b"ping" | b"keep-alive" | b"keepalive") {
@@ -103,7 +108,10 @@ enum Keep {
 
 impl ChunkReader {
     pub fn new(wanted_choices: usize) -> Self {
-        Self { wanted_choices, ..Self::default() }
+        Self {
+            wanted_choices,
+            ..Self::default()
+        }
     }
 
     fn end(&mut self, events: &mut Vec<Event>) {
@@ -113,7 +121,12 @@ impl ChunkReader {
         events.push(Kind::Done.into());
     }
 
-    fn chunk(&mut self, data: &Bytes, form: Form, events: &mut Vec<Event>) -> Result<(), ReadError> {
+    fn chunk(
+        &mut self,
+        data: &Bytes,
+        form: Form,
+        events: &mut Vec<Event>,
+    ) -> Result<(), ReadError> {
         let mut chunk: Chunk = serde_json::from_slice(data)?;
         let choices = chunk.choices.take().unwrap_or_default();
         if chunk.reports_an_error(&choices) || choices.is_empty() && form == Form::Completion {
@@ -124,10 +137,20 @@ impl ChunkReader {
         if self.id.is_none() && !choices.is_empty() {
             self.id = Some(id.to_owned());
             let (id, model, created) = (field(chunk.id), field(chunk.model), field(chunk.created));
-            head = Some(Head { id, model, created, input_tokens: 0 });
+            head = Some(Head {
+                id,
+                model,
+                created,
+                input_tokens: 0,
+            });
         }
         let same_id = self.id.as_deref() == Some(id);
-        let has_a_role = choices.iter().any(|choice| choice.delta.as_ref().is_some_and(|delta| delta.role.is_some()));
+        let has_a_role = choices.iter().any(|choice| {
+            choice
+                .delta
+                .as_ref()
+                .is_some_and(|delta| delta.role.is_some())
+        });
         // A gateway has tried again by itself, and begun another answer inside this one.
         if self.keeps_its_id && !same_id && has_a_role {
             return Err(ReadError::Unreadable);
@@ -138,20 +161,39 @@ impl ChunkReader {
         let finishes = choices.iter().any(|choice| choice.finish_reason.is_some());
         let is_alone = same_id && count == 1 && usage.is_none() && chunk.error.is_none();
         for (position, choice) in choices.into_iter().enumerate() {
-            self.choice(choice, Place { data, form, position, is_alone }, head.take(), events)?;
+            self.choice(
+                choice,
+                Place {
+                    data,
+                    form,
+                    position,
+                    is_alone,
+                },
+                head.take(),
+                events,
+            )?;
         }
-        if self.finished.len() >= self.wanted_choices && self.finished.values().all(|&finished| finished) {
+        if self.finished.len() >= self.wanted_choices
+            && self.finished.values().all(|&finished| finished)
+        {
             events.extend(self.finish.take());
         }
         if let Some(usage) = usage {
             let raw = match form {
                 Form::Completion => None,
-                Form::Chunk if count == 0 && same_id && json::pick(data, ["choices"])[0].is_some() => {
+                Form::Chunk
+                    if count == 0 && same_id && json::pick(data, ["choices"])[0].is_some() =>
+                {
                     Some(data.clone())
                 }
-                Form::Chunk => (count == 0 || finishes).then(|| self.reduce(data, Keep::NoChoice)).flatten(),
+                Form::Chunk => (count == 0 || finishes)
+                    .then(|| self.reduce(data, Keep::NoChoice))
+                    .flatten(),
             };
-            events.push(Event { kind: Kind::Usage(usage), raw });
+            events.push(Event {
+                kind: Kind::Usage(usage),
+                raw,
+            });
         }
         Ok(())
     }
@@ -163,9 +205,19 @@ impl ChunkReader {
         head: Option<Head>,
         events: &mut Vec<Event>,
     ) -> Result<(), ReadError> {
-        let Place { data, form, position, is_alone } = place;
+        let Place {
+            data,
+            form,
+            position,
+            is_alone,
+        } = place;
         let index = choice.index.unwrap_or(position);
-        let finish = choice.finish_reason.as_deref().map(Finish::read).transpose()?.flatten();
+        let finish = choice
+            .finish_reason
+            .as_deref()
+            .map(Finish::read)
+            .transpose()?
+            .flatten();
         if index >= MAX_CHOICES {
             return Err(ReadError::Unreadable);
         }
@@ -173,30 +225,76 @@ impl ChunkReader {
         let start = head.map(|head| Kind::Start(Box::new(head)));
         if index > 0 && self.wanted_choices > 1 {
             events.extend(start.map(Event::from));
-            events.push(Event { kind: Kind::Opaque, raw: self.reduce(data, Keep::Choice(position)) });
+            events.push(Event {
+                kind: Kind::Opaque,
+                raw: self.reduce(data, Keep::Choice(position)),
+            });
             return Ok(());
         }
-        let is_a_message = form == Form::Completion && choice.message.is_some() || choice.delta.is_none();
-        let mut delta = if is_a_message { choice.message } else { choice.delta }.unwrap_or_default();
-        self.refused |= delta.refusal.as_ref().is_some_and(|words| !words.is_empty());
-        let finish =
-            finish.map(|finish| if self.refused && finish == Finish::Stop { Finish::Filtered } else { finish });
+        let is_a_message =
+            form == Form::Completion && choice.message.is_some() || choice.delta.is_none();
+        let mut delta = if is_a_message {
+            choice.message
+        } else {
+            choice.delta
+        }
+        .unwrap_or_default();
+        self.refused |= delta
+            .refusal
+            .as_ref()
+            .is_some_and(|words| !words.is_empty());
+        let finish = finish.map(|finish| {
+            if self.refused && finish == Finish::Stop {
+                Finish::Filtered
+            } else {
+                finish
+            }
+        });
         let was_torn = !self.half_a_character.is_empty();
-        let (mut speech, calls) =
-            (delta.take_speech(&mut self.half_a_character)?, delta.take_calls(form == Form::Completion)?);
+        let (mut speech, calls) = (
+            delta.take_speech(&mut self.half_a_character)?,
+            delta.take_calls(form == Form::Completion)?,
+        );
         // Some servers end a stream with the whole message again.
         speech.retain(
             |kind| !matches!(kind, Kind::Text(text) if is_a_message && finish.is_some() && text.len() == self.said),
         );
-        self.said += speech.iter().map(|kind| if let Kind::Text(text) = kind { text.len() } else { 0 }).sum::<usize>();
+        self.said += speech
+            .iter()
+            .map(|kind| {
+                if let Kind::Text(text) = kind {
+                    text.len()
+                } else {
+                    0
+                }
+            })
+            .sum::<usize>();
 
-        let is_usable = form == Form::Chunk && !is_a_message && !was_torn && self.half_a_character.is_empty();
-        let things = speech.len() + calls.len() + usize::from(finish.is_some()) + usize::from(delta.role.is_some());
+        let is_usable =
+            form == Form::Chunk && !is_a_message && !was_torn && self.half_a_character.is_empty();
+        let things = speech.len()
+            + calls.len()
+            + usize::from(finish.is_some())
+            + usize::from(delta.role.is_some());
         let is_plain = is_usable && is_alone && things == 1;
-        let raw = |keep| if is_plain { Some(data.clone()) } else { is_usable.then(|| self.reduce(data, keep))? };
-        events.extend(start.map(|kind| Event { kind, raw: (is_plain && delta.role.is_some()).then(|| data.clone()) }));
-        let raw_speech = (speech.len() == 1).then(|| raw(Keep::Speech(position))).flatten();
-        let finish = finish.map(|finish| Event { kind: Kind::Finish(finish), raw: raw(Keep::Finish(position)) });
+        let raw = |keep| {
+            if is_plain {
+                Some(data.clone())
+            } else {
+                is_usable.then(|| self.reduce(data, keep))?
+            }
+        };
+        events.extend(start.map(|kind| Event {
+            kind,
+            raw: (is_plain && delta.role.is_some()).then(|| data.clone()),
+        }));
+        let raw_speech = (speech.len() == 1)
+            .then(|| raw(Keep::Speech(position)))
+            .flatten();
+        let finish = finish.map(|finish| Event {
+            kind: Kind::Finish(finish),
+            raw: raw(Keep::Finish(position)),
+        });
         self.finish = finish.or(self.finish.take());
         if let ([Kind::Text(_)], Some(content), None) = (&speech[..], delta.content, &delta.refusal)
             && is_plain
@@ -204,8 +302,15 @@ impl ChunkReader {
         {
             self.stencil.cut(data, content.get());
         }
-        events.extend(speech.into_iter().map(|kind| Event { kind, raw: raw_speech.clone() }));
-        events.extend(calls.into_iter().map(|piece| Kind::Call(Box::new(piece)).into()));
+        events.extend(speech.into_iter().map(|kind| Event {
+            kind,
+            raw: raw_speech.clone(),
+        }));
+        events.extend(
+            calls
+                .into_iter()
+                .map(|piece| Kind::Call(Box::new(piece)).into()),
+        );
         Ok(())
     }
 
@@ -215,18 +320,23 @@ impl ChunkReader {
         chunk.insert("id".into(), json::decode(self.id.as_ref()?.as_bytes())?);
         chunk.shift_remove("error");
         chunk.insert("object".into(), "chat.completion.chunk".into());
-        let mut choices = chunk.insert("choices".into(), json!([])).unwrap_or_default();
-        let (Keep::Speech(position) | Keep::Finish(position) | Keep::Choice(position)) = keep else {
+        let mut choices = chunk
+            .insert("choices".into(), json!([]))
+            .unwrap_or_default();
+        let (Keep::Speech(position) | Keep::Finish(position) | Keep::Choice(position)) = keep
+        else {
             return Some(json::encode(&chunk));
         };
         let choice = choices.get_mut(position)?.as_object_mut()?;
         let message = choice.shift_remove("message");
-        let delta = choice.entry("delta").or_insert(message.unwrap_or_else(|| json!({})));
+        let delta = choice
+            .entry("delta")
+            .or_insert(message.unwrap_or_else(|| json!({})));
         match keep {
             Keep::Speech(_) => {
-                delta
-                    .as_object_mut()?
-                    .retain(|key, _| !["role", "tool_calls", "function_call"].contains(&key.as_str()));
+                delta.as_object_mut()?.retain(|key, _| {
+                    !["role", "tool_calls", "function_call"].contains(&key.as_str())
+                });
                 choice.insert("finish_reason".into(), Value::Null);
             }
             Keep::Finish(_) => {
@@ -247,13 +357,18 @@ impl ChunkReader {
 
 impl Chunk<'_> {
     fn reports_an_error(&self, choices: &[Choice]) -> bool {
-        let mut errors = choices.iter().filter_map(|choice| choice.error).chain(self.error);
-        errors.any(|error| !["{}", "\"\"", "false"].contains(&error.get())) || self.object.as_deref() == Some("error")
+        let mut errors = choices
+            .iter()
+            .filter_map(|choice| choice.error)
+            .chain(self.error);
+        errors.any(|error| !["{}", "\"\"", "false"].contains(&error.get()))
+            || self.object.as_deref() == Some("error")
     }
 }
 
 fn field<T: serde::de::DeserializeOwned + Default>(raw: Option<&RawValue>) -> T {
-    raw.and_then(|raw| serde_json::from_str(raw.get()).ok()).unwrap_or_default()
+    raw.and_then(|raw| serde_json::from_str(raw.get()).ok())
+        .unwrap_or_default()
 }
 
 /// A usage that cannot be read is no reason to lose the answer.
@@ -277,14 +392,21 @@ fn read_usage(raw: &RawValue) -> Option<Usage> {
     let prompt = counts.prompt_tokens_details.unwrap_or_default();
     let count = |tokens: Option<u32>| tokens.map_or(0, u64::from);
     // Some providers count reasoning only in the total.
-    let beyond_the_prompt =
-        counts.total_tokens.zip(counts.prompt_tokens).and_then(|(all, input)| all.checked_sub(input));
+    let beyond_the_prompt = counts
+        .total_tokens
+        .zip(counts.prompt_tokens)
+        .and_then(|(all, input)| all.checked_sub(input));
     let usage = Usage {
         input: count(counts.prompt_tokens),
         cached: count(prompt.cached_tokens.max(counts.prompt_cache_hit_tokens)),
         cache_write: count(prompt.cache_write_tokens),
         output: count(counts.completion_tokens.max(beyond_the_prompt)),
-        reasoning: count(counts.completion_tokens_details.unwrap_or_default().reasoning_tokens),
+        reasoning: count(
+            counts
+                .completion_tokens_details
+                .unwrap_or_default()
+                .reasoning_tokens,
+        ),
     };
     (usage != Usage::default()).then_some(usage)
 }

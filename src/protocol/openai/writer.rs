@@ -19,7 +19,11 @@ pub struct ChunkWriter {
 
 impl ChunkWriter {
     pub fn new(with_usage: bool) -> Self {
-        Self { with_usage, head: None, verbatim: true }
+        Self {
+            with_usage,
+            head: None,
+            verbatim: true,
+        }
     }
 
     /// Writes the provider's own chunk if there is one, else one with the fields that `own` gives.
@@ -46,11 +50,21 @@ impl Writer for ChunkWriter {
         match &event.kind {
             Kind::Start(head) if self.head.is_none() => {
                 self.head = Some(Head::clone(head));
-                self.send(raw, || choice(json!({ "role": "assistant", "content": "" }), None), out);
+                self.send(
+                    raw,
+                    || choice(json!({ "role": "assistant", "content": "" }), None),
+                    out,
+                );
             }
             Kind::Text(text) => self.send(raw, || choice(json!({ "content": text }), None), out),
-            Kind::Reasoning(text) => self.send(raw, || choice(json!({ "reasoning_content": text }), None), out),
-            Kind::Opaque | Kind::Extra if raw.is_some() => self.send(raw, || choice(json!({}), None), out),
+            Kind::Reasoning(text) => self.send(
+                raw,
+                || choice(json!({ "reasoning_content": text }), None),
+                out,
+            ),
+            Kind::Opaque | Kind::Extra if raw.is_some() => {
+                self.send(raw, || choice(json!({}), None), out)
+            }
             _ => {}
         }
     }
@@ -61,11 +75,23 @@ impl Writer for ChunkWriter {
 
     fn finish(&mut self, ending: &Ending, out: &mut Vec<u8>) {
         for (index, call) in ending.calls.iter().enumerate() {
-            self.send(None, || choice(calls_field(std::slice::from_ref(call), Some(index)), None), out);
+            self.send(
+                None,
+                || choice(calls_field(std::slice::from_ref(call), Some(index)), None),
+                out,
+            );
         }
-        self.send(ending.raw_finish.as_ref(), || choice(json!({}), Some(finish_reason(ending))), out);
+        self.send(
+            ending.raw_finish.as_ref(),
+            || choice(json!({}), Some(finish_reason(ending))),
+            out,
+        );
         if self.with_usage {
-            self.send(ending.raw_usage.as_ref(), || json!({ "choices": [], "usage": usage(&ending.usage) }), out);
+            self.send(
+                ending.raw_usage.as_ref(),
+                || json!({ "choices": [], "usage": usage(&ending.usage) }),
+                out,
+            );
         }
         sse::write(out, None, b"[DONE]");
     }
@@ -82,13 +108,22 @@ pub fn whole(events: &[Event], ending: &Ending) -> Option<Bytes> {
             _ => {}
         }
     }
-    let mut message = if ending.calls.is_empty() { json!({}) } else { calls_field(&ending.calls, None) };
+    let mut message = if ending.calls.is_empty() {
+        json!({})
+    } else {
+        calls_field(&ending.calls, None)
+    };
     message["role"] = "assistant".into();
-    message["content"] = (ending.calls.is_empty() || !text.is_empty()).then_some(text).into();
+    message["content"] = (ending.calls.is_empty() || !text.is_empty())
+        .then_some(text)
+        .into();
     if !reasoning.is_empty() {
         message["reasoning_content"] = reasoning.into();
     }
-    let reported = ending.raw_usage.as_ref().and_then(|raw| json::decode(json::pick(raw, ["usage"])[0]?));
+    let reported = ending
+        .raw_usage
+        .as_ref()
+        .and_then(|raw| json::decode(json::pick(raw, ["usage"])[0]?));
     Some(json::encode(&json!({
         "id": head.id,
         "object": "chat.completion",
@@ -105,16 +140,26 @@ fn choice(delta: Value, finish_reason: Option<&str>) -> Value {
 
 fn calls_field(calls: &[ToolCall], index: Option<usize>) -> Value {
     let entry = |call: &ToolCall| {
-        let (kind, input) =
-            if call.style == CallStyle::Freeform { ("custom", "input") } else { ("function", "arguments") };
+        let (kind, input) = if call.style == CallStyle::Freeform {
+            ("custom", "input")
+        } else {
+            ("function", "arguments")
+        };
         let mut entry = json!({ "id": call.id, "type": kind, kind: { "name": call.name, input: call.arguments } });
-        for (key, value) in call.extra.clone().into_iter().chain(index.map(|index| ("index".into(), index.into()))) {
+        for (key, value) in call
+            .extra
+            .clone()
+            .into_iter()
+            .chain(index.map(|index| ("index".into(), index.into())))
+        {
             entry[key] = value;
         }
         entry
     };
     match calls {
-        [call] if call.style == CallStyle::Legacy => json!({ "function_call": entry(call)["function"] }),
+        [call] if call.style == CallStyle::Legacy => {
+            json!({ "function_call": entry(call)["function"] })
+        }
         _ => json!({ "tool_calls": calls.iter().map(entry).collect::<Value>() }),
     }
 }
@@ -122,7 +167,14 @@ fn calls_field(calls: &[ToolCall], index: Option<usize>) -> Value {
 fn finish_reason(ending: &Ending) -> &str {
     match &ending.finish {
         Finish::Stop | Finish::StopSequence(_) => "stop",
-        Finish::Calls if ending.calls.iter().any(|call| call.style == CallStyle::Legacy) => "function_call",
+        Finish::Calls
+            if ending
+                .calls
+                .iter()
+                .any(|call| call.style == CallStyle::Legacy) =>
+        {
+            "function_call"
+        }
         Finish::Calls => "tool_calls",
         Finish::Length => "length",
         Finish::Filtered => "content_filter",

@@ -30,11 +30,19 @@ impl Relay<'_> {
         let mut batch = Batch::default();
         while !self.gate.is_done() && !decoder.has_ended() {
             let had_signed_off = self.gate.has_signed_off();
-            let read = timeout_at(patience.deadline, reply.read()).await.unwrap_or_else(|_| Err(patience.cause.into()));
-            let progress = match read.and_then(|input| self.digest(input, &mut decoder, &mut batch, context)) {
+            let read = timeout_at(patience.deadline, reply.read())
+                .await
+                .unwrap_or_else(|_| Err(patience.cause.into()));
+            let progress = match read
+                .and_then(|input| self.digest(input, &mut decoder, &mut batch, context))
+            {
                 Ok(progress) => progress,
                 // The answer is whole, and what was lost can only have been its usage.
-                Err(failure) if self.gate.is_finished() && !self.gate.is_taken_back_by(&failure) => break,
+                Err(failure)
+                    if self.gate.is_finished() && !self.gate.is_taken_back_by(&failure) =>
+                {
+                    break;
+                }
                 Err(failure) => return Err(failure.into()),
             };
             if progress && self.record.first_token_millis.is_none() {
@@ -64,8 +72,14 @@ impl Relay<'_> {
         context: Context,
     ) -> Result<bool, Failure> {
         let mut progress = false;
-        decoder.push(input).map_err(|error| context.explain(error))?;
-        while !self.gate.is_done() && decoder.next(batch).map_err(|error| context.explain(error))? {
+        decoder
+            .push(input)
+            .map_err(|error| context.explain(error))?;
+        while !self.gate.is_done()
+            && decoder
+                .next(batch)
+                .map_err(|error| context.explain(error))?
+        {
             progress |= self.gate.accept(batch)?;
         }
         Ok(progress)
@@ -84,12 +98,24 @@ impl Patience {
     pub fn new(request: &Request, step: &Step, began: Instant) -> Self {
         let timeouts = step.model.timeouts;
         if !request.stream {
-            return Self { deadline: began + timeouts.response.0, cause: Cause::TimedOut, stall: None };
+            return Self {
+                deadline: began + timeouts.response.0,
+                cause: Cause::TimedOut,
+                stall: None,
+            };
         }
         // Some models think for minutes in silence, which is worth waiting for if it was asked for or is all we have.
         let waits_long = step.is_last || request.thinks_long();
-        let wait = if waits_long { timeouts.first_token.max(timeouts.response) } else { timeouts.first_token };
-        Self { deadline: began + wait.0, cause: Cause::NoOutput, stall: Some(timeouts.stall.0) }
+        let wait = if waits_long {
+            timeouts.first_token.max(timeouts.response)
+        } else {
+            timeouts.first_token
+        };
+        Self {
+            deadline: began + wait.0,
+            cause: Cause::NoOutput,
+            stall: Some(timeouts.stall.0),
+        }
     }
 
     fn renew(&mut self, now: Instant) {
@@ -116,8 +142,16 @@ mod tests {
         for (mut body, is_last, expected) in [
             (json!({ "stream": true }), false, [55, 100]),
             (json!({ "stream": true }), true, [300, 100]),
-            (json!({ "stream": true, "reasoning_effort": "high" }), false, [300, 100]),
-            (json!({ "stream": true, "thinking": { "budget_tokens": 30_000 } }), false, [300, 100]),
+            (
+                json!({ "stream": true, "reasoning_effort": "high" }),
+                false,
+                [300, 100],
+            ),
+            (
+                json!({ "stream": true, "thinking": { "budget_tokens": 30_000 } }),
+                false,
+                [300, 100],
+            ),
             (json!({}), false, [300, 300]),
         ] {
             body["messages"] = json!([{}]);
@@ -134,7 +168,10 @@ mod tests {
             let mut patience = Patience::new(&request(Protocol::OpenAi, body), &step, now);
             let at_first = patience.deadline;
             patience.renew(now + Duration::from_secs(10));
-            assert_eq!([at_first, patience.deadline].map(|deadline| (deadline - now).as_secs()), expected);
+            assert_eq!(
+                [at_first, patience.deadline].map(|deadline| (deadline - now).as_secs()),
+                expected
+            );
         }
     }
 }

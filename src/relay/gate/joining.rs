@@ -21,7 +21,10 @@ const DEFAULT_MESSAGE: &str = "Your reply was cut off. Begin your next reply by 
 const CALLS_MESSAGE: &str = "\n\nThen make the tool calls that you were about to make.";
 
 fn wording(options: &RouteOptions) -> &str {
-    options.continuation_message.as_deref().unwrap_or(DEFAULT_MESSAGE)
+    options
+        .continuation_message
+        .as_deref()
+        .unwrap_or(DEFAULT_MESSAGE)
 }
 
 impl Gate<'_> {
@@ -32,11 +35,15 @@ impl Gate<'_> {
 
     /// Even after a good seam, a weak model may copy our message into its answer.
     fn quotes_us(&self, answer: &str) -> bool {
-        self.asked_at.and_then(|at| answer.get(at..)).is_some_and(|since| seam::copies(since, wording(self.options)))
+        self.asked_at
+            .and_then(|at| answer.get(at..))
+            .is_some_and(|since| seam::copies(since, wording(self.options)))
     }
 
     pub fn last_event_id(&self) -> Option<&Bytes> {
-        self.cursor.last_event_id().filter(|_| !self.sent.is_empty())
+        self.cursor
+            .last_event_id()
+            .filter(|_| !self.sent.is_empty())
     }
 
     /// The ways in which `model` could continue the answer, best first. Empty if there is nothing to continue.
@@ -46,10 +53,19 @@ impl Gate<'_> {
         }
         let resumes = spoke_last && self.last_event_id().is_some();
         let prefills = model.settings.prefill != Prefill::Plain(false)
-            && !Seam::new(&self.sent, Method::Prefill).prefill(&self.sent).is_empty();
-        let methods =
-            [(Method::Resume, resumes), (Method::Prefill, prefills), (Method::Echo, true), (Method::Replay, true)];
-        methods.into_iter().filter_map(|(method, possible)| possible.then_some(method)).collect()
+            && !Seam::new(&self.sent, Method::Prefill)
+                .prefill(&self.sent)
+                .is_empty();
+        let methods = [
+            (Method::Resume, resumes),
+            (Method::Prefill, prefills),
+            (Method::Echo, true),
+            (Method::Replay, true),
+        ];
+        methods
+            .into_iter()
+            .filter_map(|(method, possible)| possible.then_some(method))
+            .collect()
     }
 
     /// Forgets all that was held from the last reply, and says what to add to the request for the next.
@@ -59,15 +75,35 @@ impl Gate<'_> {
             self.copy = None;
         }
         self.calls_due |= !self.sent.is_empty() && !self.take.calls.is_empty();
-        let mut seam =
-            method.map(|method| Seam::new(&self.sent, if method == Method::Resume { Method::Replay } else { method }));
-        self.asked_at = self.asked_at.or((method == Some(Method::Echo)).then_some(self.sent.len()));
+        let mut seam = method.map(|method| {
+            Seam::new(
+                &self.sent,
+                if method == Method::Resume {
+                    Method::Replay
+                } else {
+                    method
+                },
+            )
+        });
+        self.asked_at = self
+            .asked_at
+            .or((method == Some(Method::Echo)).then_some(self.sent.len()));
         let sequel = seam.as_mut().and_then(|seam| match method? {
             Method::Resume | Method::Replay => None,
-            Method::Prefill => Some(Sequel { said: seam.prefill(&self.sent), instruction: None }),
+            Method::Prefill => Some(Sequel {
+                said: seam.prefill(&self.sent),
+                instruction: None,
+            }),
             Method::Echo => {
-                let wording = [wording(self.options), if self.calls_due { CALLS_MESSAGE } else { "" }].concat();
-                Some(Sequel { said: &self.sent, instruction: Some(seam.ask(wording, &self.sent)) })
+                let wording = [
+                    wording(self.options),
+                    if self.calls_due { CALLS_MESSAGE } else { "" },
+                ]
+                .concat();
+                Some(Sequel {
+                    said: &self.sent,
+                    instruction: Some(seam.ask(wording, &self.sent)),
+                })
             }
         });
         self.take = Take {
@@ -75,7 +111,10 @@ impl Gate<'_> {
             trusts_done: model.provider.settings.trust_done,
             model_id: model.id.clone(),
             owed: structure::open_block(&self.sent).filter(|_| !self.calls_due),
-            overhead: Usage { input: sequel.as_ref().map_or(0, Sequel::added_tokens), ..Usage::default() },
+            overhead: Usage {
+                input: sequel.as_ref().map_or(0, Sequel::added_tokens),
+                ..Usage::default()
+            },
             carried: self.released.tokens(),
             bytes: self.sent.len(),
             method,
@@ -96,7 +135,9 @@ impl Gate<'_> {
         let only_echoed = take.method == Some(Method::Echo) && !take.has_output && !self.calls_due;
         if only_echoed && !structure::is_whole_json(&self.all_text()) {
             // A full stop that the model adds does not make a sentence whole.
-            let could_end_here = [&self.sent, &self.all_text()].iter().all(|text| structure::could_end(text, next));
+            let could_end_here = [&self.sent, &self.all_text()]
+                .iter()
+                .all(|text| structure::could_end(text, next));
             if !self.may_guess() || !could_end_here {
                 return Err(Cause::LeftOpen.into());
             }
@@ -108,10 +149,13 @@ impl Gate<'_> {
 
     /// What the client has, and what is held for it.
     pub(super) fn all_text(&self) -> String {
-        self.take.held.iter().fold(self.sent.clone(), |all, event| match &event.kind {
-            Kind::Text(text) => all + text,
-            _ => all,
-        })
+        self.take
+            .held
+            .iter()
+            .fold(self.sent.clone(), |all, event| match &event.kind {
+                Kind::Text(text) => all + text,
+                _ => all,
+            })
     }
 
     fn may_guess(&self) -> bool {
@@ -130,12 +174,17 @@ impl Gate<'_> {
     pub(super) fn settle(&mut self, fit: Fit) -> Result<bool, Failure> {
         let (join, new_text) = match fit {
             // The text was complete, so whatever else the model says on the way to its calls can go.
-            Fit::Misfit | Fit::Joined(Join::Unproven, _) if self.calls_due => (Join::Calls, String::new()),
+            Fit::Misfit | Fit::Joined(Join::Unproven, _) if self.calls_due => {
+                (Join::Calls, String::new())
+            }
             Fit::Joined(join, text) if join != Join::Unproven || self.may_guess() => (join, text),
             _ => return Err(self.astray(Cause::Unjoined)),
         };
         let take = &mut self.take;
-        take.overhead.output = take.produced.tokens().saturating_sub(tokens::of_text(&new_text));
+        take.overhead.output = take
+            .produced
+            .tokens()
+            .saturating_sub(tokens::of_text(&new_text));
         (take.seam, take.join) = (None, Some(join));
         Ok(!new_text.is_empty() && self.hold(Kind::Text(new_text).into()))
     }

@@ -1,8 +1,10 @@
 use super::*;
 
-const PROSE: &str = "Retries wait longer each time, so that a busy server gets room to recover from the lo";
+const PROSE: &str =
+    "Retries wait longer each time, so that a busy server gets room to recover from the lo";
 const CODE: &str = "Like this:\n\n```python\ndef pause(attempt):\n    seconds = 2 ** attempt\n    ";
-const WORDING: &str = "Your reply was cut off after {tail}\n\nSay those words again, and finish it.";
+const WORDING: &str =
+    "Your reply was cut off after {tail}\n\nSay those words again, and finish it.";
 
 /// What the client ends up with, whatever the size of the pieces.
 fn join(sent: &str, method: Method, heard: &str) -> Option<(Join, String)> {
@@ -13,12 +15,18 @@ fn join(sent: &str, method: Method, heard: &str) -> Option<(Join, String)> {
         }
         let characters: Vec<_> = heard.chars().collect();
         let mut pieces = characters.chunks(size).map(String::from_iter);
-        match pieces.find_map(|piece| seam.hear(sent, &piece)).unwrap_or_else(|| seam.end(sent)) {
+        match pieces
+            .find_map(|piece| seam.hear(sent, &piece))
+            .unwrap_or_else(|| seam.end(sent))
+        {
             Fit::Joined(join, new) => Some((join, new + &pieces.collect::<String>())),
             Fit::Misfit => None,
         }
     });
-    assert!(results.iter().all(|result| *result == results[0]), "{heard:?}: {results:?}");
+    assert!(
+        results.iter().all(|result| *result == results[0]),
+        "{heard:?}: {results:?}"
+    );
     results[0].clone()
 }
 
@@ -51,7 +59,10 @@ fn a_replay_of_any_length_is_dropped() {
     let long: String = (0..500).map(|n| format!("줄 {n} 🙂\n")).collect();
     for sent in ["I", PROSE, CODE, &long] {
         for method in [Method::Echo, Method::Replay] {
-            assert_eq!(join(sent, method, &format!("{sent}more")), Some((Join::Replay, "more".into())));
+            assert_eq!(
+                join(sent, method, &format!("{sent}more")),
+                Some((Join::Replay, "more".into()))
+            );
         }
     }
 }
@@ -59,11 +70,23 @@ fn a_replay_of_any_length_is_dropped() {
 #[test]
 fn white_space_at_the_seam_is_sent_once() {
     let echo = |rest: &str| {
-        join(CODE, Method::Echo, &format!("```python\n    seconds = 2 ** attempt{rest}")).map(|(_, new)| new)
+        join(
+            CODE,
+            Method::Echo,
+            &format!("```python\n    seconds = 2 ** attempt{rest}"),
+        )
+        .map(|(_, new)| new)
     };
-    assert_eq!(echo("\n    return seconds").as_deref(), Some("return seconds"));
+    assert_eq!(
+        echo("\n    return seconds").as_deref(),
+        Some("return seconds")
+    );
     assert_eq!(echo("\n        deeper").as_deref(), Some("    deeper"));
-    assert_eq!(echo("\nprint(1)"), None, "another indentation is another program");
+    assert_eq!(
+        echo("\nprint(1)"),
+        None,
+        "another indentation is another program"
+    );
 }
 
 #[test]
@@ -75,26 +98,57 @@ fn repetitive_text_is_quoted_until_it_is_unique() {
         join(&sent, Method::Echo, &format!("{quote}0, 0, 0, 0,\nend")),
         Some((Join::Echo, "0, 0, 0, 0,\nend".into()))
     );
-    assert_eq!(join(&sent, Method::Echo, "0, 0, 0, 0,\n0, 0, 0, 0,\nend"), None, "two more rows, or an echo of two?");
-    let (row, one_row) = ("\n0,false,0,false,0", "The table that you asked for:\n```csv\nid,flag\n0,false,0,false,0");
-    assert_eq!(join(one_row, Method::Echo, &row.repeat(3)), None, "three more rows, or an echo and two?");
+    assert_eq!(
+        join(&sent, Method::Echo, "0, 0, 0, 0,\n0, 0, 0, 0,\nend"),
+        None,
+        "two more rows, or an echo of two?"
+    );
+    let (row, one_row) = (
+        "\n0,false,0,false,0",
+        "The table that you asked for:\n```csv\nid,flag\n0,false,0,false,0",
+    );
+    assert_eq!(
+        join(one_row, Method::Echo, &row.repeat(3)),
+        None,
+        "three more rows, or an echo and two?"
+    );
 }
 
 #[test]
 fn code_that_happens_to_repeat_the_tail_is_no_preface() {
     let sent = "```rust\nlet a = load();\nassert!(result.is_ok());";
-    assert_eq!(join(sent, Method::Echo, "\nlet b = save();\nassert!(result.is_ok());\n```"), None);
-    assert_eq!(join(sent, Method::Echo, "Another way:\n```rust\nlet c = 1;\nassert!(result.is_ok());\n```"), None);
+    assert_eq!(
+        join(
+            sent,
+            Method::Echo,
+            "\nlet b = save();\nassert!(result.is_ok());\n```"
+        ),
+        None
+    );
+    assert_eq!(
+        join(
+            sent,
+            Method::Echo,
+            "Another way:\n```rust\nlet c = 1;\nassert!(result.is_ok());\n```"
+        ),
+        None
+    );
 }
 
 #[test]
 fn the_end_of_a_wrapper_never_lands_in_the_answer() {
-    let (tail, in_a_tag) = ("    seconds = 2 ** attempt", CODE.replace("```python", "<write_to_file>"));
+    let (tail, in_a_tag) = (
+        "    seconds = 2 ** attempt",
+        CODE.replace("```python", "<write_to_file>"),
+    );
     for (sent, heard) in [
         (CODE, format!("```python\n{tail}\n```")),
         (CODE, format!("**{tail}**\n    return")),
         (CODE, format!("\"{tail}\n    return\"")),
-        (&in_a_tag, format!("```\n{tail}\n    return\n```\n</write_to_file>")),
+        (
+            &in_a_tag,
+            format!("```\n{tail}\n    return\n```\n</write_to_file>"),
+        ),
     ] {
         assert_eq!(join(sent, Method::Echo, &heard), None, "{heard}");
     }
@@ -102,20 +156,41 @@ fn the_end_of_a_wrapper_never_lands_in_the_answer() {
 
 #[test]
 fn a_prefill_stops_before_the_last_word_which_is_its_proof() {
-    assert!(Seam::new(PROSE, Method::Prefill).prefill(PROSE).ends_with("from the"));
+    assert!(
+        Seam::new(PROSE, Method::Prefill)
+            .prefill(PROSE)
+            .ends_with("from the")
+    );
     for heard in [" load.", "load.", &format!("{PROSE}ad.")] {
         assert_eq!(join(PROSE, Method::Prefill, heard).unwrap().1, "ad.");
     }
     assert_eq!(join(PROSE, Method::Prefill, " rush."), None);
-    assert_eq!(join("The cat saw The", Method::Prefill, "The cat saw A dog"), None);
-    assert_eq!(join("네 그리고 가나", Method::Prefill, " 가나다"), Some((Join::Prefill, "다".into())));
+    assert_eq!(
+        join("The cat saw The", Method::Prefill, "The cat saw A dog"),
+        None
+    );
+    assert_eq!(
+        join("네 그리고 가나", Method::Prefill, " 가나다"),
+        Some((Join::Prefill, "다".into()))
+    );
 }
 
 #[test]
 fn going_straight_on_is_unproven_and_starting_over_is_refused() {
-    assert_eq!(join(PROSE, Method::Echo, "ad."), Some((Join::Unproven, "ad.".into())));
-    assert_eq!(join(PROSE, Method::Echo, "the load."), Some((Join::Unproven, "ad.".into())));
-    for heard in ["", "Retries wait longer, and then give up.", "Sorry. Retries wait longer each go.", &PROSE[20..60]] {
+    assert_eq!(
+        join(PROSE, Method::Echo, "ad."),
+        Some((Join::Unproven, "ad.".into()))
+    );
+    assert_eq!(
+        join(PROSE, Method::Echo, "the load."),
+        Some((Join::Unproven, "ad.".into()))
+    );
+    for heard in [
+        "",
+        "Retries wait longer, and then give up.",
+        "Sorry. Retries wait longer each go.",
+        &PROSE[20..60],
+    ] {
         assert_eq!(join(PROSE, Method::Echo, heard), None, "{heard}");
     }
     assert_eq!(join(PROSE, Method::Replay, "ad."), None);
@@ -132,5 +207,8 @@ fn our_own_message_is_no_continuation() {
     ] {
         assert_eq!(join(PROSE, Method::Echo, &heard), None, "{heard}");
     }
-    assert_eq!(join(PROSE, Method::Echo, &format!("{quote} Say those")), Some((Join::Echo, " Say those".into())));
+    assert_eq!(
+        join(PROSE, Method::Echo, &format!("{quote} Say those")),
+        Some((Join::Echo, " Say those".into()))
+    );
 }

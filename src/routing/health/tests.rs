@@ -15,9 +15,19 @@ struct Bench {
 
 impl Bench {
     fn new() -> Self {
-        let text = THREE_MODELS.replace("[providers.p]", "[providers.p]\napi_key_env = ['K1', 'K2']");
-        let config = load(&text, &[("K1", "one"), ("K2", "two")], &Overrides::default()).unwrap();
-        Self { health: Health::default(), models: config.models.into_values().collect(), now: Instant::now() }
+        let text =
+            THREE_MODELS.replace("[providers.p]", "[providers.p]\napi_key_env = ['K1', 'K2']");
+        let config = load(
+            &text,
+            &[("K1", "one"), ("K2", "two")],
+            &Overrides::default(),
+        )
+        .unwrap();
+        Self {
+            health: Health::default(),
+            models: config.models.into_values().collect(),
+            now: Instant::now(),
+        }
     }
 
     fn pass(&mut self, seconds: u64) {
@@ -29,8 +39,15 @@ impl Bench {
         let (model, rules) = (&self.models[0], &HealthRules::default());
         for outcome in outcomes.chars() {
             if outcome == 'x' {
-                self.health.call_failed(model, 0, &Cause::ServerError.into(), self.now);
-                self.health.count_failure(model, Cause::ServerError, Endpoint::Chat, rules, self.now);
+                self.health
+                    .call_failed(model, 0, &Cause::ServerError.into(), self.now);
+                self.health.count_failure(
+                    model,
+                    Cause::ServerError,
+                    Endpoint::Chat,
+                    rules,
+                    self.now,
+                );
             } else {
                 self.health.call_succeeded(model, 0, self.now, self.now);
                 self.health.count_success(model, None, rules, self.now);
@@ -43,15 +60,20 @@ impl Bench {
     }
 
     fn report(&self) -> ModelReport {
-        self.health.report(&self.models[0], &HealthRules::default(), self.now)
+        self.health
+            .report(&self.models[0], &HealthRules::default(), self.now)
     }
 }
 
 #[test]
 fn a_run_of_failures_or_too_high_a_rate_rests_a_model() {
-    for (outcomes, rests) in
-        [("xx.xx", false), ("xxx", true), ("..x..x...x", false), (".x.x.x...x", true), ("x.x.x.x.x", false)]
-    {
+    for (outcomes, rests) in [
+        ("xx.xx", false),
+        ("xxx", true),
+        ("..x..x...x", false),
+        (".x.x.x...x", true),
+        ("x.x.x.x.x", false),
+    ] {
         let mut bench = Bench::new();
         bench.play(outcomes);
         assert_eq!(bench.rests(), rests, "{outcomes}");
@@ -75,7 +97,12 @@ fn only_the_last_outcome_of_a_request_stands() {
     bench.play("x");
     let failed_at = bench.now;
     bench.pass(30);
-    bench.health.count_success(&bench.models[0], Some(failed_at), &HealthRules::default(), bench.now);
+    bench.health.count_success(
+        &bench.models[0],
+        Some(failed_at),
+        &HealthRules::default(),
+        bench.now,
+    );
     assert_eq!((bench.report().successes, bench.report().failures), (1, 0));
 }
 
@@ -85,7 +112,10 @@ fn probes_begin_after_five_seconds_and_stay_within_twenty() {
     bench.play("xxx");
     let probed_at = (1..=80).filter(|_| {
         bench.pass(1);
-        bench.health.claim_probe(&bench.models[0], bench.now).is_some()
+        bench
+            .health
+            .claim_probe(&bench.models[0], bench.now)
+            .is_some()
     });
     assert_eq!(probed_at.collect::<Vec<_>>(), [5, 15, 35, 55, 75]);
     assert!(bench.rests());
@@ -97,28 +127,47 @@ fn a_success_ends_the_rest_and_the_old_failures_stop_counting() {
     let long_ago = bench.now;
     bench.pass(1);
     bench.play("xxxxxxxxxx");
-    bench.health.call_succeeded(&bench.models[0], 0, long_ago, bench.now);
+    bench
+        .health
+        .call_succeeded(&bench.models[0], 0, long_ago, bench.now);
     assert!(bench.rests(), "a call from before the rest proves nothing");
     bench.play(".x");
     assert!(!bench.rests());
     let mut told = bench.health.take_news();
     told.retain(|news| matches!(news, News::Down(..) | News::Back(_)));
-    assert_eq!(told, [News::Down("a".into(), Cause::ServerError), News::Back("a".into())]);
+    assert_eq!(
+        told,
+        [
+            News::Down("a".into(), Cause::ServerError),
+            News::Back("a".into())
+        ]
+    );
 }
 
 #[test]
 fn a_bad_key_rests_for_every_model_and_a_rate_limit_for_one() {
     let mut bench = Bench::new();
-    let keys = |bench: &Bench| [0, 1].map(|model| bench.health.standing(&bench.models[model], bench.now).keys[0]);
-    let limited = Failure { retry_after: Some(Duration::from_secs(30)), ..Cause::RateLimited.into() };
-    bench.health.call_failed(&bench.models[0], 0, &limited, bench.now);
+    let keys = |bench: &Bench| {
+        [0, 1].map(|model| bench.health.standing(&bench.models[model], bench.now).keys[0])
+    };
+    let limited = Failure {
+        retry_after: Some(Duration::from_secs(30)),
+        ..Cause::RateLimited.into()
+    };
+    bench
+        .health
+        .call_failed(&bench.models[0], 0, &limited, bench.now);
     assert_eq!((keys(&bench), bench.rests()), ([1, 0], false));
-    bench.health.call_failed(&bench.models[0], 1, &limited, bench.now);
+    bench
+        .health
+        .call_failed(&bench.models[0], 1, &limited, bench.now);
     assert_eq!(bench.report().resting_for_seconds, Some(30));
     bench.pass(30);
     assert!(!bench.rests());
 
-    bench.health.call_failed(&bench.models[0], 0, &Cause::BadKey.into(), bench.now);
+    bench
+        .health
+        .call_failed(&bench.models[0], 0, &Cause::BadKey.into(), bench.now);
     bench.pass(299);
     assert_eq!(keys(&bench), [1, 1]);
     bench.pass(1);
@@ -129,7 +178,9 @@ fn a_bad_key_rests_for_every_model_and_a_rate_limit_for_one() {
 fn a_first_answer_and_one_empty_key_are_news() {
     let mut bench = Bench::new();
     bench.play("..");
-    bench.health.call_failed(&bench.models[0], 0, &Cause::NoCredit.into(), bench.now);
+    bench
+        .health
+        .call_failed(&bench.models[0], 0, &Cause::NoCredit.into(), bench.now);
     let mut told = bench.health.take_news();
     told.retain(|news| !matches!(news, News::Rested(..)));
     assert_eq!(told, [News::Well("a".into()), News::NoCredit("K1".into())]);
@@ -139,7 +190,9 @@ fn a_first_answer_and_one_empty_key_are_news() {
 fn a_daily_quota_spares_the_keys_other_models() {
     let mut bench = Bench::new();
     for key in 0..2 {
-        bench.health.call_failed(&bench.models[0], key, &Cause::DailyQuota.into(), bench.now);
+        bench
+            .health
+            .call_failed(&bench.models[0], key, &Cause::DailyQuota.into(), bench.now);
     }
     assert!(bench.rests() && !bench.health.standing(&bench.models[1], bench.now).resting);
 }
@@ -147,10 +200,15 @@ fn a_daily_quota_spares_the_keys_other_models() {
 #[test]
 fn only_a_call_that_began_in_a_rest_ends_it_whoever_found_it() {
     let on_another_instance: fn(&mut Bench) = |bench| {
-        bench.health.set_shared_rests(vec![(bench.models[0].with_key(0), Duration::from_secs(60))], bench.now);
+        bench.health.set_shared_rests(
+            vec![(bench.models[0].with_key(0), Duration::from_secs(60))],
+            bench.now,
+        );
     };
     let on_another_model: fn(&mut Bench) = |bench| {
-        bench.health.call_failed(&bench.models[1], 0, &Cause::NoCredit.into(), bench.now);
+        bench
+            .health
+            .call_failed(&bench.models[1], 0, &Cause::NoCredit.into(), bench.now);
     };
     for find_rest in [on_another_instance, on_another_model] {
         let mut bench = Bench::new();
@@ -159,9 +217,18 @@ fn only_a_call_that_began_in_a_rest_ends_it_whoever_found_it() {
         find_rest(&mut bench);
         let during = bench.now;
         let mut after_success = |began| {
-            bench.health.call_succeeded(&bench.models[0], 0, began, bench.now);
-            let is_told = bench.health.take_news().iter().any(|news| matches!(news, News::Cleared(_)));
-            (bench.health.standing(&bench.models[0], bench.now).keys[0], is_told)
+            bench
+                .health
+                .call_succeeded(&bench.models[0], 0, began, bench.now);
+            let is_told = bench
+                .health
+                .take_news()
+                .iter()
+                .any(|news| matches!(news, News::Cleared(_)));
+            (
+                bench.health.standing(&bench.models[0], bench.now).keys[0],
+                is_told,
+            )
         };
         assert_eq!(after_success(before), (1, false));
         assert_eq!(after_success(during), (0, true));

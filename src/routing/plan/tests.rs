@@ -9,11 +9,19 @@ use crate::{
 const FAST: Duration = Duration::from_millis(10);
 
 fn hinted(cause: Cause, seconds: u64) -> Failure {
-    Failure { retry_after: Some(Duration::from_secs(seconds)), ..cause.into() }
+    Failure {
+        retry_after: Some(Duration::from_secs(seconds)),
+        ..cause.into()
+    }
 }
 
 /// Each call of a request to models a and b, with the second at which it began.
-fn calls(retry: Retry, took: Duration, seed: u64, mut fail: impl FnMut(&str) -> Failure) -> Vec<(String, f64)> {
+fn calls(
+    retry: Retry,
+    took: Duration,
+    seed: u64,
+    mut fail: impl FnMut(&str) -> Failure,
+) -> Vec<(String, f64)> {
     let (config, began) = (three_models(""), Instant::now());
     let mut plan = Plan::new(
         &config.reachable_models(&config.default_route),
@@ -34,7 +42,9 @@ fn calls(retry: Retry, took: Duration, seed: u64, mut fail: impl FnMut(&str) -> 
 }
 
 fn order(took: Duration, a: &Failure, b: &Failure) -> String {
-    let calls = calls(Retry::default(), took, 1, |model| if model == "a" { a.clone() } else { b.clone() });
+    let calls = calls(Retry::default(), took, 1, |model| {
+        if model == "a" { a.clone() } else { b.clone() }
+    });
     calls.into_iter().map(|(model, _)| model).collect()
 }
 
@@ -54,7 +64,11 @@ fn the_class_of_a_failure_decides_who_is_next() {
     ] {
         assert_eq!(order(FAST, &a, &transient), expected, "{a:?}");
     }
-    assert_eq!(order(Duration::from_secs(1), &transient, &transient), "abababab", "a slow failure gets no quick retry");
+    assert_eq!(
+        order(Duration::from_secs(1), &transient, &transient),
+        "abababab",
+        "a slow failure gets no quick retry"
+    );
     assert_eq!(
         order(FAST, &Cause::Stalled.into(), &Cause::BadKey.into()),
         "abaaaaaa",
@@ -72,20 +86,46 @@ fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
     let steps = [(); 4].map(|()| {
         let step = plan.next(now).unwrap();
         plan.failed(&Cause::ServerError.into(), FAST, false, now);
-        (step.model.name.to_string(), step.is_last, step.patience.is_zero())
+        (
+            step.model.name.to_string(),
+            step.is_last,
+            step.patience.is_zero(),
+        )
     });
-    let expected = [("b", false, true), ("c", false, true), ("c", false, true), ("a", true, false)];
-    assert_eq!(steps, expected.map(|(name, is_last, spills)| (name.to_owned(), is_last, spills)));
+    let expected = [
+        ("b", false, true),
+        ("c", false, true),
+        ("c", false, true),
+        ("a", true, false),
+    ];
+    assert_eq!(
+        steps,
+        expected.map(|(name, is_last, spills)| (name.to_owned(), is_last, spills))
+    );
 }
 
 #[test]
 fn a_route_with_no_call_to_spare_still_gets_a_fix() {
     let (config, now) = (three_models(""), Instant::now());
-    let (models, retry) = (Vec::from_iter(config.models.into_values()), Retry { max_attempts: 3, ..Retry::default() });
+    let (models, retry) = (
+        Vec::from_iter(config.models.into_values()),
+        Retry {
+            max_attempts: 3,
+            ..Retry::default()
+        },
+    );
     for (cause, expected) in [(Cause::Fixable, "aabc"), (Cause::ServerError, "abc")] {
         let mut plan = Plan::new(&models, &Health::default(), retry, AtLimit::Wait, 1, now);
-        let steps = std::iter::from_fn(|| plan.next(now).inspect(|_| plan.failed(&cause.into(), FAST, false, now)));
-        assert_eq!(steps.map(|step| step.model.name.to_string()).collect::<String>(), expected);
+        let steps = std::iter::from_fn(|| {
+            plan.next(now)
+                .inspect(|_| plan.failed(&cause.into(), FAST, false, now))
+        });
+        assert_eq!(
+            steps
+                .map(|step| step.model.name.to_string())
+                .collect::<String>(),
+            expected
+        );
     }
 }
 

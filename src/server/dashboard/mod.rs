@@ -31,9 +31,21 @@ struct Range {
 }
 
 const RANGES: [Range; 3] = [
-    Range { name: "24h", bars: 24, grain: Grain::Quarter },
-    Range { name: "7d", bars: 7, grain: Grain::Day },
-    Range { name: "30d", bars: 30, grain: Grain::Day },
+    Range {
+        name: "24h",
+        bars: 24,
+        grain: Grain::Quarter,
+    },
+    Range {
+        name: "7d",
+        bars: 7,
+        grain: Grain::Day,
+    },
+    Range {
+        name: "30d",
+        bars: 30,
+        grain: Grain::Day,
+    },
 ];
 
 impl Range {
@@ -43,7 +55,10 @@ impl Range {
         let start = |back: i64| match self.grain {
             Grain::Quarter => second - (second + offset).rem_euclid(HOUR) - back * HOUR,
             // From midday, since not every day has 24 hours.
-            Grain::Day => Grain::Day.start(Grain::Day.start(second, zone) + (12 - 24 * back) * HOUR, zone),
+            Grain::Day => Grain::Day.start(
+                Grain::Day.start(second, zone) + (12 - 24 * back) * HOUR,
+                zone,
+            ),
         };
         (0..self.bars).rev().map(start).collect()
     }
@@ -60,9 +75,17 @@ struct History {
 }
 
 impl History {
-    fn read(reports: Option<&Reports>, zone: &TimeZone, range: Range, now: Timestamp) -> Result<Self, DatabaseError> {
+    fn read(
+        reports: Option<&Reports>,
+        zone: &TimeZone,
+        range: Range,
+        now: Timestamp,
+    ) -> Result<Self, DatabaseError> {
         let starts = range.starts(now, zone);
-        let since = starts.first().and_then(|start| Timestamp::from_second(*start).ok()).unwrap_or(now);
+        let since = starts
+            .first()
+            .and_then(|start| Timestamp::from_second(*start).ok())
+            .unwrap_or(now);
         Ok(Self {
             over_time: reports
                 .map(|r| r.over_time(Dimension::Model, range.grain, since))
@@ -70,7 +93,10 @@ impl History {
                 .unwrap_or_default(),
             by_model: UsageReport::new(reports, since, Grouping::Model, zone)?,
             by_client: UsageReport::new(reports, since, Grouping::Client, zone)?,
-            recent: reports.map(|reports| reports.recent(RECENT_REQUESTS)).transpose()?.unwrap_or_default(),
+            recent: reports
+                .map(|reports| reports.recent(RECENT_REQUESTS))
+                .transpose()?
+                .unwrap_or_default(),
             zone: zone.clone(),
             starts,
         })
@@ -87,9 +113,14 @@ pub async fn lead_there(method: Method) -> Response {
 }
 
 pub async fn page(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response {
-    let range = RANGES.into_iter().find(|range| Some(range.name) == parameter(&uri, "range")).unwrap_or(RANGES[0]);
+    let range = RANGES
+        .into_iter()
+        .find(|range| Some(range.name) == parameter(&uri, "range"))
+        .unwrap_or(RANGES[0]);
     let now = Timestamp::now();
-    let history = app.read_ledger(move |reports, zone| History::read(reports, zone, range, now)).await;
+    let history = app
+        .read_ledger(move |reports, zone| History::read(reports, zone, range, now))
+        .await;
     let (nonce, spent) = (random_id(""), app.engine.spending.lock().spent(None, now));
     let page = view::Page {
         config: &app.engine.config(),
@@ -99,12 +130,21 @@ pub async fn page(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response {
         range,
         history,
     };
-    let mut response = respond::typed(StatusCode::OK, "text/html; charset=utf-8", page.render(&nonce).into_string());
+    let mut response = respond::typed(
+        StatusCode::OK,
+        "text/html; charset=utf-8",
+        page.render(&nonce).into_string(),
+    );
     let policy = format!(
         "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:; \
          frame-ancestors 'none'; base-uri 'none'"
     );
-    response.headers_mut().insert(header::CONTENT_SECURITY_POLICY, respond::header_text(&policy));
-    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response.headers_mut().insert(
+        header::CONTENT_SECURITY_POLICY,
+        respond::header_text(&policy),
+    );
+    response
+        .headers_mut()
+        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }

@@ -100,9 +100,21 @@ impl Page<'_> {
     fn history(&self, history: &History) -> Markup {
         let (total, budget) = (&history.by_model.total, &self.config.settings.budget);
         let charts = [
-            Chart { title: "Requests", value: |totals| totals.requests as f64, text: |n| count(n as i64) },
-            Chart { title: "Failed calls", value: |totals| totals.failed_calls as f64, text: |n| count(n as i64) },
-            Chart { title: "Cost", value: |totals| totals.usd, text: dollars },
+            Chart {
+                title: "Requests",
+                value: |totals| totals.requests as f64,
+                text: |n| count(n as i64),
+            },
+            Chart {
+                title: "Failed calls",
+                value: |totals| totals.failed_calls as f64,
+                text: |n| count(n as i64),
+            },
+            Chart {
+                title: "Cost",
+                value: |totals| totals.usd,
+                text: dollars,
+            },
         ];
         let spend = |title, usd, limit: Option<f64>| {
             if total.cost_usd.is_none() && usd == 0.0 {
@@ -138,7 +150,12 @@ impl Page<'_> {
     }
 
     fn request(&self, record: &Record, history: &History) -> Markup {
-        let of_whole = |part: u64| format!("{:.1}%", (part as f64 / record.millis.max(1) as f64 * 100.0).min(99.0));
+        let of_whole = |part: u64| {
+            format!(
+                "{:.1}%",
+                (part as f64 / record.millis.max(1) as f64 * 100.0).min(99.0)
+            )
+        };
         let usage = record.usage();
         html! {
             details id=(record.id) {

@@ -19,11 +19,20 @@ pub struct Ran {
 
 impl Home {
     pub fn empty() -> Self {
-        Self { folder: tempfile::Builder::new().prefix("a 50% & $b").tempdir().unwrap(), provider_url: String::new() }
+        Self {
+            folder: tempfile::Builder::new()
+                .prefix("a 50% & $b")
+                .tempdir()
+                .unwrap(),
+            provider_url: String::new(),
+        }
     }
 
     pub fn new(config: &str, provider: &Provider) -> Self {
-        let home = Self { provider_url: provider.base_url(), ..Self::empty() };
+        let home = Self {
+            provider_url: provider.base_url(),
+            ..Self::empty()
+        };
         home.configure(config);
         home.write(".config/standin/.env", &format!("SIM_KEY={KEY}\n"));
         home
@@ -51,12 +60,18 @@ impl Home {
     pub fn configure(&self, config: &str) {
         self.write(
             ".config/standin/config.toml",
-            &format!("listen = '127.0.0.1:0'\n{}", config.replace("$URL", &self.provider_url)),
+            &format!(
+                "listen = '127.0.0.1:0'\n{}",
+                config.replace("$URL", &self.provider_url)
+            ),
         );
     }
 
     pub fn add_variable(&self, name: &str, value: &str) {
-        self.write(".config/standin/.env", &format!("{}{name}={value}\n", self.read(".config/standin/.env")));
+        self.write(
+            ".config/standin/.env",
+            &format!("{}{name}={value}\n", self.read(".config/standin/.env")),
+        );
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
@@ -65,7 +80,11 @@ impl Home {
 
     pub fn program(&self, program: &str, arguments: &[&str]) -> Command {
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().env("HOME", self.folder.path()).current_dir(self.folder.path());
+        command
+            .args(arguments)
+            .env_clear()
+            .env("HOME", self.folder.path())
+            .current_dir(self.folder.path());
         command.stdin(Stdio::null()).kill_on_drop(true);
         command
     }
@@ -75,9 +94,18 @@ impl Home {
     }
 
     pub async fn run_with(&self, variables: &[(&str, &str)], arguments: &[&str]) -> Ran {
-        let output = self.command(arguments).envs(variables.iter().copied()).output().await.unwrap();
+        let output = self
+            .command(arguments)
+            .envs(variables.iter().copied())
+            .output()
+            .await
+            .unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }
+        Ran {
+            code: output.status.code().unwrap(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
     }
 }
 
@@ -86,7 +114,10 @@ impl Ran {
     #[track_caller]
     pub fn expect(&self, code: i32, words: &[&str]) -> &Self {
         assert!(
-            self.code == code && words.iter().all(|word| self.out.contains(word) || self.err.contains(word)),
+            self.code == code
+                && words
+                    .iter()
+                    .all(|word| self.out.contains(word) || self.err.contains(word)),
             "{self:#?}"
         );
         self

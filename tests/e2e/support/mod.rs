@@ -66,17 +66,37 @@ impl Standin {
 
     pub async fn spawn(home: Home, mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (mut lines, (logged, log)) =
-            (BufReader::new(child.stderr.take().unwrap()).lines(), watch::channel(String::new()));
+        let (mut lines, (logged, log)) = (
+            BufReader::new(child.stderr.take().unwrap()).lines(),
+            watch::channel(String::new()),
+        );
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 logged.send_modify(|log| log.extend([&line, "\n"]));
             }
         });
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(PATIENCE).build().unwrap();
-        let mut standin = Self { home, url: String::new(), child, http, log };
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .timeout(PATIENCE)
+            .build()
+            .unwrap();
+        let mut standin = Self {
+            home,
+            url: String::new(),
+            child,
+            http,
+            log,
+        };
         let log = standin.logged("listening on ", 1).await;
-        standin.url = log.split_once("listening on ").unwrap().1.split([' ', '"', '\n']).next().unwrap().into();
+        standin.url = log
+            .split_once("listening on ")
+            .unwrap()
+            .1
+            .split([' ', '"', '\n'])
+            .next()
+            .unwrap()
+            .into();
         standin
     }
 
@@ -87,7 +107,11 @@ impl Standin {
     /// The whole log, once `text` is in it `times` times.
     pub async fn logged(&self, text: &str, times: usize) -> String {
         let mut log = self.log.clone();
-        let seen = tokio::time::timeout(PATIENCE, log.wait_for(|log| log.matches(text).count() >= times)).await;
+        let seen = tokio::time::timeout(
+            PATIENCE,
+            log.wait_for(|log| log.matches(text).count() >= times),
+        )
+        .await;
         seen.ok()
             .and_then(Result::ok)
             .map(|log| log.clone())
@@ -99,12 +123,16 @@ impl Standin {
     }
 
     pub fn post(&self, wire: Wire, body: &Value) -> RequestBuilder {
-        self.request(Method::POST, wire.path()).body(body.to_string())
+        self.request(Method::POST, wire.path())
+            .body(body.to_string())
     }
 
     /// A request for the default route, in OpenAI's protocol and not streamed.
     pub fn chat(&self) -> RequestBuilder {
-        self.post(Wire::OpenAi, &Wire::OpenAi.request("default", PROMPT, false, false))
+        self.post(
+            Wire::OpenAi,
+            &Wire::OpenAi.request("default", PROMPT, false, false),
+        )
     }
 
     pub async fn ask(&self, wire: Wire, stream: bool, with_tool: bool) -> Reply {
@@ -118,13 +146,16 @@ impl Standin {
     /// The ledger's totals, once it has this many requests.
     pub async fn totals(&self, requests: u64) -> Value {
         eventually(async || {
-            Some(self.get("/usage").await.json()["total"].take()).filter(|total| total["requests"] == requests)
+            Some(self.get("/usage").await.json()["total"].take())
+                .filter(|total| total["requests"] == requests)
         })
         .await
     }
 
     pub async fn connect(&self) -> TcpStream {
-        TcpStream::connect(self.url.trim_start_matches("http://")).await.unwrap()
+        TcpStream::connect(self.url.trim_start_matches("http://"))
+            .await
+            .unwrap()
     }
 
     /// Sends these bytes, and returns the start of the response.
@@ -148,13 +179,29 @@ impl Standin {
 
     /// A figure in KiB from `/proc`, such as `VmRSS`.
     pub fn memory(&self, field: &str) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
-        status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().nth(1)?.parse().ok()).unwrap()
+        let status =
+            std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap())).unwrap();
+        status
+            .lines()
+            .find_map(|line| {
+                line.strip_prefix(field)?
+                    .split_whitespace()
+                    .nth(1)?
+                    .parse()
+                    .ok()
+            })
+            .unwrap()
     }
 }
 
 pub fn signal(pid: u32, name: &str) {
-    assert!(std::process::Command::new("sh").args(["-c", &format!("kill -{name} {pid}")]).status().unwrap().success());
+    assert!(
+        std::process::Command::new("sh")
+            .args(["-c", &format!("kill -{name} {pid}")])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[derive(Debug)]
@@ -170,10 +217,22 @@ pub async fn send(request: RequestBuilder) -> Reply {
 }
 
 pub async fn finish(response: reqwest::Response) -> Reply {
-    let wire = if response.url().path().contains("/messages") { Wire::Anthropic } else { Wire::OpenAi };
-    let (status, headers, body) =
-        (response.status().as_u16(), response.headers().clone(), response.text().await.unwrap());
-    Reply { status, headers, reading: Reading::of(wire, &body), body }
+    let wire = if response.url().path().contains("/messages") {
+        Wire::Anthropic
+    } else {
+        Wire::OpenAi
+    };
+    let (status, headers, body) = (
+        response.status().as_u16(),
+        response.headers().clone(),
+        response.text().await.unwrap(),
+    );
+    Reply {
+        status,
+        headers,
+        reading: Reading::of(wire, &body),
+        body,
+    }
 }
 
 impl Reply {
@@ -182,20 +241,39 @@ impl Reply {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     /// The status and the error's code.
     pub fn refusal(&self) -> (u16, &str) {
-        (self.status, self.reading.error.as_ref().and_then(|error| error["code"].as_str()).unwrap_or_default())
+        (
+            self.status,
+            self.reading
+                .error
+                .as_ref()
+                .and_then(|error| error["code"].as_str())
+                .unwrap_or_default(),
+        )
     }
 
     /// Asserts that this is the provider's usual answer, and says which model served it.
     #[track_caller]
     pub fn whole(&self, with_tool: bool) -> &str {
-        static ANSWERS: LazyLock<[Answer; 2]> =
-            LazyLock::new(|| [Answer { calls: Vec::new(), ..Answer::default() }, Answer::default()]);
-        assert!(self.reading.is_whole(&ANSWERS[usize::from(with_tool)]), "{self:#?}");
+        static ANSWERS: LazyLock<[Answer; 2]> = LazyLock::new(|| {
+            [
+                Answer {
+                    calls: Vec::new(),
+                    ..Answer::default()
+                },
+                Answer::default(),
+            ]
+        });
+        assert!(
+            self.reading.is_whole(&ANSWERS[usize::from(with_tool)]),
+            "{self:#?}"
+        );
         self.header("x-served-model")
     }
 }
@@ -219,5 +297,9 @@ pub fn held() -> (Act, Arc<Semaphore>) {
 }
 
 pub fn reply(status: u16, body: impl ToString) -> Act {
-    Act::Reply { status, headers: Vec::new(), body: body.to_string() }
+    Act::Reply {
+        status,
+        headers: Vec::new(),
+        body: body.to_string(),
+    }
 }

@@ -15,17 +15,36 @@ pub struct Redis {
 
 impl Redis {
     pub async fn start() -> io::Result<Self> {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+            .local_addr()?
+            .port();
         Self::start_on(port).await
     }
 
     pub async fn start_on(port: u16) -> io::Result<Self> {
-        let arguments = ["--bind", "127.0.0.1", "--save", "", "--port", &port.to_string()];
-        let mut redis =
-            Self { port, server: Command::new("redis-server").args(arguments).stdout(Stdio::null()).spawn()? };
-        while tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await.is_err() {
+        let arguments = [
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            "--port",
+            &port.to_string(),
+        ];
+        let mut redis = Self {
+            port,
+            server: Command::new("redis-server")
+                .args(arguments)
+                .stdout(Stdio::null())
+                .spawn()?,
+        };
+        while tokio::net::TcpStream::connect((Ipv4Addr::LOCALHOST, port))
+            .await
+            .is_err()
+        {
             if let Some(status) = redis.server.try_wait()? {
-                return Err(io::Error::other(format!("redis-server ended with {status}")));
+                return Err(io::Error::other(format!(
+                    "redis-server ended with {status}"
+                )));
             }
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
