@@ -11,7 +11,7 @@ use crate::{
     outcome::{Attempt, Bill, Outcome, Purpose, Record},
     protocol::{Request, Usage},
     relay::{Gate, Method, Seam},
-    routing::{RouteOptions, Tiers, Wish, choose},
+    routing::{RouteOptions, RouteQuery, Tiers, choose},
     sim::Wire,
     upstream::{Batch, Context, Decoder, classify, diagnose, fit},
 };
@@ -93,7 +93,7 @@ pub fn join<'a>(sent: &str, mut heard: impl Iterator<Item = &'a str>) -> bool {
 
 /// Reads the request, and takes it through rules that need every signal.
 pub fn route(body: &Bytes) -> Option<String> {
-    let wish = Wish {
+    let query = RouteQuery {
         request: &request(Wire::OpenAi, body)?,
         headers: &Default::default(),
         client: "",
@@ -102,7 +102,7 @@ pub fn route(body: &Bytes) -> Option<String> {
         now: tokio::time::Instant::now(),
     };
     Some(
-        choose(CONFIG.as_ref()?, &wish, &mut Tiers::default())
+        choose(CONFIG.as_ref()?, &query, &mut Tiers::default())
             .ok()?
             .reason,
     )

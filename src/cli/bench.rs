@@ -108,7 +108,7 @@ impl Args {
                         "{name} is not configured{}, so it is asked of the default provider.",
                         near.unwrap_or_default()
                     ));
-                    models.push(Arc::new(config.primary.guest(name)));
+                    models.push(Arc::new(config.primary.unlisted(name)));
                 }
             }
         }

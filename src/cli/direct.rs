@@ -42,7 +42,13 @@ impl Direct {
     ) -> Result<(Record, String), String> {
         let done = self
             .engine
-            .errand(model, endpoint, body, self.caller.clone(), Purpose::Errand)
+            .internal_request(
+                model,
+                endpoint,
+                body,
+                self.caller.clone(),
+                Purpose::Internal,
+            )
             .await;
         let (record, answer) = done.ok_or("the request was lost")?;
         let Some(failure) = record
@@ -53,7 +59,7 @@ impl Direct {
         else {
             return Ok((record, String::from_utf8_lossy(&answer).into_owned()));
         };
-        let words = failure.refusal.as_ref().map_or("", |refusal| {
+        let words = failure.provider_error.as_ref().map_or("", |refusal| {
             refusal.message.lines().next().unwrap_or_default()
         });
         Err(if words.is_empty() {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     config::{Config, Endpoint, Model, Protocol, Sources, decode_text},
     protocol::{Request, json::Object},
-    routing::{Facts, Tiers, Wish, choose},
+    routing::{Facts, RouteQuery, Tiers, choose},
     upstream::fit,
 };
 
@@ -52,7 +52,7 @@ impl Args {
             .get("x-client-source")
             .and_then(|label| label.to_str().ok())
             .unwrap_or_default();
-        let wish = Wish {
+        let query = RouteQuery {
             request: &request,
             headers: &headers,
             client,
@@ -60,7 +60,7 @@ impl Args {
             imposed: None,
             now: tokio::time::Instant::now(),
         };
-        let choice = choose(&config, &wish, &mut Tiers::default())
+        let choice = choose(&config, &query, &mut Tiers::default())
             .map_err(|error| Exit::failure(error.message))?;
         let facts = Facts::new(&config, &request, &headers, client);
         let signals = json!({

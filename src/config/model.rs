@@ -165,7 +165,7 @@ pub struct Model {
     pub timeouts: Timeouts,
     pub headers: HeaderMap,
     /// A client named it, and the configuration does not.
-    pub is_guest: bool,
+    pub is_unlisted: bool,
     pub settings: ModelSettings,
 }
 
@@ -201,13 +201,13 @@ impl Model {
             protocol: settings.protocol.unwrap_or(provider.settings.protocol),
             timeouts,
             headers: all_headers,
-            is_guest: false,
+            is_unlisted: false,
             settings: settings.clone(),
         })
     }
 
     /// A model that is not configured, to be asked of this model's provider.
-    pub fn guest(&self, name: &str) -> Self {
+    pub fn unlisted(&self, name: &str) -> Self {
         Self {
             name: name.into(),
             fingerprint: Fingerprint::of([name, self.provider.base_url.as_str(), name]),
@@ -216,7 +216,7 @@ impl Model {
             protocol: self.provider.settings.protocol,
             timeouts: self.timeouts,
             headers: self.provider.headers.clone(),
-            is_guest: true,
+            is_unlisted: true,
             settings: ModelSettings::default(),
         }
     }

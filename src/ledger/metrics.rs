@@ -210,7 +210,7 @@ fn result(class: Option<Class>) -> &'static str {
         Some(Class::Refused) => "refused",
         Some(Class::Unfit) => "unfit",
         Some(Class::Fixable) => "fixable",
-        Some(Class::Astray) => "astray",
+        Some(Class::WrongAnswer) => "astray",
         Some(Class::AtLimit) => "at_limit",
         Some(Class::Clients) => "bad_request",
     }

@@ -116,7 +116,7 @@ pub fn record(row: &Row) -> rusqlite::Result<Record> {
         purpose: Purpose::ALL
             .into_iter()
             .find(|known| known.name() == purpose)
-            .unwrap_or(Purpose::Errand),
+            .unwrap_or(Purpose::Internal),
         client: row.get(3)?,
         account: None,
         route: row.get(4)?,

@@ -83,9 +83,9 @@ impl Limiter {
         model: &Model,
         key: usize,
         tokens: impl Fn() -> u64,
-        patience: Duration,
+        max_queue_time: Duration,
     ) -> Result<Option<Permit>, Failure> {
-        let deadline = deadline(patience);
+        let deadline = deadline(max_queue_time);
         self.wait_for_quota(model.with_key(key), &tokens, deadline)
             .await?;
         let own = Claim {
@@ -104,7 +104,7 @@ impl Limiter {
         name: &str,
         limits: Limits,
         tokens: impl Fn() -> u64,
-        patience: Duration,
+        max_queue_time: Duration,
     ) -> Result<Option<Permit>, Failure> {
         self.admit(
             &[Claim {
@@ -112,7 +112,7 @@ impl Limiter {
                 limits,
             }],
             tokens,
-            deadline(patience),
+            deadline(max_queue_time),
         )
         .await
     }
@@ -282,9 +282,9 @@ impl Limiter {
     }
 }
 
-/// Stretched as the window is, so that patience for a minute lasts until the next one.
-fn deadline(patience: Duration) -> Instant {
-    Instant::now() + patience + patience / 30
+/// Stretched as the window is, so that a wait of a minute lasts until the next one.
+fn deadline(max_queue_time: Duration) -> Instant {
+    Instant::now() + max_queue_time + max_queue_time / 30
 }
 
 fn at_limit(wait: Duration) -> Failure {

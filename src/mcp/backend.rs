@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     config::{CLIENT_KEY_ENV, Config, Env, Key, Listen, Sources, new_key},
-    protocol::{Complaint, json},
+    protocol::{ParsedError, json},
     server::{Client, Daemon},
 };
 
@@ -144,7 +144,7 @@ impl Backend {
         if !status.is_success() {
             return Err(format!(
                 "{} (HTTP {})",
-                Complaint::read(&body).message,
+                ParsedError::read(&body).message,
                 status.as_u16()
             ));
         }

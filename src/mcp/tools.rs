@@ -230,7 +230,7 @@ impl Tools {
             client.get::<UsageReport>("/usage?since=today").await.ok(),
         );
         let rows = today.as_ref().map_or(&[][..], |today| &today.rows);
-        let guests = rows
+        let unlisted = rows
             .iter()
             .map(|row| row.name.as_str())
             .filter(|name| !name.is_empty() && !health.models.contains_key(*name));
@@ -238,7 +238,7 @@ impl Tools {
             .models
             .keys()
             .map(AsRef::as_ref)
-            .chain(guests)
+            .chain(unlisted)
             .map(|name| {
                 let (report, row) = (
                     health.models.get(name),

@@ -64,7 +64,7 @@ pub enum Class {
     /// We know what to change, so the same model is asked again at once.
     Fixable,
     /// The model is well, but what it said does not continue the answer.
-    Astray,
+    WrongAnswer,
     /// A limit that we knew of; no call was made.
     AtLimit,
     /// No model should be expected to serve this request.
@@ -103,9 +103,9 @@ impl Cause {
             Self::StaleConnection => (Fixable, "idle connection had closed"),
             Self::Empty => (Fixable, "empty answer"),
             Self::MethodFailed => (Fixable, "did not continue that way"),
-            Self::Unjoined => (Astray, "continuation did not fit"),
-            Self::LeftOpen => (Astray, "continuation stopped short"),
-            Self::CallMissing => (Astray, "continuation brought no tool call"),
+            Self::Unjoined => (WrongAnswer, "continuation did not fit"),
+            Self::LeftOpen => (WrongAnswer, "continuation stopped short"),
+            Self::CallMissing => (WrongAnswer, "continuation brought no tool call"),
             Self::AtLimit => (AtLimit, "at its configured limit"),
             Self::QuotaSpent => (AtLimit, "at the limit that its provider announced"),
             Self::ContentPolicy => (Clients, "refused by content policy"),
@@ -124,7 +124,7 @@ impl fmt::Display for Cause {
     }
 }
 
-/// Safe to log and to store: a provider's own wording can quote the prompt, so it lives only in `refusal`.
+/// Safe to log and to store: a provider's own wording can quote the prompt, so it lives only in `provider_error`.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Failure {
     pub cause: Cause,
@@ -136,12 +136,12 @@ pub struct Failure {
     #[serde(skip)]
     pub retry_after: Option<Duration>,
     #[serde(skip)]
-    pub refusal: Option<Box<Refusal>>,
+    pub provider_error: Option<Box<ProviderError>>,
 }
 
 /// A provider's error, with keys removed.
 #[derive(Clone, Debug)]
-pub struct Refusal {
+pub struct ProviderError {
     pub protocol: Protocol,
     /// `None` unless it is a JSON error that the protocol's clients can read.
     pub body: Option<Bytes>,
@@ -173,7 +173,7 @@ impl From<Cause> for Failure {
             status: None,
             detail: None,
             retry_after: None,
-            refusal: None,
+            provider_error: None,
         }
     }
 }

@@ -4,6 +4,6 @@ mod failure;
 mod record;
 
 pub use self::{
-    failure::{Cause, Class, Failure, Refusal},
+    failure::{Cause, Class, Failure, ProviderError},
     record::{Attempt, Bill, Join, Outcome, Purpose, Record},
 };

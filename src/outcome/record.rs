@@ -41,7 +41,7 @@ pub enum Purpose {
     /// Asks whether a resting model is back.
     Probe,
     /// A call that standin makes for itself, such as the cache's embeddings.
-    Errand,
+    Internal,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -236,13 +236,13 @@ impl Join {
 }
 
 impl Purpose {
-    pub const ALL: [Self; 3] = [Self::Client, Self::Probe, Self::Errand];
+    pub const ALL: [Self; 3] = [Self::Client, Self::Probe, Self::Internal];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Client => "client",
             Self::Probe => "probe",
-            Self::Errand => "errand",
+            Self::Internal => "errand",
         }
     }
 }

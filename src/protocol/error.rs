@@ -54,7 +54,7 @@ impl ApiError {
 
 /// What a provider said when it failed.
 #[derive(Debug, Default)]
-pub struct Complaint {
+pub struct ParsedError {
     /// Codes, types and statuses, the most specific first, in lower case.
     pub codes: Vec<String>,
     /// A status that is given in the body, as it is when the real one was already sent as 200.
@@ -65,15 +65,15 @@ pub struct Complaint {
     pub error: Value,
 }
 
-impl Complaint {
+impl ParsedError {
     pub fn read(body: &[u8]) -> Self {
-        let mut complaint = Self::default();
+        let mut parsed = Self::default();
         match json::decode::<Value>(body) {
-            Some(value) => complaint.absorb(&value, 0),
+            Some(value) => parsed.absorb(&value, 0),
             None if body.trim_ascii_start().starts_with(b"<") => {}
-            None => complaint.message = String::from_utf8_lossy(body).trim().to_owned(),
+            None => parsed.message = String::from_utf8_lossy(body).trim().to_owned(),
         }
-        complaint
+        parsed
     }
 
     /// Gateways wrap an error in arrays, in strings and in errors of their own.
@@ -156,9 +156,9 @@ mod tests {
             r#"{"error":{"code":"429","metadata":{"raw":"{\"message\":\"no\",\"code\":\"why\"}"}}}"#,
             r#"{"choices":[{"error":{"message":"no","code":"why"}}]}"#,
         ] {
-            let complaint = Complaint::read(body.as_bytes());
+            let parsed = ParsedError::read(body.as_bytes());
             assert_eq!(
-                (complaint.message.as_str(), complaint.codes[0].as_str()),
+                (parsed.message.as_str(), parsed.codes[0].as_str()),
                 ("no", "why"),
                 "{body}"
             );

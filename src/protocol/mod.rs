@@ -10,7 +10,7 @@ mod openai;
 mod request;
 mod scan;
 pub mod sse;
-mod stencil;
+mod template;
 pub mod tokens;
 #[cfg(test)]
 mod translation_tests;
@@ -21,7 +21,7 @@ use serde_json::Value;
 pub use self::{
     calls::{CallPiece, Calls, ToolCall, substitute_id},
     conversation::{Conversation, Untranslatable, translate},
-    error::{ApiError, Complaint},
+    error::{ApiError, ParsedError},
     event::{BlockKind, Ending, Event, Finish, Head, Kind, Usage},
     request::Request,
 };
@@ -31,7 +31,7 @@ use crate::config::{Endpoint, Protocol};
 pub trait Dialect: Sync {
     /// What is appended to a provider's base URL.
     fn path(&self, endpoint: Endpoint) -> &'static str;
-    fn reader(&self, choices: usize) -> Box<dyn Reader>;
+    fn parser(&self, choices: usize) -> Box<dyn Parser>;
     fn writer(&self, with_usage: bool) -> Box<dyn Writer>;
     /// The body of an answer that is not streamed. `None` if some of the output would be lost.
     fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes>;
@@ -57,7 +57,7 @@ impl Protocol {
 }
 
 /// Turns one reply of a provider into events.
-pub trait Reader: Send {
+pub trait Parser: Send {
     fn frame(&mut self, frame: &sse::Frame, events: &mut Vec<Event>) -> Result<(), ReadError>;
     fn whole(&mut self, body: &Bytes, events: &mut Vec<Event>) -> Result<(), ReadError>;
 }

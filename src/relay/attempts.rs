@@ -20,7 +20,7 @@ use crate::{
     outcome::{Cause, Class, Failure, Outcome, Purpose, Record},
     protocol::{ApiError, json::Object},
     routing::{Plan, Step},
-    upstream::{Call, Context, Fitted, Fix, Holds, Quota, classify, diagnose, fit},
+    upstream::{Call, Context, Fitted, Fix, FixScope, Quota, classify, diagnose, fit},
 };
 
 /// Serves `job` through `outlet`, and books it. Returns the answer as one body, if the job asks for a copy and the
@@ -134,7 +134,7 @@ struct Relay<'a> {
 /// What this request has learned about one model.
 #[derive(Default)]
 struct Notes {
-    fixes: Vec<(Fix, Holds)>,
+    fixes: Vec<(Fix, FixScope)>,
     failed_methods: Vec<Method>,
     failure_counted_at: Option<Instant>,
 }
@@ -236,7 +236,7 @@ impl Relay<'_> {
             .into_iter()
             .find(|method| !notes.failed_methods.contains(method));
         let mut fixes = engine
-            .lessons
+            .learned_fixes
             .lock()
             .of(job.forwarded.kind_of_call(model, request.endpoint));
         fixes.extend(notes.fixes.iter().map(|(fix, _)| fix.clone()));
@@ -262,17 +262,22 @@ impl Relay<'_> {
             permit: None,
         });
 
-        let sequel = self.gate.begin(model, method);
+        let continuation = self.gate.begin(model, method);
         let Fitted {
             body,
             changes,
             altered,
-        } = fit(request, model, sequel.as_ref(), &fixes).inspect_err(|_| plan.refund_call())?;
-        let tokens =
-            || request.prompt_tokens() + sequel.as_ref().map_or(0, |sequel| sequel.added_tokens());
+        } = fit(request, model, continuation.as_ref(), &fixes)
+            .inspect_err(|_| plan.refund_call())?;
+        let tokens = || {
+            request.prompt_tokens()
+                + continuation
+                    .as_ref()
+                    .map_or(0, |continuation| continuation.added_tokens())
+        };
         let admitted = engine
             .limiter
-            .admit_call(model, step.key, tokens, step.patience)
+            .admit_call(model, step.key, tokens, step.max_queue_time)
             .await;
         plan.queued(began.elapsed());
         flight.permit = admitted.inspect_err(|_| plan.refund_call())?;
@@ -347,7 +352,7 @@ impl Relay<'_> {
         } else if failure.cause == Cause::BadRequest && !is_the_clients_own {
             failure.cause = Cause::Rejected;
         }
-        if failure.cause == Cause::MethodFailed || failure.cause.class() == Class::Astray {
+        if failure.cause == Cause::MethodFailed || failure.cause.class() == Class::WrongAnswer {
             notes.failed_methods.extend(method);
         }
         failure

@@ -14,8 +14,8 @@ use crate::{
     ledger::{self, Ledger, Metrics},
     limits::{Cluster, Limiter, Report, Spending},
     outcome::Record,
-    routing::{Health, News, Tiers},
-    upstream::{Lessons, Pool},
+    routing::{Health, HealthChange, Tiers},
+    upstream::{LearnedFixes, Pool},
 };
 
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
@@ -24,7 +24,7 @@ pub struct Engine {
     config: ArcSwap<Config>,
     health: Mutex<Health>,
     pub(super) tiers: Mutex<Tiers>,
-    pub(super) lessons: Mutex<Lessons>,
+    pub(super) learned_fixes: Mutex<LearnedFixes>,
     pub(super) pool: Arc<Pool>,
     pub(super) limiter: Limiter,
     alerts: Alerts,
@@ -57,7 +57,7 @@ impl Engine {
         let engine = Arc::new(Self {
             health: Mutex::default(),
             tiers: Mutex::default(),
-            lessons: Mutex::default(),
+            learned_fixes: Mutex::default(),
             limiter: Limiter::new(cluster.clone()),
             alerts: Alerts::start(pool.clone(), cluster.clone()),
             ledger: Ledger::start(
@@ -101,24 +101,28 @@ impl Engine {
     /// Makes a change, and tells those who should hear of it.
     pub(super) fn update_health<T>(&self, change: impl FnOnce(&mut Health) -> T) -> T {
         let mut health = self.health.lock();
-        let (result, news) = (change(&mut health), health.take_news());
+        let (result, news) = (change(&mut health), health.take_changes());
         drop(health);
         for news in news {
             match (news, &self.cluster) {
-                (News::Down(model, cause), _) => self
+                (HealthChange::Down(model, cause), _) => self
                     .alerts
                     .raise(Alert::down(&model, cause), &self.config()),
-                (News::Back(model), _) => self.alerts.raise(Alert::back(&model), &self.config()),
-                (News::Well(model), Some(_)) => {
+                (HealthChange::Back(model), _) => {
+                    self.alerts.raise(Alert::back(&model), &self.config())
+                }
+                (HealthChange::Well(model), Some(_)) => {
                     self.alerts.confirm(Alert::back(&model), &self.config())
                 }
-                (News::NoCredit(key), _) => self
+                (HealthChange::NoCredit(key), _) => self
                     .alerts
                     .raise(Alert::no_credit(&key, Timestamp::now()), &self.config()),
-                (News::Rested(subject, until), Some(cluster)) => {
+                (HealthChange::Rested(subject, until), Some(cluster)) => {
                     cluster.share_rest(subject, Some(until))
                 }
-                (News::Cleared(subject), Some(cluster)) => cluster.share_rest(subject, None),
+                (HealthChange::Cleared(subject), Some(cluster)) => {
+                    cluster.share_rest(subject, None)
+                }
                 _ => {}
             }
         }
@@ -132,7 +136,7 @@ impl Engine {
             .iter_mut()
             .filter_map(|attempt| attempt.failure.as_mut())
         {
-            failure.refusal = None;
+            failure.provider_error = None;
         }
         ledger::log(&record);
         self.metrics.observe(&record, config);

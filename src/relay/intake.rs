@@ -12,7 +12,7 @@ use crate::{
     limits::Permit,
     outcome::{Purpose, Record},
     protocol::{ApiError, Request},
-    routing::{Choice, Wish, choose},
+    routing::{Choice, RouteQuery, choose},
     upstream::Forwarded,
 };
 
@@ -62,7 +62,8 @@ impl Job {
 
     /// A name that is not configured is only a guess, so an objection to it is not held against the request.
     pub(super) fn is_first_choice(&self, model: &Model) -> bool {
-        self.first_choice().name == model.name && (!model.is_guest || self.choice.models.len() == 1)
+        self.first_choice().name == model.name
+            && (!model.is_unlisted || self.choice.models.len() == 1)
     }
 
     /// Under a hard limit, which cannot count a model that has no price.
@@ -126,7 +127,7 @@ impl Engine {
             }
         }
         let permitted = client.and_then(|client| client.routes.as_deref());
-        let wish = Wish {
+        let query = RouteQuery {
             request,
             headers,
             client: &caller.label,
@@ -134,7 +135,7 @@ impl Engine {
             imposed,
             now: Instant::now(),
         };
-        let mut choice = choose(config, &wish, &mut self.tiers.lock())?;
+        let mut choice = choose(config, &query, &mut self.tiers.lock())?;
         if !budgets.is_empty() {
             for unpriced in choice
                 .models

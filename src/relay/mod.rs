@@ -3,9 +3,9 @@
 mod alerts;
 mod attempts;
 mod engine;
-mod errand;
 mod gate;
 mod intake;
+mod internal;
 mod outlet;
 mod resume;
 mod seam;

@@ -14,11 +14,11 @@ use crate::{
 
 pub fn error(record: &Record, job: &Job) -> ApiError {
     let request = &job.request;
-    let is_guest = |attempt: &Attempt| {
+    let is_unlisted = |attempt: &Attempt| {
         job.choice
             .models
             .iter()
-            .any(|model| model.name == attempt.model && model.is_guest)
+            .any(|model| model.name == attempt.model && model.is_unlisted)
     };
     let mut last_words: Vec<(&Attempt, &Failure)> = Vec::new();
     for (attempt, failure) in record
@@ -37,7 +37,7 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
     // That a made-up name is unknown, or that a model could not be asked, says nothing about the request.
     let says_little = |(attempt, failure): &(&Attempt, &Failure)| {
         failure.cause == Cause::Untranslatable
-            || failure.cause == Cause::UnknownModel && is_guest(attempt)
+            || failure.cause == Cause::UnknownModel && is_unlisted(attempt)
     };
     if !last_words.iter().all(says_little) {
         last_words.retain(|entry| !says_little(entry));
@@ -115,7 +115,7 @@ fn relayed(failure: &Failure, status: StatusCode, request: &Request, summary: St
         .unwrap_or_else(|| own_code.into());
     let as_it_came = failure.cause.class() == Class::Clients;
     match failure
-        .refusal
+        .provider_error
         .as_ref()
         .filter(|refusal| as_it_came || !quotes_the_prompt(&refusal.message, &request.body))
     {

@@ -15,7 +15,7 @@ const MAX_NAMED_FALLBACKS: usize = 16;
 /// Fields with which a request can have a gateway pick another model. Some servers read them in any case.
 const PICKS_A_MODEL: [&str; 4] = ["model", "models", "fallbacks", "preset"];
 
-pub struct Wish<'a> {
+pub struct RouteQuery<'a> {
     pub request: &'a Request,
     pub headers: &'a HeaderMap,
     pub client: &'a str,
@@ -102,10 +102,10 @@ impl Choice {
     }
 }
 
-pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice, ApiError> {
+pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<Choice, ApiError> {
     let scope = Scope {
         config,
-        permitted: wish.permitted,
+        permitted: query.permitted,
     };
     let picks = |field: &&str| {
         *field != "model"
@@ -113,8 +113,9 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
                 .iter()
                 .any(|name| field.eq_ignore_ascii_case(name))
     };
-    if let Some(field) = wish.permitted.and_then(|_| {
-        wish.request
+    if let Some(field) = query.permitted.and_then(|_| {
+        query
+            .request
             .body
             .fields()
             .map(|(field, _)| field)
@@ -122,15 +123,15 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
     }) {
         return Err(forbidden(field));
     }
-    let embeds = wish.request.endpoint == Endpoint::Embeddings;
-    let (mut first, mut route, mut reason) = scope.resolve(&wish.request.model, embeds)?;
+    let embeds = query.request.endpoint == Endpoint::Embeddings;
+    let (mut first, mut route, mut reason) = scope.resolve(&query.request.model, embeds)?;
     let baseline = first.clone().or_else(|| usual_first(config, route?));
-    let imposed = wish.imposed.and_then(|name| config.routes.get(name));
+    let imposed = query.imposed.and_then(|name| config.routes.get(name));
     if let Some(imposed) = imposed {
         (first, route, reason) = (None, Some(imposed), "over budget".into());
     }
 
-    let facts = LazyCell::new(|| Facts::new(config, wish.request, wish.headers, wish.client));
+    let facts = LazyCell::new(|| Facts::new(config, query.request, query.headers, query.client));
     let (mut models, mut options) = (Vec::from_iter(first), RouteOptions::default());
     let mut name = models
         .first()
@@ -145,7 +146,7 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
                 None
             }
             Target::Rules { rules, otherwise } => {
-                Some(facts.by_rules(&name, rules, otherwise, tiers, wish.now))
+                Some(facts.by_rules(&name, rules, otherwise, tiers, query.now))
             }
             Target::Split(arms) => facts.by_split(split.insert(name.clone()), arms),
         };
@@ -160,7 +161,8 @@ pub fn choose(config: &Config, wish: &Wish, tiers: &mut Tiers) -> Result<Choice,
         .unwrap_or_else(|| config.primary.clone());
 
     let header = |name| {
-        wish.headers
+        query
+            .headers
             .get(name)
             .map(|value| String::from_utf8_lossy(value.as_bytes()))
     };
@@ -299,7 +301,7 @@ impl<'a> Scope<'a> {
         let asks = config.settings.unknown_models == crate::config::UnknownModels::Ask;
         match (name.is_empty(), self.permitted) {
             (false, None) if asks || embeds => Ok((
-                Some(Arc::new(config.primary.guest(name))),
+                Some(Arc::new(config.primary.unlisted(name))),
                 Some(default),
                 "name not configured".into(),
             )),
@@ -313,7 +315,7 @@ impl<'a> Scope<'a> {
         match self.config.models.get(name) {
             Some(model) if self.permits(model) => Ok(model.clone()),
             None if self.permitted.is_none() => Ok(Arc::new(
-                primary.guest(&name[..name.floor_char_boundary(256)]),
+                primary.unlisted(&name[..name.floor_char_boundary(256)]),
             )),
             _ => Err(forbidden(name)),
         }

@@ -23,7 +23,7 @@ const SHARED_REST: Duration = Duration::from_secs(30);
 
 /// A change that alerts or other instances should hear of.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum News {
+pub enum HealthChange {
     Down(Name, Cause),
     Back(Name),
     /// Its first answer since the start.
@@ -110,7 +110,7 @@ pub struct Health {
     rests: LruCache<Fingerprint, Rest>,
     /// What other instances have found.
     shared_rests: HashMap<Fingerprint, Rest>,
-    news: Vec<News>,
+    changes: Vec<HealthChange>,
 }
 
 impl Default for Health {
@@ -120,7 +120,7 @@ impl Default for Health {
             histories,
             rests,
             shared_rests: HashMap::new(),
-            news: Vec::new(),
+            changes: Vec::new(),
         }
     }
 }
@@ -187,7 +187,8 @@ impl Health {
                     until: now + length,
                 },
             );
-            self.news.push(News::Rested(subject, now + length));
+            self.changes
+                .push(HealthChange::Rested(subject, now + length));
         }
         let out_of_keys =
             failure.cause.class() == Class::Refused && self.standing(model, now).resting;
@@ -197,19 +198,20 @@ impl Health {
         if out_of_keys {
             self.report_down(model, failure.cause);
         } else if failure.cause == Cause::NoCredit {
-            self.news.extend(
+            self.changes.extend(
                 model
                     .provider
                     .keys
                     .get(key)
-                    .map(|key| News::NoCredit(key.variable.clone())),
+                    .map(|key| HealthChange::NoCredit(key.variable.clone())),
             );
         }
     }
 
     fn report_down(&mut self, model: &Model, cause: Cause) {
-        if !std::mem::replace(&mut self.history(model).down, true) && !model.is_guest {
-            self.news.push(News::Down(model.name.clone(), cause));
+        if !std::mem::replace(&mut self.history(model).down, true) && !model.is_unlisted {
+            self.changes
+                .push(HealthChange::Down(model.name.clone(), cause));
         }
     }
 
@@ -240,8 +242,8 @@ impl Health {
                 probe_gap: FIRST_PROBE,
                 endpoint,
             });
-            self.news
-                .push(News::Rested(model.fingerprint, now + SHARED_REST));
+            self.changes
+                .push(HealthChange::Rested(model.fingerprint, now + SHARED_REST));
             self.report_down(model, cause);
         }
     }
@@ -279,11 +281,11 @@ impl Health {
         }
         if (recovered || is_news && history.tripped.is_none())
             && std::mem::take(&mut history.down)
-            && !model.is_guest
+            && !model.is_unlisted
         {
-            self.news.push(News::Back(model.name.clone()));
-        } else if is_first && !model.is_guest {
-            self.news.push(News::Well(model.name.clone()));
+            self.changes.push(HealthChange::Back(model.name.clone()));
+        } else if is_first && !model.is_unlisted {
+            self.changes.push(HealthChange::Well(model.name.clone()));
         }
         for subject in Self::subjects(model, key)
             .into_iter()
@@ -297,7 +299,7 @@ impl Health {
             {
                 self.rests.remove(&subject);
                 self.shared_rests.remove(&subject);
-                self.news.push(News::Cleared(subject));
+                self.changes.push(HealthChange::Cleared(subject));
             }
         }
     }
@@ -312,13 +314,13 @@ impl Health {
             .filter(|t| t.next_probe <= now)?;
         tripped.probe_gap = (tripped.probe_gap * 2).min(LONGEST_PROBE_GAP);
         tripped.next_probe = now + tripped.probe_gap;
-        self.news
-            .push(News::Rested(model.fingerprint, now + SHARED_REST));
+        self.changes
+            .push(HealthChange::Rested(model.fingerprint, now + SHARED_REST));
         Some(tripped.endpoint)
     }
 
-    pub fn take_news(&mut self) -> Vec<News> {
-        std::mem::take(&mut self.news)
+    pub fn take_changes(&mut self) -> Vec<HealthChange> {
+        std::mem::take(&mut self.changes)
     }
 
     /// `rests` has the time that is left of each.

@@ -8,8 +8,8 @@ mod signals;
 mod window;
 
 pub use self::{
-    choose::{Choice, RouteOptions, Wish, choose, permitted_names},
-    health::{Health, ModelReport, News, State},
+    choose::{Choice, RouteOptions, RouteQuery, choose, permitted_names},
+    health::{Health, HealthChange, ModelReport, State},
     plan::{Plan, Step},
     rules::{Facts, Tiers},
     signals::Signals,

@@ -57,7 +57,7 @@ pub struct Step {
     pub pause: Duration,
     pub connection: Connection,
     /// How long it may queue at one of our own limits.
-    pub patience: Duration,
+    pub max_queue_time: Duration,
     /// No model is left that has not been asked.
     pub is_last: bool,
 }
@@ -151,7 +151,7 @@ impl Plan {
             key: slot.keys.first().copied().unwrap_or_default(),
             pause,
             connection: slot.connection,
-            patience: if self.at_limit == AtLimit::Spill && !is_last {
+            max_queue_time: if self.at_limit == AtLimit::Spill && !is_last {
                 Duration::ZERO
             } else {
                 self.wait_left
@@ -241,7 +241,7 @@ impl Plan {
             Class::AtLimit if failure.cause == Cause::QuotaSpent && slot.next_key() => {
                 (slot.not_before, self.again) = (None, Some(Duration::ZERO));
             }
-            Class::Astray => {}
+            Class::WrongAnswer => {}
             Class::AtLimit if self.at_limit == AtLimit::Spill && others_untried => {}
             Class::Refused | Class::Unfit | Class::AtLimit => slot.prospect = Prospect::Out,
             Class::Clients => self

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use super::{HealthReport, respond::REQUEST_ID};
 use crate::{
     config::{CLIENT_KEY_ENV, Key},
-    protocol::{Complaint, json},
+    protocol::{ParsedError, json},
     upstream::{Connection, Pool},
 };
 
@@ -92,9 +92,9 @@ impl Client {
         if status.is_client_error() {
             return Err(format!(
                 "{} Set {CLIENT_KEY_ENV} to one.",
-                Complaint::read(&body).message
+                ParsedError::read(&body).message
             ));
         }
-        json::decode(&body).ok_or_else(|| Complaint::read(&body).message)
+        json::decode(&body).ok_or_else(|| ParsedError::read(&body).message)
     }
 }

@@ -102,8 +102,8 @@ impl Daemon {
         &self.app.engine
     }
 
-    /// Stops accepting, and lets open answers finish until `patience` ends. The rest end with an error.
-    pub async fn stop(&self, patience: impl Future<Output = ()>) {
+    /// Stops accepting, and lets open answers finish until `grace` ends. The rest end with an error.
+    pub async fn stop(&self, grace: impl Future<Output = ()>) {
         let engine = self.engine();
         self.draining.cancel();
         self.connections.close();
@@ -111,7 +111,7 @@ impl Daemon {
         let finished = || async { tokio::join!(self.connections.wait(), engine.tasks.wait()) };
         tokio::select! {
             _ = finished() => {}
-            () = patience => {}
+            () = grace => {}
         }
         engine.stopping.cancel();
         let _ = timeout(LAST_WORDS, finished()).await;

@@ -10,9 +10,9 @@ use memchr::memmem;
 use super::hints;
 use crate::{
     config::{Config, Protocol},
-    outcome::{Cause, Failure, Refusal},
+    outcome::{Cause, Failure, ProviderError},
     protocol::{
-        Complaint, ReadError,
+        ParsedError, ReadError,
         json::{self, Object},
     },
 };
@@ -124,23 +124,22 @@ impl Context<'_> {
 
 pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context) -> Failure {
     let body = context.config.redact(&String::from_utf8_lossy(body));
-    let mut complaint = Complaint::read(body.as_bytes());
+    let mut parsed = ParsedError::read(body.as_bytes());
     // Once more after decoding, for a key that was written with JSON escapes.
-    let decoded = context.config.redact(&complaint.message);
-    let readable =
-        decoded == complaint.message && json::pick(body.as_bytes(), ["error"])[0].is_some();
-    complaint.message = decoded;
-    complaint
+    let decoded = context.config.redact(&parsed.message);
+    let readable = decoded == parsed.message && json::pick(body.as_bytes(), ["error"])[0].is_some();
+    parsed.message = decoded;
+    parsed
         .message
-        .truncate(complaint.message.floor_char_boundary(MAX_MESSAGE_BYTES));
+        .truncate(parsed.message.floor_char_boundary(MAX_MESSAGE_BYTES));
 
     let in_a_200 = status < 300;
     let stated = if in_a_200 {
-        complaint.status
+        parsed.status
     } else {
         Some(status)
     };
-    let cause = by_signs(stated, &complaint, context.prompt).unwrap_or(match stated {
+    let cause = by_signs(stated, &parsed, context.prompt).unwrap_or(match stated {
         Some(300..400) => Cause::Redirect,
         Some(401) => Cause::BadKey,
         Some(402) => Cause::NoCredit,
@@ -155,16 +154,16 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
     let mut failure = Failure {
         cause,
         status: stated,
-        detail: complaint
+        detail: parsed
             .codes
             .first()
             .and_then(|code| Failure::code(&context.config.redact(code))),
-        retry_after: hints::retry_after(headers, &complaint, context.now),
-        refusal: None,
+        retry_after: hints::retry_after(headers, &parsed, context.now),
+        provider_error: None,
     };
-    let Complaint { message, param, .. } = complaint;
+    let ParsedError { message, param, .. } = parsed;
     let body = readable.then(|| body.into());
-    failure.refusal = Some(Box::new(Refusal {
+    failure.provider_error = Some(Box::new(ProviderError {
         protocol: context.protocol,
         body,
         message,
@@ -173,33 +172,30 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
     failure
 }
 
-fn by_signs(status: Option<u16>, complaint: &Complaint, prompt: &Object) -> Option<Cause> {
+fn by_signs(status: Option<u16>, parsed: &ParsedError, prompt: &Object) -> Option<Cause> {
     // Gemini words a daily quota and a busy minute alike, and tells them apart only here.
-    let quota_ids = complaint.error["details"].to_string();
-    if status == Some(429)
-        && (quota_ids.contains("PerDay") || complaint.message.contains("limit: 0"))
+    let quota_ids = parsed.error["details"].to_string();
+    if status == Some(429) && (quota_ids.contains("PerDay") || parsed.message.contains("limit: 0"))
     {
         return Some(Cause::DailyQuota);
     }
-    let lowercase = complaint.message.to_ascii_lowercase();
+    let lowercase = parsed.message.to_ascii_lowercase();
     let shows = |sign: &Sign, counts: &dyn Fn(Range<usize>) -> bool| {
         let says = |words: &&str| {
             lowercase
                 .match_indices(words)
                 .any(|(at, _)| counts(at..at + words.len()))
         };
-        complaint
+        parsed
             .codes
             .iter()
             .any(|code| sign.codes.contains(&code.as_str()))
             || status.is_none_or(|status| sign.statuses.contains(&status))
                 && sign.words.iter().any(says)
     };
-    let certain = SIGNS.iter().find(|sign| {
-        shows(sign, &|words| {
-            !is_an_echo(&complaint.message, words, prompt)
-        })
-    });
+    let certain = SIGNS
+        .iter()
+        .find(|sign| shows(sign, &|words| !is_an_echo(&parsed.message, words, prompt)));
     // If the words may be an echo, nothing is held against the model, but another is still asked.
     let possible = || {
         (status == Some(400) && SIGNS.iter().any(|sign| shows(sign, &|_| true)))

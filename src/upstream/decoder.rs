@@ -7,13 +7,13 @@ use flate2::write::GzDecoder;
 
 use crate::{
     config::{Endpoint, Protocol},
-    protocol::{Event, Finish, Kind, ReadError, Reader, Request, Usage, json, sse::Framer},
+    protocol::{Event, Finish, Kind, Parser, ReadError, Request, Usage, json, sse::Framer},
 };
 
 pub const MAX_ANSWER_BYTES: usize = 32 << 20;
 
 pub struct Decoder {
-    reader: Box<dyn Reader>,
+    parser: Box<dyn Parser>,
     endpoint: Endpoint,
     vectors_due: usize,
     gzip: Option<Box<GzDecoder<Vec<u8>>>>,
@@ -38,7 +38,7 @@ pub struct Batch {
 impl Decoder {
     pub fn new(protocol: Protocol, request: &Request, gzipped: bool) -> Self {
         Self {
-            reader: protocol.dialect().reader(request.choices),
+            parser: protocol.dialect().parser(request.choices),
             endpoint: request.endpoint,
             vectors_due: request.inputs(),
             gzip: gzipped.then(|| Box::new(GzDecoder::new(Vec::new()))),
@@ -90,14 +90,14 @@ impl Decoder {
                 let Some(frame) = framer.next_frame().map_err(|_| ReadError::TooLarge)? else {
                     return Ok(false);
                 };
-                self.reader.frame(&frame, &mut batch.events)?;
+                self.parser.frame(&frame, &mut batch.events)?;
                 batch.event_id = frame.id;
             }
             Form::Collecting(body) if self.ended => {
                 let body = body.split().freeze();
                 match self.endpoint {
                     _ if body.starts_with(b"[") => return Err(ReadError::Reported(body)),
-                    Endpoint::Chat => self.reader.whole(&body, &mut batch.events)?,
+                    Endpoint::Chat => self.parser.whole(&body, &mut batch.events)?,
                     Endpoint::Embeddings | Endpoint::CountTokens => {
                         batch.events = read_result(&body, self.vectors_due)?
                     }

@@ -17,13 +17,13 @@ use crate::{
 const LEAST_OUTPUT_LEFT: u64 = 64;
 
 /// The part of an answer that the client already has, to be continued.
-pub struct Sequel<'a> {
+pub struct Continuation<'a> {
     pub said: &'a str,
     /// The closing user message. Without one, `said` is a prefill.
     pub instruction: Option<String>,
 }
 
-impl Sequel<'_> {
+impl Continuation<'_> {
     pub fn added_tokens(&self) -> u64 {
         tokens::of_text(self.said)
             + tokens::of_text(self.instruction.as_deref().unwrap_or_default())
@@ -41,7 +41,7 @@ pub struct Fitted {
 pub fn fit(
     request: &Request,
     model: &Model,
-    sequel: Option<&Sequel>,
+    continuation: Option<&Continuation>,
     fixes: &[Fix],
 ) -> Result<Fitted, Failure> {
     let settings = &model.settings;
@@ -94,11 +94,11 @@ pub fn fit(
         options.insert("include_usage".into(), true.into());
         body.set("stream_options", &options);
     }
-    if let Some(sequel) = sequel {
-        append(&mut body, sequel, settings.prefill);
+    if let Some(continuation) = continuation {
+        append(&mut body, continuation, settings.prefill);
     }
 
-    let mut altered = translated || sequel.is_some() || !settings.set_fields.is_empty();
+    let mut altered = translated || continuation.is_some() || !settings.set_fields.is_empty();
     for field in &settings.drop_fields {
         altered |= body.remove(field).is_some();
     }
@@ -145,10 +145,10 @@ fn drop_tools(body: &mut Object, names: &[String]) -> Vec<String> {
 }
 
 /// Both protocols spell a plain message alike, so this serves either.
-fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
+fn append(body: &mut Object, continuation: &Continuation, prefill: Prefill) {
     let history = body.raw("messages").cloned().unwrap_or_default();
     let mut messages = json::items(&history).unwrap_or_default();
-    let mut partial = json!({ "role": "assistant", "content": sequel.said });
+    let mut partial = json!({ "role": "assistant", "content": continuation.said });
 
     // The client's own prefill and what followed it are one message.
     let last = messages
@@ -161,10 +161,10 @@ fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
             .as_str()
             .into_iter()
             .chain(json::each(content).filter_map(|part| part["text"].as_str()));
-        partial["content"] = texts.chain([sequel.said]).collect::<String>().into();
+        partial["content"] = texts.chain([continuation.said]).collect::<String>().into();
         messages.pop();
     }
-    match (&sequel.instruction, prefill) {
+    match (&continuation.instruction, prefill) {
         (None, Prefill::Flagged(PrefillFlag::Prefix)) => partial["prefix"] = true.into(),
         (None, Prefill::Flagged(PrefillFlag::ContinueFinalMessage)) => {
             body.set("continue_final_message", &true);
@@ -172,7 +172,7 @@ fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
         }
         _ => {}
     }
-    let instruction = sequel
+    let instruction = continuation
         .instruction
         .as_ref()
         .map(|text| json!({ "role": "user", "content": text }));
@@ -184,7 +184,7 @@ fn append(body: &mut Object, sequel: &Sequel, prefill: Prefill) {
     messages.extend(added.iter().map(|message| &message[..]));
     body.set_raw("messages", json::list(&messages));
 
-    let spent = tokens::of_text(sequel.said);
+    let spent = tokens::of_text(continuation.said);
     cap_output(body, |asked| {
         asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT)
     });
@@ -195,12 +195,17 @@ mod tests {
     use super::*;
     use crate::{config::tests::three_models, protocol::anthropic::UNSIGNED, testing::request};
 
-    fn fitted(settings: &str, protocol: Protocol, body: Value, sequel: Option<Sequel>) -> Value {
+    fn fitted(
+        settings: &str,
+        protocol: Protocol,
+        body: Value,
+        continuation: Option<Continuation>,
+    ) -> Value {
         let config = three_models(&format!("[models.m]\nprovider = 'p'\n{settings}"));
         let fitted = fit(
             &request(protocol, body),
             &config.models["m"],
-            sequel.as_ref(),
+            continuation.as_ref(),
             &[],
         )
         .unwrap();
@@ -246,7 +251,7 @@ mod tests {
                 form,
                 Protocol::OpenAi,
                 body.clone(),
-                Some(Sequel {
+                Some(Continuation {
                     said: &said,
                     instruction: None,
                 }),

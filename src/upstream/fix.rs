@@ -306,15 +306,15 @@ fn strip_blocks(body: &mut Object, clue: &str, unwanted: impl Fn(&Value) -> bool
 }
 
 /// The fixes that each model has been found to need for one kind of call, oldest first.
-pub struct Lessons(LruCache<Fingerprint, Vec<Fix>>);
+pub struct LearnedFixes(LruCache<Fingerprint, Vec<Fix>>);
 
-impl Default for Lessons {
+impl Default for LearnedFixes {
     fn default() -> Self {
         Self(LruCache::new(1024))
     }
 }
 
-impl Lessons {
+impl LearnedFixes {
     const MAX_PER_MODEL: usize = 32;
 
     pub fn of(&mut self, model: Fingerprint) -> Vec<Fix> {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::{
     config::Span,
-    protocol::{Complaint, json::each},
+    protocol::{ParsedError, json::each},
 };
 
 /// A hint is a provider's guess, and a wrong clock can make it absurd.
@@ -46,12 +46,12 @@ fn wait(text: &str, now: Timestamp) -> Option<Duration> {
     Some(wait.min(LONGEST_HINT))
 }
 
-pub fn retry_after(headers: &HeaderMap, complaint: &Complaint, now: Timestamp) -> Option<Duration> {
+pub fn retry_after(headers: &HeaderMap, parsed: &ParsedError, now: Timestamp) -> Option<Duration> {
     let millis =
         header(headers, "retry-after-ms").and_then(|millis| wait(&format!("{millis}ms"), now));
     let in_details =
-        each(&complaint.error["details"]).find_map(|detail| detail["retryDelay"].as_str());
-    let relayed = complaint.error["metadata"]["headers"]["X-RateLimit-Reset"].as_str();
+        each(&parsed.error["details"]).find_map(|detail| detail["retryDelay"].as_str());
+    let relayed = parsed.error["metadata"]["headers"]["X-RateLimit-Reset"].as_str();
     let spent = || Quota::read(headers, now)?.wait_for(1, Duration::ZERO);
     millis
         .or_else(|| {
@@ -59,7 +59,7 @@ pub fn retry_after(headers: &HeaderMap, complaint: &Complaint, now: Timestamp) -
                 .into_iter()
                 .find_map(|text| wait(text?, now))
         })
-        .or_else(|| in_words(&complaint.message))
+        .or_else(|| in_words(&parsed.message))
         .or_else(spent)
 }
 
@@ -181,7 +181,7 @@ mod tests {
             .collect();
         retry_after(
             &headers,
-            &Complaint::read(body.as_bytes()),
+            &ParsedError::read(body.as_bytes()),
             "2026-03-01T12:00:00Z".parse().unwrap(),
         )
     }

@@ -13,9 +13,9 @@ pub use self::{
     call::{Call, Forwarded, Reply, authorize, root_cause},
     classify::{Context, classify, quotes_the_prompt},
     decoder::{Batch, Decoder, MAX_ANSWER_BYTES},
-    fit::{Fitted, Sequel, fit},
-    fix::{Fix, Lessons},
+    fit::{Continuation, Fitted, fit},
+    fix::{Fix, LearnedFixes},
     hints::Quota,
     pool::{Connection, Pool},
-    symptoms::{Holds, diagnose},
+    symptoms::{FixScope, diagnose},
 };

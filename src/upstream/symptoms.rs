@@ -13,14 +13,14 @@ struct Symptom {
     /// The error must hold one phrase from each group.
     says: &'static [&'static [&'static str]],
     fix: fn(&Evidence) -> Option<Fix>,
-    holds: Holds,
+    scope: FixScope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holds {
+pub enum FixScope {
     /// For every request to this model, so it is remembered.
-    Always,
-    Once,
+    Model,
+    Request,
 }
 
 #[rustfmt::skip]
@@ -61,43 +61,43 @@ const ID: &[&str] = &[
 /// The first row that matches, and whose fix would change the request, is taken.
 #[rustfmt::skip]
 const SYMPTOMS: &[Symptom] = {
-    use Holds::{Always, Once};
-    const fn row(says: &'static [&'static [&'static str]], fix: fn(&Evidence) -> Option<Fix>, holds: Holds) -> Symptom {
-        Symptom { says, fix, holds }
+    use FixScope::{Model, Request};
+    const fn row(says: &'static [&'static [&'static str]], fix: fn(&Evidence) -> Option<Fix>, scope: FixScope) -> Symptom {
+        Symptom { says, fix, scope }
     }
     &[
-        row(&[&["can only afford"]], |e| e.cap_if_useful(e.number_after(&["can only afford"])?), Once),
-        row(&[COUNTS_THE_PROMPT], room_left_by_the_prompt, Once),
-        row(&[CAP, TOO_HIGH], stated_cap, Always),
-        row(&[&["max_tokens"], &["max_completion_tokens"]], |_| Some(Fix::Rename { from: "max_tokens", to: "max_completion_tokens" }), Always),
-        row(&[&["max_completion_tokens"], REFUSES], |_| Some(Fix::Rename { from: "max_completion_tokens", to: "max_tokens" }), Always),
-        row(&[&["developer"]], |_| Some(Fix::DeveloperAsSystem), Always),
-        row(&[&["sequence, expected a string", "be a string", "valid string", "expected string", "expected a string, but got an array"]], |_| Some(Fix::FlattenContent), Always),
-        row(&[&["text content blocks must"]], |_| Some(Fix::StripBlankText), Always),
-        row(&[ID, &["length of 9"]], |_| Some(Fix::ReplaceIds(IdRule::NineAlphanumerics)), Always),
-        row(&[ID, &["too long", "length", "pattern", "unique", "duplicate", "characters"]], |_| Some(Fix::ReplaceIds(IdRule::Plain)), Always),
-        row(&[&["reasoning_content"], &["passed back", "missing", "required"]], |_| Some(Fix::SupplyReasoning), Always),
-        row(&[&["reasoning_content"], REFUSES], |_| Some(Fix::DropInside("reasoning_content")), Always),
-        row(&[&["reasoning_details"], REFUSES], |_| Some(Fix::DropInside("reasoning_details")), Always),
-        row(&[&["extra_content"], REFUSES], |_| Some(Fix::DropInside("extra_content")), Always),
-        row(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control")), Once),
-        row(&[&["cache_control"], REFUSES], |_| Some(Fix::DropInside("cache_control")), Always),
-        row(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures), Always),
-        row(&[&["thought_signature", "thought signature"]], |_| Some(Fix::VoidThoughtSignatures), Once),
-        row(&[&["thinking"], &["signature", "cannot be modified", "different conversation"]], |_| Some(Fix::StripThinking), Once),
-        row(&[&["expected `thinking`", "start with a thinking block", "thinking may not be enabled"]], |_| leave_out("thinking"), Once),
-        row(&[&["thinking.type", "adaptive thinking"], REFUSES], |_| leave_out("thinking"), Once),
-        row(&[&["tools with reasoning_effort"]], |_| Some(Fix::NoReasoningWithTools), Always),
-        row(&[&["effort"], &["level", "value"], REFUSES], |_| Some(Fix::DropEffort), Once),
-        row(&[&["effort", "output_config"], REFUSES], |_| Some(Fix::DropEffort), Always),
-        row(&[&["top_p"], &["cannot both"]], |_| leave_out("top_p"), Once),
-        row(&[&["only allowed"]], named_fields, Once),
-        row(&[&["only"], &["is allowed"]], named_fields, Always),
-        row(&[&["tools", "tool_calls"], &["empty array", "is too short", "not be empty"]], |_| Some(Fix::DropEmptyLists), Always),
-        row(&[&["stream_options"]], |e| leave_out("stream_options").filter(|_| e.sent.get("stream") != Some(true)), Once),
-        row(&[&["include_usage", "stream_options"]], |_| leave_out("stream_options"), Always),
-        row(&[&["reasoning_effort"], &["value"], REFUSES], |_| leave_out("reasoning_effort"), Once),
-        row(&[REFUSES], named_fields, Always),
+        row(&[&["can only afford"]], |e| e.cap_if_useful(e.number_after(&["can only afford"])?), Request),
+        row(&[COUNTS_THE_PROMPT], room_left_by_the_prompt, Request),
+        row(&[CAP, TOO_HIGH], stated_cap, Model),
+        row(&[&["max_tokens"], &["max_completion_tokens"]], |_| Some(Fix::Rename { from: "max_tokens", to: "max_completion_tokens" }), Model),
+        row(&[&["max_completion_tokens"], REFUSES], |_| Some(Fix::Rename { from: "max_completion_tokens", to: "max_tokens" }), Model),
+        row(&[&["developer"]], |_| Some(Fix::DeveloperAsSystem), Model),
+        row(&[&["sequence, expected a string", "be a string", "valid string", "expected string", "expected a string, but got an array"]], |_| Some(Fix::FlattenContent), Model),
+        row(&[&["text content blocks must"]], |_| Some(Fix::StripBlankText), Model),
+        row(&[ID, &["length of 9"]], |_| Some(Fix::ReplaceIds(IdRule::NineAlphanumerics)), Model),
+        row(&[ID, &["too long", "length", "pattern", "unique", "duplicate", "characters"]], |_| Some(Fix::ReplaceIds(IdRule::Plain)), Model),
+        row(&[&["reasoning_content"], &["passed back", "missing", "required"]], |_| Some(Fix::SupplyReasoning), Model),
+        row(&[&["reasoning_content"], REFUSES], |_| Some(Fix::DropInside("reasoning_content")), Model),
+        row(&[&["reasoning_details"], REFUSES], |_| Some(Fix::DropInside("reasoning_details")), Model),
+        row(&[&["extra_content"], REFUSES], |_| Some(Fix::DropInside("extra_content")), Model),
+        row(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control")), Request),
+        row(&[&["cache_control"], REFUSES], |_| Some(Fix::DropInside("cache_control")), Model),
+        row(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures), Model),
+        row(&[&["thought_signature", "thought signature"]], |_| Some(Fix::VoidThoughtSignatures), Request),
+        row(&[&["thinking"], &["signature", "cannot be modified", "different conversation"]], |_| Some(Fix::StripThinking), Request),
+        row(&[&["expected `thinking`", "start with a thinking block", "thinking may not be enabled"]], |_| leave_out("thinking"), Request),
+        row(&[&["thinking.type", "adaptive thinking"], REFUSES], |_| leave_out("thinking"), Request),
+        row(&[&["tools with reasoning_effort"]], |_| Some(Fix::NoReasoningWithTools), Model),
+        row(&[&["effort"], &["level", "value"], REFUSES], |_| Some(Fix::DropEffort), Request),
+        row(&[&["effort", "output_config"], REFUSES], |_| Some(Fix::DropEffort), Model),
+        row(&[&["top_p"], &["cannot both"]], |_| leave_out("top_p"), Request),
+        row(&[&["only allowed"]], named_fields, Request),
+        row(&[&["only"], &["is allowed"]], named_fields, Model),
+        row(&[&["tools", "tool_calls"], &["empty array", "is too short", "not be empty"]], |_| Some(Fix::DropEmptyLists), Model),
+        row(&[&["stream_options"]], |e| leave_out("stream_options").filter(|_| e.sent.get("stream") != Some(true)), Request),
+        row(&[&["include_usage", "stream_options"]], |_| leave_out("stream_options"), Model),
+        row(&[&["reasoning_effort"], &["value"], REFUSES], |_| leave_out("reasoning_effort"), Request),
+        row(&[REFUSES], named_fields, Model),
     ]
 };
 
@@ -109,21 +109,21 @@ struct Evidence<'a> {
 }
 
 /// The fix for the error that `sent` earned, if there is one which has not been tried.
-pub fn diagnose(failure: &Failure, sent: &Object, tried: &[Fix]) -> Option<(Fix, Holds)> {
+pub fn diagnose(failure: &Failure, sent: &Object, tried: &[Fix]) -> Option<(Fix, FixScope)> {
     let curable = [Cause::BadRequest, Cause::Overflow, Cause::NoCredit].contains(&failure.cause);
-    let refusal = failure.refusal.as_ref().filter(|_| curable)?;
+    let error = failure.provider_error.as_ref().filter(|_| curable)?;
     let (code, param) = (
         failure.detail.as_deref().unwrap_or_default(),
-        refusal.param.as_deref().unwrap_or_default(),
+        error.param.as_deref().unwrap_or_default(),
     );
-    let text = format!("{code} '{param}' {}", refusal.message).to_lowercase();
+    let text = format!("{code} '{param}' {}", error.message).to_lowercase();
     let evidence = Evidence {
         cause: failure.cause,
         text,
         sent,
     };
     let shown = |symptom: &&Symptom| {
-        (evidence.cause == Cause::BadRequest || symptom.holds == Holds::Once)
+        (evidence.cause == Cause::BadRequest || symptom.scope == FixScope::Request)
             && symptom
                 .says
                 .iter()
@@ -132,7 +132,7 @@ pub fn diagnose(failure: &Failure, sent: &Object, tried: &[Fix]) -> Option<(Fix,
     let mut fixes = SYMPTOMS
         .iter()
         .filter(shown)
-        .filter_map(|symptom| Some(((symptom.fix)(&evidence)?, symptom.holds)));
+        .filter_map(|symptom| Some(((symptom.fix)(&evidence)?, symptom.scope)));
     fixes.find(|(fix, _)| !tried.contains(fix) && fix.apply(&mut sent.clone()))
 }
 
@@ -239,24 +239,24 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
-    use crate::{config::Protocol, outcome::Refusal};
+    use crate::{config::Protocol, outcome::ProviderError};
 
     /// The request after the fix for `message`, and whether that fix is remembered.
-    fn cure(cause: Cause, message: &str, request: &Value) -> Option<(Value, Holds)> {
-        let refusal = Refusal {
+    fn cure(cause: Cause, message: &str, request: &Value) -> Option<(Value, FixScope)> {
+        let error = ProviderError {
             protocol: Protocol::OpenAi,
             body: None,
             message: message.into(),
             param: None,
         };
         let failure = Failure {
-            refusal: Some(Box::new(refusal)),
+            provider_error: Some(Box::new(error)),
             ..cause.into()
         };
         let mut body = Object::from_value(request);
-        let (fix, holds) = diagnose(&failure, &body, &[])?;
+        let (fix, scope) = diagnose(&failure, &body, &[])?;
         fix.apply(&mut body);
-        Some((body.to_map()?.into(), holds))
+        Some((body.to_map()?.into(), scope))
     }
 
     #[test]
@@ -352,7 +352,7 @@ mod tests {
         ] {
             assert_eq!(
                 cure(Cause::BadRequest, message, &before),
-                Some((after, Holds::Always)),
+                Some((after, FixScope::Model)),
                 "{message}"
             );
         }
@@ -432,7 +432,7 @@ mod tests {
         ] {
             assert_eq!(
                 cure(cause, message, &before),
-                Some((after, Holds::Once)),
+                Some((after, FixScope::Request)),
                 "{message}"
             );
         }

@@ -1,14 +1,14 @@
 //! Anthropic's Messages API.
 
 mod conversation;
-mod reader;
+mod parser;
 mod writer;
 
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::{
-    ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id,
+    ApiError, Conversation, Dialect, Ending, Event, Parser, Untranslatable, Writer, random_id,
 };
 use crate::config::Endpoint;
 
@@ -27,8 +27,8 @@ impl Dialect for Anthropic {
         }
     }
 
-    fn reader(&self, _choices: usize) -> Box<dyn Reader> {
-        Box::<reader::BlockReader>::default()
+    fn parser(&self, _choices: usize) -> Box<dyn Parser> {
+        Box::<parser::BlockParser>::default()
     }
 
     fn writer(&self, _with_usage: bool) -> Box<dyn Writer> {

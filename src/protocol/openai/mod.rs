@@ -2,14 +2,14 @@
 
 mod conversation;
 mod delta;
-mod reader;
+mod parser;
 mod writer;
 
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::{
-    ApiError, Conversation, Dialect, Ending, Event, Reader, Untranslatable, Writer, random_id,
+    ApiError, Conversation, Dialect, Ending, Event, Parser, Untranslatable, Writer, random_id,
 };
 use crate::config::Endpoint;
 
@@ -24,8 +24,8 @@ impl Dialect for OpenAi {
         }
     }
 
-    fn reader(&self, choices: usize) -> Box<dyn Reader> {
-        Box::new(reader::ChunkReader::new(choices))
+    fn parser(&self, choices: usize) -> Box<dyn Parser> {
+        Box::new(parser::ChunkParser::new(choices))
     }
 
     fn writer(&self, with_usage: bool) -> Box<dyn Writer> {

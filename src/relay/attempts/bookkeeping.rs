@@ -7,7 +7,7 @@ use crate::{
     config::{Endpoint, Model},
     outcome::{Attempt, Bill, Class, Failure, Purpose},
     routing::{Plan, Step},
-    upstream::Holds,
+    upstream::FixScope,
 };
 
 impl Relay<'_> {
@@ -39,9 +39,9 @@ impl Relay<'_> {
         for (fix, _) in self.notes[step.slot]
             .fixes
             .drain(..)
-            .filter(|(_, holds)| *holds == Holds::Always)
+            .filter(|(_, holds)| *holds == FixScope::Model)
         {
-            self.engine.lessons.lock().learn(
+            self.engine.learned_fixes.lock().learn(
                 self.job
                     .forwarded
                     .kind_of_call(&step.model, self.job.request.endpoint),

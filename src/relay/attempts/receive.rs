@@ -155,14 +155,14 @@ mod tests {
             (json!({}), false, [300, 300]),
         ] {
             body["messages"] = json!([{}]);
-            let (pause, patience) = Default::default();
+            let (pause, max_queue_time) = Default::default();
             let step = Step {
                 slot: 0,
                 model: model.clone(),
                 key: 0,
                 pause,
                 connection: Connection::Pooled,
-                patience,
+                max_queue_time,
                 is_last,
             };
             let mut patience = Patience::new(&request(Protocol::OpenAi, body), &step, now);

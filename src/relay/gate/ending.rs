@@ -25,7 +25,7 @@ impl Gate<'_> {
     pub fn is_taken_back_by(&self, failure: &Failure) -> bool {
         let looks_cut =
             || self.take.finished_in_passing || structure::open_block(&self.sent).is_some();
-        failure.cause == Cause::FailedFinish || failure.refusal.is_some() && looks_cut()
+        failure.cause == Cause::FailedFinish || failure.provider_error.is_some() && looks_cut()
     }
 
     /// What this reply used, and whether that is our estimate.
@@ -101,7 +101,7 @@ impl Gate<'_> {
         self.request
             .protocol
             .dialect()
-            .reader(1)
+            .parser(1)
             .whole(&stored, &mut batch.events)
             .ok()?;
         self.accept(&mut batch).ok()?;

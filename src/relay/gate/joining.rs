@@ -12,7 +12,7 @@ use crate::{
         structure::{self, Next},
     },
     routing::RouteOptions,
-    upstream::Sequel,
+    upstream::Continuation,
 };
 
 /// The quote comes last, so that what follows it in the model's reply can only be the model's own.
@@ -28,7 +28,7 @@ fn wording(options: &RouteOptions) -> &str {
 }
 
 impl Gate<'_> {
-    /// False once the client has text that the route does not let us continue, or that no sequel can mend.
+    /// False once the client has text that the route does not let us continue, or that no continuation can mend.
     pub fn can_go_on(&self) -> bool {
         self.sent.is_empty() || self.options.continuation && !self.quotes_us(&self.sent)
     }
@@ -69,7 +69,7 @@ impl Gate<'_> {
     }
 
     /// Forgets all that was held from the last reply, and says what to add to the request for the next.
-    pub fn begin(&mut self, model: &Model, method: Option<Method>) -> Option<Sequel<'_>> {
+    pub fn begin(&mut self, model: &Model, method: Option<Method>) -> Option<Continuation<'_>> {
         self.writer.rejoin();
         if self.released.tokens() > 0 {
             self.copy = None;
@@ -88,9 +88,9 @@ impl Gate<'_> {
         self.asked_at = self
             .asked_at
             .or((method == Some(Method::Echo)).then_some(self.sent.len()));
-        let sequel = seam.as_mut().and_then(|seam| match method? {
+        let continuation = seam.as_mut().and_then(|seam| match method? {
             Method::Resume | Method::Replay => None,
-            Method::Prefill => Some(Sequel {
+            Method::Prefill => Some(Continuation {
                 said: seam.prefill(&self.sent),
                 instruction: None,
             }),
@@ -100,7 +100,7 @@ impl Gate<'_> {
                     if self.calls_due { CALLS_MESSAGE } else { "" },
                 ]
                 .concat();
-                Some(Sequel {
+                Some(Continuation {
                     said: &self.sent,
                     instruction: Some(seam.ask(wording, &self.sent)),
                 })
@@ -112,7 +112,7 @@ impl Gate<'_> {
             model_id: model.id.clone(),
             owed: structure::open_block(&self.sent).filter(|_| !self.calls_due),
             overhead: Usage {
-                input: sequel.as_ref().map_or(0, Sequel::added_tokens),
+                input: continuation.as_ref().map_or(0, Continuation::added_tokens),
                 ..Usage::default()
             },
             carried: self.released.tokens(),
@@ -121,7 +121,7 @@ impl Gate<'_> {
             seam,
             ..Take::default()
         };
-        sequel
+        continuation
     }
 
     /// The reply's text is over, by its own account.

@@ -35,7 +35,7 @@ fn choice(
         .iter()
         .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
         .collect();
-    let wish = Wish {
+    let query = RouteQuery {
         request: &request(Protocol::OpenAi, body),
         headers,
         client: "",
@@ -43,7 +43,7 @@ fn choice(
         imposed: None,
         now: Instant::now(),
     };
-    CONFIG.with(|config| choose(config, &wish, tiers))
+    CONFIG.with(|config| choose(config, &query, tiers))
 }
 
 fn order(model: &str, headers: &[(&'static str, &str)], permitted: Option<&[Name]>) -> String {

@@ -133,13 +133,13 @@ fn a_success_ends_the_rest_and_the_old_failures_stop_counting() {
     assert!(bench.rests(), "a call from before the rest proves nothing");
     bench.play(".x");
     assert!(!bench.rests());
-    let mut told = bench.health.take_news();
-    told.retain(|news| matches!(news, News::Down(..) | News::Back(_)));
+    let mut told = bench.health.take_changes();
+    told.retain(|news| matches!(news, HealthChange::Down(..) | HealthChange::Back(_)));
     assert_eq!(
         told,
         [
-            News::Down("a".into(), Cause::ServerError),
-            News::Back("a".into())
+            HealthChange::Down("a".into(), Cause::ServerError),
+            HealthChange::Back("a".into())
         ]
     );
 }
@@ -181,9 +181,15 @@ fn a_first_answer_and_one_empty_key_are_news() {
     bench
         .health
         .call_failed(&bench.models[0], 0, &Cause::NoCredit.into(), bench.now);
-    let mut told = bench.health.take_news();
-    told.retain(|news| !matches!(news, News::Rested(..)));
-    assert_eq!(told, [News::Well("a".into()), News::NoCredit("K1".into())]);
+    let mut told = bench.health.take_changes();
+    told.retain(|news| !matches!(news, HealthChange::Rested(..)));
+    assert_eq!(
+        told,
+        [
+            HealthChange::Well("a".into()),
+            HealthChange::NoCredit("K1".into())
+        ]
+    );
 }
 
 #[test]
@@ -222,9 +228,9 @@ fn only_a_call_that_began_in_a_rest_ends_it_whoever_found_it() {
                 .call_succeeded(&bench.models[0], 0, began, bench.now);
             let is_told = bench
                 .health
-                .take_news()
+                .take_changes()
                 .iter()
-                .any(|news| matches!(news, News::Cleared(_)));
+                .any(|news| matches!(news, HealthChange::Cleared(_)));
             (
                 bench.health.standing(&bench.models[0], bench.now).keys[0],
                 is_told,

@@ -89,7 +89,7 @@ fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
         (
             step.model.name.to_string(),
             step.is_last,
-            step.patience.is_zero(),
+            step.max_queue_time.is_zero(),
         )
     });
     let expected = [

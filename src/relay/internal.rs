@@ -22,7 +22,7 @@ const PROBE_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(20);
 
 impl Engine {
     /// Asks that one model, in OpenAI's protocol, and returns what happened and what it said.
-    pub async fn errand(
+    pub async fn internal_request(
         self: &Arc<Self>,
         model: &Arc<Model>,
         endpoint: Endpoint,
@@ -82,7 +82,7 @@ impl Engine {
                 };
                 let _ = tokio::time::timeout(
                     PROBE_TIMEOUT,
-                    engine.errand(&model, endpoint, &body, caller, Purpose::Probe),
+                    engine.internal_request(&model, endpoint, &body, caller, Purpose::Probe),
                 )
                 .await;
             });

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use super::delta::Delta;
 use crate::protocol::{
-    Event, Finish, Head, Kind, ReadError, Reader, Usage, json, sse::Frame, stencil::Stencil,
+    Event, Finish, Head, Kind, Parser, ReadError, Usage, json, sse::Frame, template::ChunkTemplate,
 };
 
 const MAX_CHOICES: usize = 128;
@@ -36,7 +36,7 @@ struct Choice<'a> {
 }
 
 #[derive(Default)]
-pub struct ChunkReader {
+pub struct ChunkParser {
     wanted_choices: usize,
     /// The answer's id as JSON, once it has begun.
     id: Option<String>,
@@ -52,15 +52,15 @@ pub struct ChunkReader {
     said: usize,
     /// The escape for the first half of an emoji, when a chunk ends between the two.
     half_a_character: String,
-    stencil: Stencil,
+    template: ChunkTemplate,
 }
 
-impl Reader for ChunkReader {
+impl Parser for ChunkParser {
     fn frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Result<(), ReadError> {
         let data = &frame.data;
         if frame.is_error {
             return Err(ReadError::Reported(data.clone()));
-        } else if let Some(text) = self.stencil.text_of(data) {
+        } else if let Some(text) = self.template.text_of(data) {
             (self.said, self.keeps_its_id) = (self.said + text.len(), true);
             events.push(Event {
                 kind: Kind::Text(text),
@@ -106,7 +106,7 @@ enum Keep {
     NoChoice,
 }
 
-impl ChunkReader {
+impl ChunkParser {
     pub fn new(wanted_choices: usize) -> Self {
         Self {
             wanted_choices,
@@ -300,7 +300,7 @@ impl ChunkReader {
             && is_plain
             && content.get().starts_with('"')
         {
-            self.stencil.cut(data, content.get());
+            self.template.learn(data, content.get());
         }
         events.extend(speech.into_iter().map(|kind| Event {
             kind,

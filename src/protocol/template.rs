@@ -5,14 +5,14 @@
 use super::scan;
 
 #[derive(Default)]
-pub struct Stencil {
+pub struct ChunkTemplate {
     before: Vec<u8>,
     after: Vec<u8>,
 }
 
-impl Stencil {
+impl ChunkTemplate {
     /// Learns from an event that carries nothing but `string`, which must be a slice of it.
-    pub fn cut(&mut self, event: &[u8], string: &str) {
+    pub fn learn(&mut self, event: &[u8], string: &str) {
         let start = string.as_ptr().addr().wrapping_sub(event.as_ptr().addr());
         if let Some((before, rest)) = event.split_at_checked(start) {
             before.clone_into(&mut self.before);
@@ -37,16 +37,16 @@ mod tests {
 
     #[test]
     fn only_the_string_may_differ() {
-        let (mut stencil, event) = (Stencil::default(), r#"{"text":"a","end":null}"#);
-        assert_eq!(stencil.text_of(br#""a""#), None);
-        stencil.cut(event.as_bytes(), &event[8..11]);
+        let (mut template, event) = (ChunkTemplate::default(), r#"{"text":"a","end":null}"#);
+        assert_eq!(template.text_of(br#""a""#), None);
+        template.learn(event.as_bytes(), &event[8..11]);
         assert_eq!(
-            stencil.text_of(br#"{"text":"b\n","end":null}"#).as_deref(),
+            template.text_of(br#"{"text":"b\n","end":null}"#).as_deref(),
             Some("b\n")
         );
-        assert_eq!(stencil.text_of(br#"{"text":"b","end":"stop"}"#), None);
+        assert_eq!(template.text_of(br#"{"text":"b","end":"stop"}"#), None);
         assert_eq!(
-            stencil.text_of(br#"{"text":"b","call":"x","end":null}"#),
+            template.text_of(br#"{"text":"b","call":"x","end":null}"#),
             None
         );
     }

@@ -7,8 +7,8 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::protocol::{
-    BlockKind, CallPiece, Event, Finish, Head, Kind, ReadError, Reader, ToolCall, Usage, json,
-    sse::Frame, stencil::Stencil,
+    BlockKind, CallPiece, Event, Finish, Head, Kind, Parser, ReadError, ToolCall, Usage, json,
+    sse::Frame, template::ChunkTemplate,
 };
 
 #[derive(Deserialize)]
@@ -55,17 +55,17 @@ struct Counts {
 }
 
 #[derive(Default)]
-pub struct BlockReader {
+pub struct BlockParser {
     started: bool,
     /// The index of the block that is open, and whether it is a tool call.
     open: Option<(usize, bool)>,
     /// A tool's input as its opening event gave it, which holds only if no pieces follow.
     opening_input: String,
     counts: Counts,
-    stencil: Stencil,
+    template: ChunkTemplate,
 }
 
-impl Reader for BlockReader {
+impl Parser for BlockParser {
     fn frame(&mut self, frame: &Frame, events: &mut Vec<Event>) -> Result<(), ReadError> {
         let data = &frame.data;
         let raw = |kind| Event {
@@ -74,7 +74,7 @@ impl Reader for BlockReader {
         };
         if frame.is_error {
             return Err(ReadError::Reported(data.clone()));
-        } else if let Some(text) = self.stencil.text_of(data) {
+        } else if let Some(text) = self.template.text_of(data) {
             events.push(raw(Kind::Text(text)));
             return Ok(());
         } else if data.trim_ascii() == b"[DONE]" {
@@ -132,7 +132,7 @@ impl Reader for BlockReader {
     }
 }
 
-impl BlockReader {
+impl BlockParser {
     fn start(&mut self, message: &Message, raw: Option<&Bytes>, events: &mut Vec<Event>) {
         self.started = true;
         let (id, model) = (
@@ -158,7 +158,7 @@ impl BlockReader {
         events: &mut Vec<Event>,
     ) -> Result<(), ReadError> {
         self.close(None, events);
-        self.stencil = Stencil::default();
+        self.template = ChunkTemplate::default();
         let mut fields: Map<String, Value> = serde_json::from_str(block.get())?;
         let kind = fields
             .get("type")
@@ -263,7 +263,7 @@ impl BlockReader {
                 },
                 _,
             ) => {
-                self.stencil.cut(data, text.get());
+                self.template.learn(data, text.get());
                 Kind::Text(serde_json::from_str(text.get())?)
             }
             (
