@@ -6,6 +6,8 @@ use std::{
     path::Path,
 };
 
+use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
+
 use super::ConfigError;
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
@@ -26,19 +28,21 @@ pub fn read(path: &Path) -> Result<Option<String>, ConfigError> {
 }
 
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).map_err(|error| {
-            let line = bytes
-                .iter()
-                .take(error.utf8_error().valid_up_to())
-                .filter(|&&byte| byte == b'\n')
-                .count()
-                + 1;
-            format!("line {line} is not UTF-8; save the file as UTF-8")
-        })?,
+    // A byte order mark overrides this. Without one, UTF-16 shows in its first character.
+    let unmarked = match bytes {
+        [1..=0x7F, 0, ..] => UTF_16LE,
+        [0, 1..=0x7F, ..] => UTF_16BE,
+        _ => UTF_8,
     };
+    let (text, encoding, is_malformed) = unmarked.decode(bytes);
+    if is_malformed || encoding != UTF_8 && text.contains('\0') {
+        let good_part = text.split(['\u{fffd}', '\0']).next().unwrap_or_default();
+        let line = good_part.matches('\n').count() + 1;
+        return Err(format!(
+            "line {line} is not {}; save the file as UTF-8",
+            encoding.name()
+        ));
+    }
     // Ctrl-Z is the end-of-file mark that old Windows tools append.
     let text = text
         .trim_start_matches('\u{feff}')
@@ -47,13 +51,6 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
         .replace("\r\r\n", "\n")
         .replace("\r\n", "\n")
         .replace('\r', "\n"))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok();
-    text.filter(|text| odd.is_empty() && !text.contains('\0'))
-        .ok_or_else(|| "is neither UTF-8 nor UTF-16; save the file as UTF-8".into())
 }
 
 #[cfg(test)]

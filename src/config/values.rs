@@ -2,8 +2,9 @@
 //!
 //! No message here repeats the rejected value: it may be a key pasted in the wrong place.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{fmt, str::FromStr, sync::LazyLock, time::Duration};
 
+use fundu::{CustomDurationParser, CustomTimeUnit, TimeUnit};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A length of time, written as `500ms`, `90s`, `1m30s`, `2h` or `7d`.
@@ -22,6 +23,22 @@ const LONGEST_SECONDS: f64 = 100.0 * 365.0 * 86_400.0;
 const SPAN_HELP: &str =
     r#"expected a time with a unit, such as "500ms", "90s", "5m", "2h" or "7d""#;
 
+static PARSER: LazyLock<CustomDurationParser> = LazyLock::new(|| {
+    CustomDurationParser::builder()
+        .time_units(&[
+            CustomTimeUnit::with_default(TimeUnit::Day, &["d"]),
+            CustomTimeUnit::with_default(TimeUnit::Hour, &["h"]),
+            CustomTimeUnit::with_default(TimeUnit::Minute, &["m"]),
+            CustomTimeUnit::with_default(TimeUnit::Second, &["s"]),
+            CustomTimeUnit::with_default(TimeUnit::MilliSecond, &["ms"]),
+        ])
+        .allow_time_unit_delimiter()
+        .parse_multiple(None)
+        .disable_exponent()
+        .disable_infinity()
+        .build()
+});
+
 impl Span {
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
@@ -39,31 +56,14 @@ impl FromStr for Span {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut rest = text.trim();
-        let mut millis = 0.0;
-        loop {
-            let (number, after) = rest.split_at(rest.find(char::is_alphabetic).ok_or(SPAN_HELP)?);
-            let (unit, after) = after.split_at(
-                after
-                    .find(|c: char| !c.is_alphabetic())
-                    .unwrap_or(after.len()),
-            );
-            let number = number
-                .trim()
-                .parse::<f64>()
-                .ok()
-                .filter(|n| *n >= 0.0)
-                .ok_or(SPAN_HELP)?;
-            let (_, scale) = UNITS
-                .iter()
-                .find(|(name, _)| name.eq_ignore_ascii_case(unit))
-                .ok_or(SPAN_HELP)?;
-            millis += number * *scale as f64;
-            rest = after;
-            if rest.is_empty() {
-                return Self::from_seconds(millis / 1000.0).ok_or(SPAN_HELP);
-            }
-        }
+        let text = text.trim().to_ascii_lowercase();
+        let ends_in_a_unit = text.ends_with(char::is_alphabetic);
+        let parsed = PARSER.parse(&text).ok().filter(|_| ends_in_a_unit);
+        let duration = parsed.and_then(|parsed| Duration::try_from(parsed).ok());
+        duration
+            .filter(|duration| duration.as_secs_f64() <= LONGEST_SECONDS)
+            .map(Self)
+            .ok_or(SPAN_HELP)
     }
 }
 
@@ -142,6 +142,10 @@ mod tests {
             (" 2 H ", 7_200_000),
             ("7d", 604_800_000),
             ("0s", 0),
+            ("1.5d", 129_600_000),
+            (".5s", 500),
+            ("+5.s", 5000),
+            ("30s 1.5m", 120_000),
         ] {
             assert_eq!(
                 text.parse(),
