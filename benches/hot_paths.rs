@@ -1,12 +1,15 @@
 //! Each step of a request, at its usual size and at ten times that: `cargo bench --bench hot_paths`.
 
+use std::sync::LazyLock;
+
 use bytes::Bytes;
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use serde_json::json;
 use standin::{
     hot_paths,
-    sim::{Answer, Wire},
+    sim::{Act, Answer, Break, Rig, Setup, Wire},
 };
+use tokio::runtime::{Builder, Runtime};
 
 /// An agent's history of about `size` bytes: one task, then round after round of tools.
 fn conversation(size: usize) -> Bytes {
@@ -42,6 +45,23 @@ fn stream(chunks: usize) -> Bytes {
     [events, end].concat().concat().into()
 }
 
+/// A whole request, whose provider sends `sse` in reads of 8 KiB.
+fn relay(sse: &Bytes, client: Wire) -> bool {
+    static RIG: LazyLock<(Runtime, Rig)> = LazyLock::new(|| {
+        let runtime = Builder::new_current_thread().enable_time().build().unwrap();
+        let setup =
+            Setup::new("providers.p.base_url = 'http://127.0.0.1'\nmodels.m.provider = 'p'")
+                .unwrap();
+        let rig = runtime.block_on(async { Rig::new(&setup) });
+        (runtime, rig)
+    });
+    let (runtime, rig) = &*RIG;
+    let reads = sse.chunks(8192).map(|read| sse.slice_ref(read));
+    rig.script("m", [Act::Raw(reads.collect(), Break::CleanEnd)]);
+    let played = runtime.block_on(rig.ask(client, &client.request("m", "Go.", true, false)));
+    played.attempts == ["m: ok"]
+}
+
 fn at_both_sizes<T: AsRef<[u8]>>(
     c: &mut Criterion,
     name: &str,
@@ -70,16 +90,21 @@ fn all(c: &mut Criterion) {
     at_both_sizes(c, "route", 100_000, conversation, |body| {
         hot_paths::route(body).is_some()
     });
-    at_both_sizes(c, "sse", 500, stream, |sse| {
-        hot_paths::relay(std::slice::from_ref(sse), 8192, OpenAi, OpenAi, true).is_some()
-    });
+    at_both_sizes(c, "sse", 500, stream, |sse| relay(sse, OpenAi));
     at_both_sizes(c, "sse_translated", 500, stream, |sse| {
-        hot_paths::relay(std::slice::from_ref(sse), 8192, Anthropic, OpenAi, true).is_some()
+        relay(sse, Anthropic)
     });
     // The worst case for a seam is a model that says everything again.
     at_both_sizes(c, "seam", 4000, text, |sent| {
         hot_paths::join(sent, sent.split_inclusive(' ').chain(["new"]))
     });
+    at_both_sizes(
+        c,
+        "seam_in_repeats",
+        10_000,
+        |repeats| format!("int table[] = {{{}", "0, ".repeat(repeats)),
+        |sent| hot_paths::join(sent, sent.split_inclusive(' ').chain(["new"])),
+    );
 }
 
 criterion_group!(benches, all);

@@ -10,10 +10,10 @@ use crate::{
     ledger::Ledger,
     outcome::{Attempt, Bill, Outcome, Purpose, Record},
     protocol::{Request, Usage},
-    relay::{Gate, Method, Seam},
-    routing::{RouteOptions, RouteQuery, Tiers, choose},
+    rescue::{Method, Seam, Tail},
+    routing::{RouteQuery, Tiers, choose},
     sim::Wire,
-    upstream::{Batch, Context, Decoder, classify, diagnose, fit},
+    upstream::{Context, classify, diagnose, fit},
 };
 
 static CONFIG: LazyLock<Option<Config>> = LazyLock::new(|| {
@@ -44,51 +44,10 @@ pub fn forward(body: &Bytes, client: Wire, provider: Wire) -> Option<Vec<Bytes>>
     )
 }
 
-/// What the client gets from these replies in turn, each read in pieces of `read_size`. `None` if none completes.
-pub fn relay(
-    replies: &[Bytes],
-    read_size: usize,
-    client: Wire,
-    provider: Wire,
-    streams: bool,
-) -> Option<Vec<u8>> {
-    let request = request(
-        client,
-        &client
-            .request("m", "Go.", streams, false)
-            .to_string()
-            .into(),
-    )?;
-    let (options, model) = (RouteOptions::default(), model(provider)?);
-    let (mut gate, mut batch, mut out) = (
-        Gate::new(&request, &options, false),
-        Batch::default(),
-        Vec::new(),
-    );
-    let rest = replies.iter().find_map(|reply| {
-        gate.begin(model, gate.methods(model, true).first().copied());
-        let mut decoder = Decoder::new(model.protocol, &request, false);
-        for read in reply
-            .chunks(read_size)
-            .map(|read| Some(reply.slice_ref(read)))
-            .chain([None])
-        {
-            decoder.push(read).ok()?;
-            while !gate.is_done() && decoder.next(&mut batch).ok()? {
-                gate.accept(&mut batch).ok()?;
-            }
-            out.extend_from_slice(&gate.take_output().unwrap_or_default());
-        }
-        Some(gate.conclude(decoder.whole_body()).ok()?.rest)
-    });
-    out.extend_from_slice(&rest?);
-    Some(out)
-}
-
 /// Whether the seam comes to a verdict on these pieces.
 pub fn join<'a>(sent: &str, mut heard: impl Iterator<Item = &'a str>) -> bool {
-    let mut seam = Seam::new(sent, Method::Echo);
-    heard.any(|piece| seam.hear(sent, piece).is_some())
+    let mut seam = Seam::new(Tail::of(sent), Method::Echo, None);
+    heard.any(|piece| seam.hear(piece).is_some())
 }
 
 /// Reads the request, and takes it through rules that need every signal.
@@ -110,7 +69,7 @@ pub fn route(body: &Bytes) -> Option<String> {
 
 /// Classifies a provider's error and looks for its fix. Its first line also serves as a Retry-After.
 pub fn judge_error(status: u16, error: &[u8], body: &Bytes) -> Option<String> {
-    let prompt = &request(Wire::OpenAi, body)?.body;
+    let request = &request(Wire::OpenAi, body)?;
     let hint = error
         .split(|&byte| byte == b'\n')
         .next()
@@ -121,12 +80,15 @@ pub fn judge_error(status: u16, error: &[u8], body: &Bytes) -> Option<String> {
         .collect();
     let context = Context {
         config: CONFIG.as_ref()?,
-        prompt,
+        request,
         protocol: Protocol::OpenAi,
         now: Timestamp::UNIX_EPOCH,
     };
     let failure = classify(status, &headers, error, context);
-    Some(format!("{failure} {:?}", diagnose(&failure, prompt, &[])))
+    Some(format!(
+        "{failure} {:?}",
+        diagnose(&failure, &request.body, &[])
+    ))
 }
 
 /// Writes a ledger of 50 clients on three models, over the last 30 days.

@@ -6,6 +6,7 @@
 mod cache;
 mod cli;
 mod config;
+mod engine;
 #[doc(hidden)]
 pub mod hot_paths;
 mod ledger;
@@ -14,10 +15,13 @@ mod mcp;
 mod outcome;
 mod protocol;
 mod relay;
+mod reply;
+mod rescue;
 mod routing;
 mod server;
 #[doc(hidden)]
 pub mod sim;
+mod stream;
 #[cfg(test)]
 mod testing;
 mod upstream;

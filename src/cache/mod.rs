@@ -4,17 +4,13 @@ mod identity;
 mod semantic;
 mod store;
 
-use std::{sync::Arc, time::Instant};
-
-use bytes::Bytes;
 use http::{HeaderMap, header};
 
 pub use self::store::{Store, clear};
 use self::{identity::Identity, store::Entry};
 use crate::{
     config::{CacheMode, Endpoint},
-    outcome::{Outcome, Record},
-    relay::{Engine, Gate, Job, Outlet, Output, Served, relay},
+    relay::{End, Exchange, Job},
 };
 
 /// How one request may use the cache.
@@ -52,31 +48,18 @@ impl Policy {
     }
 }
 
-pub async fn serve(
-    engine: &Arc<Engine>,
-    store: &Store,
-    job: Job,
-    policy: Option<Policy>,
-    record: Record,
-    outlet: &Outlet,
-) {
+pub async fn serve(exchange: Exchange, store: &Store, policy: Option<Policy>) {
     match policy {
         // Boxed, so that a request which uses no cache does not carry the room for one.
-        Some(policy) => Box::pin(serve_cached(engine, store, job, policy, record, outlet)).await,
-        None => drop(relay(engine, &job, record, outlet).await),
+        Some(policy) => Box::pin(serve_cached(exchange, store, policy)).await,
+        None => exchange.serve().await,
     }
 }
 
-async fn serve_cached(
-    engine: &Arc<Engine>,
-    store: &Store,
-    mut job: Job,
-    policy: Policy,
-    record: Record,
-    outlet: &Outlet,
-) {
+async fn serve_cached(mut exchange: Exchange, store: &Store, policy: Policy) {
     let Policy { identity, reads } = policy;
-    let (began, settings) = (Instant::now(), &job.config.settings.cache);
+    let config = exchange.job.config.clone();
+    let settings = &config.settings.cache;
     let mut found = if reads {
         store.get(identity.key.clone(), settings.ttl.0).await
     } else {
@@ -84,18 +67,22 @@ async fn serve_cached(
     };
     let mut vector = None;
     if let (None, Some(question)) = (&found, &identity.question) {
-        vector = semantic::embed(engine, &job, &question.text).await;
+        vector = semantic::embed(exchange.engine(), &exchange.job, &question.text).await;
         if let (true, Some(vector)) = (reads, &vector) {
-            found = semantic::find(engine, &job, store, question, vector).await;
+            found = semantic::find(exchange.engine(), &exchange.job, store, question, vector).await;
         }
     }
-    if let Some(stored) = found
-        && replay(engine, &job, stored, &record, began, outlet).await
-    {
-        return;
-    }
-    job.keeps_a_copy = true;
-    if let Some(answer) = relay(engine, &job, record, outlet).await {
+    exchange.job.keeps_a_copy = true;
+    let mut end = match found.and_then(|stored| exchange.replay(stored)) {
+        Some(hit) => hit,
+        None => exchange.relay().await,
+    };
+    let copy = match &mut end {
+        End::Answered(answer) => answer.copy.take(),
+        _ => None,
+    };
+    exchange.end(end).await;
+    if let Some(answer) = copy {
         let question = identity.question.zip(vector);
         store
             .put(
@@ -104,53 +91,8 @@ async fn serve_cached(
                     question,
                     answer,
                 },
-                &job.config.settings.cache,
+                settings,
             )
             .await;
     }
-}
-
-async fn replay(
-    engine: &Engine,
-    job: &Job,
-    stored: Bytes,
-    record: &Record,
-    began: Instant,
-    outlet: &Outlet,
-) -> bool {
-    let Some(conclusion) = Gate::new(&job.request, &job.choice.options, false).replay(stored)
-    else {
-        return false;
-    };
-    let served = Served {
-        model: record.model.clone(),
-        instead_of: None,
-        from_cache: true,
-    };
-    let baseline_usd = job
-        .choice
-        .baseline
-        .settings
-        .price
-        .map(|price| price.of(&conclusion.usage));
-    let millis = began.elapsed().as_millis() as u64;
-    engine.book(
-        Record {
-            outcome: Outcome::Cached,
-            baseline_usd,
-            millis,
-            ..record.clone()
-        },
-        &job.config,
-    );
-    for output in [
-        Output::Serving(served),
-        Output::Last {
-            bytes: conclusion.rest,
-            usd: Some(0.0),
-        },
-    ] {
-        let _ = outlet.send(output).await;
-    }
-    true
 }

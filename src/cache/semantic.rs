@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use super::{Store, identity::Question};
 use crate::{
     config::{Endpoint, Name},
+    engine::Engine,
     outcome::{Outcome, Purpose},
     protocol::json,
-    relay::{Engine, Job},
+    relay::Job,
 };
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);

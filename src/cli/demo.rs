@@ -217,11 +217,7 @@ impl Demo {
                 continue;
             };
             let at = now - SignedDuration::from_mins(minutes.into());
-            engine
-                .spending
-                .lock()
-                .add(None, record.usd().unwrap_or_default(), at);
-            engine.ledger.add(Record {
+            engine.accounting().backdate(Record {
                 at,
                 id: random_id("req_"),
                 ..record.clone()

@@ -7,8 +7,9 @@ use serde_json::Value;
 use super::Exit;
 use crate::{
     config::{Config, Endpoint, Model},
+    engine::Engine,
     outcome::{Outcome, Purpose, Record},
-    relay::{Caller, Engine},
+    relay::Caller,
 };
 
 pub struct Direct {
@@ -72,6 +73,6 @@ impl Direct {
 
 impl Drop for Direct {
     fn drop(&mut self) {
-        self.engine.ledger.close();
+        self.engine.accounting().ledger().close();
     }
 }

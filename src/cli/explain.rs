@@ -145,27 +145,10 @@ impl Args {
         if let Some(model) = self.model.as_deref().or(auto) {
             body.set("model", model);
         }
-        let mentions = |clue: &[u8]| {
-            body.fields()
-                .any(|(_, raw)| memchr::memmem::find(raw, clue).is_some())
-        };
-        let is_anthropic = body.raw("system").is_some()
-            || [
-                &b"\"input_schema\""[..],
-                b"\"tool_use_id\"",
-                b"\"media_type\"",
-            ]
+        let protocol = Protocol::ALL
             .into_iter()
-            .any(mentions);
-        Request::new(
-            if is_anthropic {
-                Protocol::Anthropic
-            } else {
-                Protocol::OpenAi
-            },
-            Endpoint::Chat,
-            body,
-        )
-        .map_err(|error| error.message)
+            .find(|protocol| protocol.dialect().recognises(&body));
+        Request::new(protocol.unwrap_or_default(), Endpoint::Chat, body)
+            .map_err(|error| error.message)
     }
 }

@@ -351,6 +351,7 @@ pub struct RouteSettings {
     pub buffer: Option<bool>,
     pub continuation: Option<bool>,
     pub unproven_seams: Option<bool>,
+    pub stop_loops: Option<bool>,
     pub continuation_message: Option<Arc<str>>,
     pub at_limit: Option<AtLimit>,
     pub cache: Option<CacheMode>,

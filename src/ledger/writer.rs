@@ -62,6 +62,20 @@ impl Ledger {
         }
     }
 
+    /// A ledger with no file, and no room for a record.
+    pub fn discarding() -> Self {
+        let shared = Shared {
+            folder: PathBuf::new(),
+            backlog: Backlog::new(0),
+            retention: Mutex::default(),
+            problem: Mutex::default(),
+        };
+        Self {
+            shared: Arc::new(shared),
+            thread: Mutex::new(None),
+        }
+    }
+
     pub fn add(&self, record: Record) {
         self.shared.backlog.push(record);
     }

@@ -11,7 +11,7 @@ mod quotas;
 mod tests;
 
 pub use self::{
-    budget::{Spending, Spent, Threshold},
-    cluster::{Cluster, Report},
+    budget::{Spending, Spent, Sums, Threshold},
+    cluster::Cluster,
     limiter::{Limiter, Permit},
 };

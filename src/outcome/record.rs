@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cause, Failure};
 use crate::{
-    config::{Name, Price},
+    config::{Model, Name, Price},
     protocol::{Usage, random_id},
 };
 
@@ -82,6 +82,8 @@ pub enum Join {
     Echo,
     /// The text was complete, and only the tool calls were made again.
     Calls,
+    /// No proof was to be had, and a mark in the text says so.
+    Marked,
     Unproven,
 }
 
@@ -92,6 +94,16 @@ pub struct Bill {
     pub estimated: bool,
     /// `None` if the model has no price.
     pub usd: Option<f64>,
+}
+
+impl Bill {
+    pub fn new(model: &Model, usage: Usage, estimated: bool) -> Self {
+        Self {
+            usage,
+            estimated,
+            usd: model.settings.price.map(|price| price.of(&usage)),
+        }
+    }
 }
 
 impl Price {
@@ -163,7 +175,7 @@ impl Record {
         self.attempts
             .iter()
             .filter_map(|attempt| attempt.join)
-            .max_by_key(|join| *join == Join::Unproven)
+            .max_by_key(|join| matches!(join, Join::Marked | Join::Unproven))
     }
 
     /// Each attempt in plain words.
@@ -197,6 +209,7 @@ impl Attempt {
     pub fn words(&self) -> String {
         let joined = self.join.map(|join| match join {
             Join::Calls => "made the tool calls again".to_owned(),
+            Join::Marked => "began a new reply after the mark".to_owned(),
             Join::Unproven => "continued at an unproven seam".to_owned(),
             proven => format!("continued by {}", proven.name()),
         });
@@ -230,6 +243,7 @@ impl Join {
             Self::Replay => "replay",
             Self::Echo => "echo",
             Self::Calls => "calls",
+            Self::Marked => "marked",
             Self::Unproven => "unproven",
         }
     }

@@ -6,8 +6,11 @@ use bytes::Bytes;
 use http::StatusCode;
 use serde_json::Value;
 
-use super::{json, sse};
+use super::json;
 use crate::config::Protocol;
+
+/// The code by which agents know that the prompt is too long.
+pub const OVERFLOW_CODE: &str = "context_length_exceeded";
 
 #[derive(Clone, Debug)]
 pub struct ApiError {
@@ -39,16 +42,22 @@ impl ApiError {
             .clone()
             .unwrap_or_else(|| json::encode(&protocol.dialect().error_body(self)))
     }
+}
 
-    /// Always in our own shape, since a client that fails to recognise it would take the answer for whole.
-    pub fn event(&self, protocol: Protocol) -> Bytes {
-        let (dialect, mut out) = (protocol.dialect(), Vec::new());
-        sse::write(
-            &mut out,
-            dialect.error_event_name(),
-            &json::encode(&dialect.error_body(self)),
-        );
-        out.into()
+/// Why the body of a 200 cannot be read on.
+#[derive(Debug, PartialEq, Eq)]
+pub enum ReadError {
+    Unreadable,
+    TooLarge,
+    /// The provider sent this error in place of the rest of the answer.
+    Reported(Bytes),
+    /// A finish reason that means failure.
+    FailedFinish(String),
+}
+
+impl From<serde_json::Error> for ReadError {
+    fn from(_: serde_json::Error) -> Self {
+        Self::Unreadable
     }
 }
 

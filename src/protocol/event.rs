@@ -34,6 +34,10 @@ pub enum Kind {
     Opaque,
     /// Trimmings that only the provider's protocol can express, such as citations.
     Extra,
+    /// All the text so far, said again.
+    Recap(String),
+    /// The provider's own bytes would trip a strict client, so a whole body may not be passed on.
+    Irregular,
     Finish(Finish),
     Usage(Usage),
     Done,
@@ -61,7 +65,9 @@ pub enum Finish {
     Calls,
     Length,
     Filtered,
-    /// An orderly end that we have no word for, such as `pause_turn`.
+    /// The provider stopped in good order, and expects its client to ask for the rest.
+    Paused(String),
+    /// A reason that we know nothing of.
     Other(String),
 }
 
@@ -91,6 +97,7 @@ impl Finish {
             "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
                 Self::Length
             }
+            "pause_turn" | "compaction" | "server_timeout" => Self::Paused(word.to_owned()),
             other if FAILING.iter().any(|stem| other.contains(stem)) => {
                 return Err(ReadError::FailedFinish(word.to_owned()));
             }
@@ -99,14 +106,9 @@ impl Finish {
         }))
     }
 
-    /// Whether nothing is known of what the reason means.
-    pub fn is_strange(&self) -> bool {
-        matches!(self, Self::Other(word) if !["pause_turn", "compaction"].contains(&word.as_str()))
-    }
-
     /// Whether the reason itself tells the client that the answer was cut short.
     pub fn admits_a_cut(&self) -> bool {
-        matches!(self, Self::Length | Self::Filtered)
+        matches!(self, Self::Length | Self::Filtered | Self::Paused(_))
     }
 }
 

@@ -71,6 +71,18 @@ impl Object {
         decode(self.raw(key)?)
     }
 
+    /// A member of the object in `outer`, or `null`.
+    pub fn nested(&self, outer: &str, inner: &str) -> Value {
+        let member = self.raw(outer).and_then(|outer| pick(outer, [inner])[0]);
+        member.and_then(decode).unwrap_or_default()
+    }
+
+    /// Whether these bytes occur in a field, which is far cheaper to learn than what it holds.
+    pub fn mentions(&self, key: &str, clue: &str) -> bool {
+        self.raw(key)
+            .is_some_and(|raw| memchr::memmem::find(raw, clue.as_bytes()).is_some())
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = (&str, &Bytes)> {
         self.0.iter().map(|(key, raw)| (key.as_str(), raw))
     }
@@ -133,6 +145,10 @@ impl Object {
     pub fn to_bytes(&self) -> Bytes {
         self.to_pieces().concat().into()
     }
+}
+
+pub fn is_object(json: &str) -> bool {
+    scan::members(json.as_bytes(), |_, _| ()).is_some()
 }
 
 /// The raw values of the named members of an object; `null` counts as absent.

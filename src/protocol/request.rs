@@ -5,18 +5,15 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use http::StatusCode;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use super::{
-    ApiError,
+    ApiError, Dialect, MessageView, OfferedTool, Role,
     json::{self, Object},
     tokens,
 };
 use crate::config::{Endpoint, Protocol};
 
 const MAX_MODEL_NAME: usize = 256;
-/// A thinking budget from which a model may be silent for minutes.
-const LONG_THOUGHT_TOKENS: u64 = 16_000;
 
 #[derive(Debug)]
 pub struct Request {
@@ -28,6 +25,7 @@ pub struct Request {
     pub stream: bool,
     pub choices: usize,
     prompt_tokens: OnceLock<u64>,
+    tools: OnceLock<Vec<OfferedTool>>,
 }
 
 impl Request {
@@ -43,17 +41,7 @@ impl Request {
             body.raw("input")
                 .ok_or_else(|| invalid("`input` is missing: give the text to embed."))?;
         } else {
-            let messages = body
-                .raw("messages")
-                .ok_or_else(|| invalid("`messages` is missing: give a list of them."))?;
-            if !messages
-                .strip_prefix(b"[")
-                .is_some_and(|list| list.trim_ascii_start().starts_with(b"{"))
-            {
-                return Err(invalid(
-                    r#"`messages` must be a list of at least one {"role", "content"} object."#,
-                ));
-            }
+            protocol.dialect().check(&body).map_err(invalid)?;
         }
         let model: String = optional(&body, "model", "a string")?.unwrap_or_default();
         if model.len() > MAX_MODEL_NAME {
@@ -66,6 +54,7 @@ impl Request {
                 && endpoint == Endpoint::Chat,
             choices: optional(&body, "n", "a whole number")?.unwrap_or(1),
             prompt_tokens: OnceLock::new(),
+            tools: OnceLock::new(),
             protocol,
             endpoint,
             model,
@@ -73,13 +62,60 @@ impl Request {
         })
     }
 
+    /// For a call that has no body.
+    pub fn blank(protocol: Protocol) -> Self {
+        Self {
+            protocol,
+            endpoint: Endpoint::Chat,
+            body: Object::default(),
+            model: String::new(),
+            stream: false,
+            choices: 1,
+            prompt_tokens: OnceLock::new(),
+            tools: OnceLock::new(),
+        }
+    }
+
+    pub fn dialect(&self) -> &'static dyn Dialect {
+        self.protocol.dialect()
+    }
+
+    /// The JSON of each field that the model reads.
+    pub fn prompt(&self) -> impl Iterator<Item = &Bytes> {
+        let names = self.dialect().fields();
+        let read = match self.endpoint {
+            Endpoint::Embeddings => "input",
+            _ => names.history,
+        };
+        let keys = names.system.into_iter().chain([read, "tools"]);
+        keys.filter_map(|key| self.body.raw(key))
+    }
+
     pub fn prompt_tokens(&self) -> u64 {
-        let parts = ["system", "messages", "tools", "input"]
-            .into_iter()
-            .filter_map(|key| self.body.raw(key));
         *self
             .prompt_tokens
-            .get_or_init(|| parts.map(|raw| tokens::of_json(raw)).sum())
+            .get_or_init(|| self.prompt().map(|json| tokens::of_json(json)).sum())
+    }
+
+    pub fn messages(&self) -> Vec<MessageView<'_>> {
+        self.dialect().messages(&self.body)
+    }
+
+    /// The system prompt, if it stands apart from the messages.
+    pub fn system_prompt(&self) -> Option<MessageView<'_>> {
+        let content = self.body.raw(self.dialect().fields().system?)?;
+        Some(MessageView {
+            role: Role::System,
+            content,
+        })
+    }
+
+    pub fn tools(&self) -> &[OfferedTool] {
+        self.tools.get_or_init(|| self.dialect().tools(&self.body))
+    }
+
+    pub fn tool(&self, name: &str) -> Option<&OfferedTool> {
+        self.tools().iter().find(|tool| tool.name == name)
     }
 
     /// How many texts are to be embedded. A list of numbers is the tokens of one.
@@ -101,37 +137,16 @@ impl Request {
     }
 
     pub fn wants_usage(&self) -> bool {
-        self.protocol == Protocol::Anthropic
-            || self.nested("stream_options", "include_usage") == true
+        self.dialect().wants_usage(&self.body)
     }
 
     /// JSON mode and several choices cannot be continued, so none of them may be released early.
     pub fn must_be_held_whole(&self) -> bool {
-        let format = self.nested("response_format", "type");
-        self.choices > 1
-            || format.is_string() && format != "text"
-            || self.nested("output_config", "format").is_object()
-            || self.body.raw("output_format").is_some()
+        self.choices > 1 || self.dialect().wants_json(&self.body)
     }
 
     pub fn thinks_long(&self) -> bool {
-        let asked = self.body.get("reasoning_effort").unwrap_or_default();
-        let efforts = [
-            asked,
-            self.nested("reasoning", "effort"),
-            self.nested("output_config", "effort"),
-        ];
-        efforts
-            .iter()
-            .any(|effort| matches!(effort.as_str(), Some("high" | "xhigh" | "max")))
-            || self.nested("thinking", "budget_tokens").as_u64() >= Some(LONG_THOUGHT_TOKENS)
-    }
-
-    fn nested(&self, outer: &str, inner: &str) -> Value {
-        self.body
-            .get::<Value>(outer)
-            .and_then(|mut outer| outer.get_mut(inner).map(Value::take))
-            .unwrap_or_default()
+        self.dialect().thinks_long(&self.body)
     }
 }
 

@@ -33,6 +33,11 @@ impl Framer {
         self.input = input;
     }
 
+    /// Whether the input so far stops inside a line.
+    pub fn is_inside_a_line(&self) -> bool {
+        !self.torn_line.trim_ascii().is_empty()
+    }
+
     /// Some servers leave out the blank line after their last event.
     pub fn end(&mut self) {
         self.push(Bytes::from_static(b"\n\n"));
@@ -116,6 +121,13 @@ impl Framer {
             self.more_data.extend_from_slice(&line);
         }
     }
+}
+
+/// One event by itself.
+pub fn event(name: Option<&str>, data: &[u8]) -> Bytes {
+    let mut out = Vec::new();
+    write(&mut out, name, data);
+    out.into()
 }
 
 /// `data` must be one line.

@@ -1,93 +1,16 @@
 //! Turns a request and its sender into a job: budgets first, then the route.
 
-use std::sync::Arc;
-
 use http::{HeaderMap, StatusCode};
-use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::Engine;
+use super::{Caller, Job};
 use crate::{
-    config::{Budget, ClientSettings, Config, Endpoint, Model, Name, Retry},
+    config::{Budget, Config, Endpoint},
+    engine::Engine,
     limits::Permit,
-    outcome::{Purpose, Record},
     protocol::{ApiError, Request},
-    routing::{Choice, RouteQuery, choose},
-    upstream::Forwarded,
+    routing::{Choice, RouteQuery},
 };
-
-/// Who sent a request.
-#[derive(Clone, Debug, Default)]
-pub struct Caller {
-    /// For the log and the ledger.
-    pub label: Name,
-    /// The entry under `[clients]` whose key it showed.
-    pub account: Option<Name>,
-    pub is_admin: bool,
-}
-
-impl Caller {
-    pub fn settings<'a>(&self, config: &'a Config) -> Option<&'a ClientSettings> {
-        config.settings.clients.get(self.account.as_ref()?)
-    }
-}
-
-pub struct Job {
-    /// The settings when it arrived, which a reload does not change.
-    pub config: Arc<Config>,
-    pub request: Request,
-    pub forwarded: Forwarded,
-    pub choice: Choice,
-    pub caller: Caller,
-    pub retry: Retry,
-    pub keeps_a_copy: bool,
-}
-
-impl Job {
-    pub fn new(config: Arc<Config>, request: Request, choice: Choice, caller: Caller) -> Self {
-        Self {
-            retry: config.settings.retry,
-            forwarded: Forwarded::default(),
-            keeps_a_copy: false,
-            config,
-            request,
-            choice,
-            caller,
-        }
-    }
-
-    pub fn first_choice(&self) -> &Arc<Model> {
-        self.choice.models.first().unwrap_or(&self.config.primary)
-    }
-
-    /// A name that is not configured is only a guess, so an objection to it is not held against the request.
-    pub(super) fn is_first_choice(&self, model: &Model) -> bool {
-        self.first_choice().name == model.name
-            && (!model.is_unlisted || self.choice.models.len() == 1)
-    }
-
-    /// Under a hard limit, which cannot count a model that has no price.
-    pub fn is_budgeted(&self) -> bool {
-        let own = self
-            .caller
-            .settings(&self.config)
-            .map(|client| &client.budget);
-        own.into_iter()
-            .chain([&self.config.settings.budget])
-            .any(Budget::is_hard)
-    }
-
-    pub fn open_record(&self, purpose: Purpose) -> Record {
-        Record {
-            account: self.caller.account.clone(),
-            route: self.choice.label(),
-            reason: self.choice.reason.clone(),
-            first_choice: self.first_choice().name.clone(),
-            model: self.first_choice().name.clone(),
-            ..Record::begin(purpose, self.caller.label.clone())
-        }
-    }
-}
 
 impl Engine {
     pub fn route(
@@ -106,12 +29,7 @@ impl Engine {
             .collect();
         let mut imposed = None;
         for (account, budget) in &budgets {
-            if let Some(limit) = self
-                .spending
-                .lock()
-                .spent(*account, Timestamp::now())
-                .limit_reached(budget)
-            {
+            if let Some(limit) = self.accounting().spent(*account).limit_reached(budget) {
                 let whose = account.map_or_else(|| "The".into(), |name| format!("{name}'s"));
                 let refusal = || {
                     over_budget(format!(
@@ -135,7 +53,7 @@ impl Engine {
             imposed,
             now: Instant::now(),
         };
-        let mut choice = choose(config, &query, &mut self.tiers.lock())?;
+        let mut choice = self.router().choose(config, &query)?;
         if !budgets.is_empty() {
             for unpriced in choice
                 .models
@@ -164,7 +82,7 @@ impl Engine {
         else {
             return Ok(None);
         };
-        let admitted = self.limiter.admit_client(
+        let admitted = self.upstreams().limiter().admit_client(
             name,
             client.limits,
             || job.request.prompt_tokens(),

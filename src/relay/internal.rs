@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tokio::time::Instant;
 
-use super::{Caller, Engine, Job, Outlet, Output, relay};
+use super::{Caller, Exchange, Job, Outlet, Output};
 use crate::{
-    config::{Endpoint, Model, Protocol, Retry, Span},
+    config::{Config, Endpoint, Model, Protocol, Retry, Span},
+    engine::Engine,
     outcome::{Purpose, Record},
     protocol::{Request, json::Object},
     routing::Choice,
@@ -38,10 +38,9 @@ impl Engine {
             ..Job::new(self.config(), request, choice, caller)
         };
         let (outlet, mut outputs) = Outlet::new();
-        let engine = self.clone();
-        // A task of its own, so that the call is booked even if the asker stops waiting.
-        self.tasks
-            .spawn(async move { relay(&engine, &job, job.open_record(purpose), &outlet).await });
+        self.spawn_request(
+            Exchange::open(self.clone(), job, purpose, outlet.with_record()).serve(),
+        );
         let mut answer = Vec::new();
         loop {
             match outputs.recv().await? {
@@ -56,18 +55,12 @@ impl Engine {
 
     /// Asks each of `models` that rests, and whose turn it is, whether it is back. Called only when a request or a
     /// health check arrives, so an idle daemon spends nothing.
-    pub fn probe<'a>(self: &Arc<Self>, models: impl IntoIterator<Item = &'a Arc<Model>>) {
-        let now = Instant::now();
-        let claim = |model: &Arc<Model>, health: &mut crate::routing::Health| {
-            Some((model.clone(), health.claim_probe(model, now)?))
-        };
-        let due: Vec<_> = self.update_health(|health| {
-            models
-                .into_iter()
-                .filter_map(|model| claim(model, health))
-                .collect()
-        });
-        for (model, endpoint) in due {
+    pub fn probe<'a>(
+        self: &Arc<Self>,
+        models: impl IntoIterator<Item = &'a Arc<Model>>,
+        config: &Config,
+    ) {
+        for (model, endpoint) in self.router().claim_probes(models, config) {
             let engine = self.clone();
             let body = match endpoint {
                 Endpoint::Embeddings => json!({ "input": "ping" }),

@@ -1,22 +1,21 @@
-//! One client request from start to end: the attempt loop, the gate and the seam.
+//! One request from start to end.
 
-mod alerts;
+mod attempt;
 mod attempts;
-mod engine;
-mod gate;
+mod deadline;
+mod delivery;
+mod exchange;
 mod intake;
 mod internal;
+mod job;
+mod notes;
 mod outlet;
-mod resume;
-mod seam;
-mod structure;
+#[cfg(test)]
+mod tests;
 mod verdict;
 
 pub use self::{
-    attempts::relay,
-    engine::Engine,
-    gate::Gate,
-    intake::{Caller, Job},
+    exchange::{End, Exchange},
+    job::{Caller, Job},
     outlet::{Outlet, Output, Served},
-    seam::{Method, Seam},
 };

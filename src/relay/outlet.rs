@@ -21,7 +21,7 @@ pub enum Output {
         usd: Option<f64>,
     },
     Failed(Box<ApiError>),
-    /// Follows the end of a request that standin made for itself.
+    /// Follows the end, if the outlet wants it.
     Booked(Box<Record>),
 }
 
@@ -34,21 +34,41 @@ pub struct Served {
 }
 
 /// Holds so little that a slow client slows the provider down, instead of filling our memory.
-pub struct Outlet(mpsc::Sender<Output>);
+pub struct Outlet {
+    sender: mpsc::Sender<Output>,
+    wants_record: bool,
+}
 
 pub struct Gone;
 
 impl Outlet {
     pub fn new() -> (Self, mpsc::Receiver<Output>) {
         let (sender, receiver) = mpsc::channel(2);
-        (Self(sender), receiver)
+        (
+            Self {
+                sender,
+                wants_record: false,
+            },
+            receiver,
+        )
+    }
+
+    pub fn with_record(self) -> Self {
+        Self {
+            wants_record: true,
+            ..self
+        }
+    }
+
+    pub fn wants_record(&self) -> bool {
+        self.wants_record
     }
 
     pub async fn send(&self, output: Output) -> Result<(), Gone> {
-        match self.0.try_send(output) {
+        match self.sender.try_send(output) {
             Ok(()) => Ok(()),
             Err(TrySendError::Full(output)) => self
-                .0
+                .sender
                 .send_timeout(output, LONGEST_BLOCK)
                 .await
                 .map_err(|_| Gone),
@@ -57,6 +77,6 @@ impl Outlet {
     }
 
     pub async fn closed(&self) {
-        self.0.closed().await;
+        self.sender.closed().await;
     }
 }

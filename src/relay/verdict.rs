@@ -1,14 +1,11 @@
 //! The error that a client gets when no model has answered.
 
-use bytes::Bytes;
 use http::StatusCode;
-use serde_json::Value;
 
 use super::Job;
 use crate::{
-    config::Protocol,
     outcome::{Attempt, Cause, Class, Failure, Record},
-    protocol::{ApiError, Request, json},
+    protocol::{ApiError, OVERFLOW_CODE, Request},
     upstream::quotes_the_prompt,
 };
 
@@ -117,7 +114,7 @@ fn relayed(failure: &Failure, status: StatusCode, request: &Request, summary: St
     match failure
         .provider_error
         .as_ref()
-        .filter(|refusal| as_it_came || !quotes_the_prompt(&refusal.message, &request.body))
+        .filter(|refusal| as_it_came || !quotes_the_prompt(&refusal.message, request))
     {
         Some(refusal) if !refusal.message.is_empty() => ApiError {
             verbatim: refusal
@@ -132,27 +129,18 @@ fn relayed(failure: &Failure, status: StatusCode, request: &Request, summary: St
 
 /// Agents shorten their history only on these very words, and die on any others.
 fn overflow(failure: &Failure, request: &Request, summary: String) -> ApiError {
-    const CODE: &str = "context_length_exceeded";
     let theirs = relayed(failure, StatusCode::BAD_REQUEST, request, summary);
-    let understood = match request.protocol {
-        Protocol::OpenAi => {
-            theirs.code == CODE && theirs.message.contains("maximum context length")
-        }
-        Protocol::Anthropic => theirs.message.starts_with("prompt is too long"),
+    let in_our_shape = ApiError {
+        verbatim: None,
+        ..theirs.clone()
     };
-    if understood {
-        // A gateway may give the code elsewhere in its body than where clients look.
-        let has_the_code = |body: &Bytes| {
-            json::decode::<Value>(body).is_some_and(|body| body["error"]["code"] == CODE)
-        };
-        let verbatim = theirs
-            .verbatim
-            .filter(|body| request.protocol == Protocol::Anthropic || has_the_code(body));
-        return ApiError { verbatim, ..theirs };
+    let mut forms = [&theirs, &in_our_shape].into_iter();
+    if let Some(understood) = forms.find(|error| request.dialect().signals_overflow(error)) {
+        return understood.clone();
     }
     let message = format!(
         "prompt is too long: it exceeds the maximum context length of every model. {}",
         theirs.message
     );
-    ApiError::new(StatusCode::BAD_REQUEST, CODE, message)
+    ApiError::new(StatusCode::BAD_REQUEST, OVERFLOW_CODE, message)
 }

@@ -44,22 +44,31 @@ pub struct Choice {
 pub struct RouteOptions {
     pub buffer: bool,
     pub continuation: bool,
-    pub unproven_seams: bool,
+    pub unproven_seams: UnprovenSeams,
+    pub stop_loops: bool,
     pub continuation_message: Option<Arc<str>>,
     pub at_limit: AtLimit,
     pub cache: CacheMode,
 }
 
+/// What becomes of plain prose when no continuation can be proven.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum UnprovenSeams {
+    Mark,
+    Join,
+    Refuse,
+}
+
 impl Default for RouteOptions {
     fn default() -> Self {
-        let (at_limit, cache) = Default::default();
         Self {
             buffer: false,
             continuation: true,
-            unproven_seams: true,
+            unproven_seams: UnprovenSeams::Mark,
+            stop_loops: true,
             continuation_message: None,
-            at_limit,
-            cache,
+            at_limit: AtLimit::default(),
+            cache: CacheMode::default(),
         }
     }
 }
@@ -69,7 +78,12 @@ impl RouteOptions {
         Self {
             buffer: route.buffer.unwrap_or(self.buffer),
             continuation: route.continuation.unwrap_or(self.continuation),
-            unproven_seams: route.unproven_seams.unwrap_or(self.unproven_seams),
+            unproven_seams: match route.unproven_seams {
+                Some(true) => UnprovenSeams::Join,
+                Some(false) => UnprovenSeams::Refuse,
+                None => self.unproven_seams,
+            },
+            stop_loops: route.stop_loops.unwrap_or(self.stop_loops),
             continuation_message: route
                 .continuation_message
                 .clone()

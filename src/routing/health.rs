@@ -6,10 +6,11 @@ use hashlink::LruCache;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use super::window::Window;
+use super::{Retried, window::Window};
 use crate::{
     config::{Endpoint, Fingerprint, HealthRules, Model, Name},
     outcome::{Cause, Class, Failure},
+    upstream::{CallEnd, Report},
 };
 
 const MAX_REMEMBERED: usize = 4096;
@@ -32,6 +33,16 @@ pub enum HealthChange {
     NoCredit(String),
     Rested(Fingerprint, Instant),
     Cleared(Fingerprint),
+}
+
+/// An attempt's report, and its place in its request.
+pub struct Observation<'a> {
+    pub report: &'a Report,
+    pub endpoint: Endpoint,
+    pub is_probe: bool,
+    pub retried: Retried,
+    /// When this request counted a failure of this model, which it does only once.
+    pub failure_counted_at: &'a mut Option<Instant>,
 }
 
 #[derive(Default)]
@@ -167,6 +178,51 @@ impl Health {
         self.histories
             .entry(model.fingerprint)
             .or_insert_with(History::default)
+    }
+
+    pub fn consume(&mut self, observation: Observation, rules: &HealthRules) {
+        let Observation {
+            report,
+            endpoint,
+            is_probe,
+            retried,
+            failure_counted_at,
+        } = observation;
+        let Report {
+            model, key, timing, ..
+        } = report;
+        let failure = match &report.end {
+            CallEnd::Stopped(_) => return,
+            CallEnd::Answered => None,
+            // A model that objects to the probe itself is there to object.
+            CallEnd::Failed(failure)
+                if is_probe && matches!(failure.cause.class(), Class::Clients | Class::Unfit) =>
+            {
+                None
+            }
+            CallEnd::Failed(failure) => Some(failure),
+        };
+        let Some(failure) = failure else {
+            self.call_succeeded(model, *key, timing.began, timing.ended);
+            if !is_probe {
+                self.count_success(model, *failure_counted_at, rules, timing.ended);
+            }
+            return;
+        };
+        self.call_failed(model, *key, failure, timing.ended);
+        let is_the_models = matches!(
+            failure.cause.class(),
+            Class::Transient | Class::Silent | Class::RateLimited | Class::Refused
+        );
+        // A model that is asked again at once may yet make up for it.
+        if is_the_models
+            && !is_probe
+            && retried == Retried::LaterOrNever
+            && failure_counted_at.is_none()
+        {
+            *failure_counted_at = Some(timing.ended);
+            self.count_failure(model, failure.cause, endpoint, rules, timing.ended);
+        }
     }
 
     /// One call failed. This decides rests; [`Self::count_failure`] feeds the window, once for each request.

@@ -8,9 +8,9 @@ mod signals;
 mod window;
 
 pub use self::{
-    choose::{Choice, RouteOptions, RouteQuery, choose, permitted_names},
-    health::{Health, HealthChange, ModelReport, State},
-    plan::{Plan, Step},
+    choose::{Choice, RouteOptions, RouteQuery, UnprovenSeams, choose, permitted_names},
+    health::{Health, HealthChange, ModelReport, Observation, State},
+    plan::{Methods, Plan, Retried, Step},
     rules::{Facts, Tiers},
     signals::Signals,
 };

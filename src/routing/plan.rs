@@ -8,7 +8,7 @@ use super::Health;
 use crate::{
     config::{AtLimit, Model, Retry},
     outcome::{Cause, Class, Failure},
-    upstream::Connection,
+    upstream::{CallEnd, Connection, Report},
 };
 
 /// Two failures this quick and the pause between them cost the user about a second.
@@ -20,6 +20,8 @@ const BACKOFF_SECONDS: [f64; 7] = [0.4, 1.2, 3.0, 7.0, 15.0, 30.0, 60.0];
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Prospect {
     Untried,
+    /// It is well, and has a way to continue the answer that it has not tried.
+    Ready,
     /// Asked again when the list runs out.
     Spare,
     /// Asked again only if no spare is left.
@@ -60,6 +62,24 @@ pub struct Step {
     pub max_queue_time: Duration,
     /// No model is left that has not been asked.
     pub is_last: bool,
+    /// No other model is known to be well and has something left to try.
+    pub is_only_hope: bool,
+    /// No call will be made after this one.
+    pub is_final_call: bool,
+}
+
+/// Whether a model has a way to continue the answer that has not failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Methods {
+    SomeLeft,
+    AllTried,
+}
+
+/// Whether the model that has just failed is the next to be asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retried {
+    AtOnce,
+    LaterOrNever,
 }
 
 pub struct Plan {
@@ -115,49 +135,48 @@ impl Plan {
     }
 
     pub fn next(&mut self, now: Instant) -> Option<Step> {
-        let untried = || {
-            self.slots
-                .iter()
-                .enumerate()
-                .filter(|(_, slot)| slot.prospect == Prospect::Untried)
+        let first_with = |prospect| self.slots.iter().position(|slot| slot.prospect == prospect);
+        let (index, pause) = match (
+            self.again,
+            first_with(Prospect::Untried),
+            first_with(Prospect::Ready),
+        ) {
+            (Some(pause), ..) => (self.current, pause),
+            (_, Some(untried), _) => (untried, Duration::ZERO),
+            _ if self.calls_left == 0 => return None,
+            (_, _, Some(ready)) => (ready, Duration::ZERO),
+            _ => self.next_round(now)?,
         };
-        // One call is kept back for each model that has had none.
-        let has_a_call_to_spare = self.calls_left as usize > untried().count();
-        let first_untried = untried().next().map(|(index, _)| (index, Duration::ZERO));
-        let is_cure = self.again == Some(Duration::ZERO);
-        let takes_a_cure = is_cure && !has_a_call_to_spare && self.cures_left > 0;
-        self.cures_left -= usize::from(takes_a_cure);
-        let again = self
-            .again
-            .take()
-            .filter(|pause| takes_a_cure || has_a_call_to_spare && *pause <= self.wait_left);
-        let (index, pause) = match again.map(|pause| (self.current, pause)).or(first_untried) {
-            Some(next) => next,
-            None if has_a_call_to_spare => self.next_round(now)?,
-            None => return None,
-        };
-        (self.current, self.calls_left) = (index, self.calls_left.saturating_sub(1));
-        self.wait_left -= pause;
+        self.again = None;
+        self.current = index;
+        self.calls_left = self.calls_left.saturating_sub(1);
+        self.wait_left = self.wait_left.saturating_sub(pause);
         self.slots[index].prospect = Prospect::Spare;
-        let (slot, is_last) = (
-            &self.slots[index],
-            self.slots
-                .iter()
-                .all(|slot| slot.prospect != Prospect::Untried),
-        );
+        let slot = &self.slots[index];
+        let is_last = self.count(Prospect::Untried) == 0;
+        let spills = self.at_limit == AtLimit::Spill && !is_last;
         Some(Step {
             slot: index,
             model: slot.model.clone(),
             key: slot.keys.first().copied().unwrap_or_default(),
             pause,
             connection: slot.connection,
-            max_queue_time: if self.at_limit == AtLimit::Spill && !is_last {
+            max_queue_time: if spills {
                 Duration::ZERO
             } else {
                 self.wait_left
             },
             is_last,
+            is_only_hope: is_last && self.count(Prospect::Ready) == 0,
+            is_final_call: is_last && self.calls_left == 0,
         })
+    }
+
+    fn count(&self, prospect: Prospect) -> usize {
+        self.slots
+            .iter()
+            .filter(|slot| slot.prospect == prospect)
+            .count()
     }
 
     /// The next model in turn, unless its provider asked for a longer wait than another's.
@@ -193,13 +212,37 @@ impl Plan {
         self.wait_left = self.wait_left.saturating_sub(time);
     }
 
-    /// The step made no call, so it does not use one up.
-    pub fn refund_call(&mut self) {
-        self.calls_left += 1;
+    /// Takes the report of the current step.
+    pub fn consume(&mut self, report: &Report, methods: Methods) -> Retried {
+        self.queued(report.timing.queued);
+        // A step that made no call does not use one up.
+        self.calls_left += u32::from(!report.made_a_call);
+        let CallEnd::Failed(failure) = &report.end else {
+            return Retried::LaterOrNever;
+        };
+        self.failed(failure, report.timing.took(), report.timing.ended);
+
+        let is_well = failure.cause.class() == Class::WrongAnswer
+            || failure.cause.class() == Class::Transient && report.released_text > 0;
+        if is_well && methods == Methods::SomeLeft {
+            self.slots[self.current].prospect = Prospect::Ready;
+        }
+        // One call is kept back for each model that has had none.
+        let has_a_call_to_spare = self.calls_left as usize > self.count(Prospect::Untried);
+        let takes_a_cure =
+            self.again == Some(Duration::ZERO) && !has_a_call_to_spare && self.cures_left > 0;
+        self.cures_left -= usize::from(takes_a_cure);
+        self.again = self
+            .again
+            .filter(|pause| takes_a_cure || has_a_call_to_spare && *pause <= self.wait_left);
+        if self.again.is_some() {
+            Retried::AtOnce
+        } else {
+            Retried::LaterOrNever
+        }
     }
 
-    /// The current step failed after `took`. A stream that can be resumed is worth a retry however late it broke.
-    pub fn failed(&mut self, failure: &Failure, took: Duration, resumable: bool, now: Instant) {
+    fn failed(&mut self, failure: &Failure, took: Duration, now: Instant) {
         let quick_pause = self.jitter(QUICK_RETRY_PAUSE);
         let others_untried = self
             .slots
@@ -210,8 +253,7 @@ impl Plan {
         slot.not_before = hint.map(|hint| now + hint);
         match failure.cause.class() {
             Class::Transient => {
-                let worth_it = (took <= FAST_FAILURE || resumable)
-                    && hint.is_none_or(|hint| hint <= FAST_FAILURE);
+                let worth_it = took <= FAST_FAILURE && hint.is_none_or(|hint| hint <= FAST_FAILURE);
                 if std::mem::take(&mut slot.may_retry_quickly) && worth_it {
                     self.again = Some(quick_pause.max(hint.unwrap_or_default()));
                 }

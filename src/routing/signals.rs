@@ -7,7 +7,7 @@ use memchr::memmem;
 
 use crate::{
     config::{Fingerprint, Mode},
-    protocol::{Request, json},
+    protocol::{MessageView, Request, Role},
 };
 
 /// Where Cline puts the person's words, when it puts other text around them.
@@ -47,62 +47,36 @@ pub struct Signals {
     pub opening: Fingerprint,
 }
 
-struct Message<'a> {
-    role: &'a [u8],
-    content: &'a [u8],
-}
-
-impl<'a> Message<'a> {
-    fn all(array: &'a [u8]) -> Vec<Self> {
-        let rows = json::pick_each(array, ["role", "content"]).into_iter();
-        rows.map(|row| row.map(Option::unwrap_or_default))
-            .map(|[role, content]| Self { role, content })
-            .collect()
-    }
-
-    fn is(&self, role: &str) -> bool {
-        self.role.get(1..self.role.len().saturating_sub(1)) == Some(role.as_bytes())
-    }
-
-    fn speech(&self) -> Option<String> {
-        self.is("user")
-            .then(|| persons_words(&text_parts(self.content)))
-            .filter(|words| !words.is_empty())
-    }
+/// What the person wrote in a message, if anything.
+fn speech(message: &MessageView) -> Option<String> {
+    let words = (message.role == Role::User).then(|| persons_words(&message.texts()));
+    words.filter(|words| !words.is_empty())
 }
 
 impl Signals {
     pub fn of(request: &Request) -> Self {
-        let raw = request.body.raw("messages").map_or(&[][..], |raw| raw);
-        let messages = Message::all(raw);
-
+        let messages = request.messages();
         let mut signals = Self::default();
         for (index, message) in messages.iter().enumerate().rev() {
-            if let Some(words) = message.speech() {
-                (signals.words, signals.position) = (words, index);
+            if let Some(words) = speech(message) {
+                signals.words = words;
+                signals.position = index;
                 break;
             }
-            signals.tool_depth += usize::from(message.is("assistant"));
+            signals.tool_depth += usize::from(message.role == Role::Assistant);
         }
-        signals.opening = Fingerprint::of(messages.iter().take(4).find_map(Message::speech));
-        signals.images = has_image(raw);
+        signals.opening = Fingerprint::of(messages.iter().take(4).find_map(speech));
+        signals.images = messages.iter().any(|message| has_image(message.content));
 
+        let apart = request.system_prompt();
         let leading = messages
             .iter()
-            .take_while(|message| message.is("system") || message.is("developer"));
-        let system = request
-            .body
-            .raw("system")
-            .map(|raw| &raw[..])
-            .into_iter()
-            .chain(leading.map(|m| m.content));
-        let plans_natively = system
-            .flat_map(text_parts)
-            .any(|text| text.lines().any(|line| line.trim_end() == "# Plan Mode"));
-        let last_user = messages.iter().rev().find(|message| message.is("user"));
-        if plans_natively
-            || last_user.is_some_and(|message| states_plan_mode(&text_parts(message.content)))
-        {
+            .take_while(|message| message.role == Role::System);
+        let mut system = apart.iter().chain(leading).flat_map(MessageView::texts);
+        let plans_natively =
+            system.any(|text| text.lines().any(|line| line.trim_end() == "# Plan Mode"));
+        let last_user = messages.iter().rfind(|message| message.role == Role::User);
+        if plans_natively || last_user.is_some_and(|message| states_plan_mode(&message.texts())) {
             signals.mode = Mode::Plan;
         }
         signals
@@ -121,17 +95,6 @@ fn has_image(json: &[u8]) -> bool {
                 .strip_suffix(b":")
                 .is_some_and(|key| key.trim_ascii_end().ends_with(b"\"type\""))
         })
-}
-
-/// The text of content that is a string or a list of parts. Tool results and images have none.
-fn text_parts(content: &[u8]) -> Vec<Cow<'_, str>> {
-    match json::items(content) {
-        Some(parts) => parts
-            .into_iter()
-            .filter_map(|part| json::text(json::pick(part, ["text"])[0]?))
-            .collect(),
-        None => json::text(content).into_iter().collect(),
-    }
 }
 
 /// The last statement counts, since tool output before it can hold anything.

@@ -15,7 +15,7 @@ use crate::{
     config::{Config, Endpoint, Protocol, Retry, Span},
     outcome::{Outcome, Purpose, Record},
     protocol::{self, ApiError},
-    relay::{Caller, Job, Outlet},
+    relay::{Caller, Exchange, Job, Outlet},
     routing::permitted_names,
     upstream::Forwarded,
 };
@@ -56,23 +56,21 @@ pub async fn relay(
             max_wait: Span::seconds(0),
         };
     }
-    engine.probe(&choice.models);
+    engine.probe(&choice.models, &config);
 
-    let forwarded = Forwarded::select(&head.headers, head.uri.query());
+    let forwarded = Forwarded::select(protocol, &head.headers, head.uri.query());
     let job = Job {
         forwarded,
         retry,
         ..Job::new(config, request, choice, caller)
     };
-    let (record, policy, (outlet, outputs)) = (
-        job.open_record(Purpose::Client),
-        Policy::of(&job, &head.headers),
-        Outlet::new(),
-    );
-    let waiter = respond::Waiter::new(&job, &record, policy.is_some());
-    let (engine, store) = (engine.clone(), app.cache.clone());
-    app.engine.tasks.spawn(async move {
-        cache::serve(&engine, &store, job, policy, record, &outlet).await;
+    let policy = Policy::of(&job, &head.headers);
+    let (outlet, outputs) = Outlet::new();
+    let exchange = Exchange::open(engine.clone(), job, Purpose::Client, outlet);
+    let waiter = respond::Waiter::new(&exchange.job, exchange.record(), policy.is_some());
+    let store = app.cache.clone();
+    engine.spawn_request(async move {
+        cache::serve(exchange, &store, policy).await;
         drop(memory);
     });
     drop(head);
@@ -98,7 +96,7 @@ fn turn_away(app: &App, error: &ApiError, caller: Caller, protocol: Protocol) ->
     response
         .headers_mut()
         .insert(respond::REQUEST_ID, respond::header_text(&record.id));
-    app.engine.book(record, &app.engine.config());
+    app.engine.accounting().book(record, &app.engine.config());
     response
 }
 

@@ -30,8 +30,8 @@ pub use self::{
 };
 use crate::{
     cache::Store,
-    config::{Config, ConfigError, Endpoint, Protocol},
-    relay::Engine,
+    config::{Config, ConfigError, Protocol},
+    engine::Engine,
 };
 
 /// How long the error events of a shutdown may take to reach their clients.
@@ -107,38 +107,31 @@ impl Daemon {
         let engine = self.engine();
         self.draining.cancel();
         self.connections.close();
-        engine.tasks.close();
-        let finished = || async { tokio::join!(self.connections.wait(), engine.tasks.wait()) };
+
+        let finished = || async { tokio::join!(self.connections.wait(), engine.drain()) };
         tokio::select! {
             _ = finished() => {}
             () = grace => {}
         }
-        engine.stopping.cancel();
+        engine.stop();
         let _ = timeout(LAST_WORDS, finished()).await;
-        engine.ledger.close();
+        engine.accounting().ledger().close();
     }
 }
 
 fn router(app: Arc<App>) -> Router {
-    let relayed =
-        |protocol, endpoint| post(move |app, request| api::relay(app, request, protocol, endpoint));
-    let api = [
-        (
-            "/chat/completions",
-            relayed(Protocol::OpenAi, Endpoint::Chat),
-        ),
-        (
-            "/embeddings",
-            relayed(Protocol::OpenAi, Endpoint::Embeddings),
-        ),
-        ("/messages", relayed(Protocol::Anthropic, Endpoint::Chat)),
-        (
-            "/messages/count_tokens",
-            relayed(Protocol::Anthropic, Endpoint::CountTokens),
-        ),
+    let mut api = vec![
         ("/models", get(api::models)),
         ("/models/{*name}", get(api::model)),
     ];
+    for protocol in Protocol::ALL {
+        for &(endpoint, path) in protocol.dialect().endpoints() {
+            api.push((
+                path,
+                post(move |app, request| api::relay(app, request, protocol, endpoint)),
+            ));
+        }
+    }
     // Clients disagree on whether a base URL ends in /v1, so it may be there never, once or twice.
     let spellings = api.iter().flat_map(|(path, handler)| {
         ["", "/v1", "/v1/v1"].map(|base| (format!("{base}{path}"), handler))

@@ -23,7 +23,6 @@ pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// Until then a failure can still be an HTTP status, which clients handle best. Claude Code warns after 20 s.
 const HEADERS_WAIT: Duration = Duration::from_secs(15);
 const KEEP_ALIVE_GAP: Duration = Duration::from_secs(10);
-const KEEP_ALIVE: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
 /// What the response needs to know once the job has gone to its relay.
 pub struct Waiter {
@@ -59,7 +58,7 @@ impl Waiter {
             } else {
                 Ok(outputs.recv().await)
             };
-            match output.unwrap_or(Some(Output::Part(KEEP_ALIVE))) {
+            match output.unwrap_or_else(|_| keep_alive(self.protocol)) {
                 Some(Output::Serving(served)) => self.served = served,
                 Some(Output::Part(first)) => {
                     break self.answer(rest_of_stream(first, outputs, self.protocol));
@@ -133,17 +132,25 @@ fn rest_of_stream(first: Bytes, outputs: Receiver<Output>, protocol: Protocol) -
         loop {
             match timeout_at(deadline, outputs.recv())
                 .await
-                .unwrap_or(Some(Output::Part(KEEP_ALIVE)))
+                .unwrap_or_else(|_| keep_alive(protocol))
             {
                 Some(Output::Serving(_)) => {}
                 Some(Output::Part(bytes)) => return Some((bytes, Some(outputs))),
                 Some(Output::Last { bytes, .. }) => return Some((bytes, None)),
-                Some(Output::Failed(failure)) => return Some((failure.event(protocol), None)),
-                Some(Output::Booked(_)) | None => return Some((lost().event(protocol), None)),
+                Some(Output::Failed(failure)) => {
+                    return Some((protocol.dialect().error_event(&failure), None));
+                }
+                Some(Output::Booked(_)) | None => {
+                    return Some((protocol.dialect().error_event(&lost()), None));
+                }
             }
         }
     });
     Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>))
+}
+
+fn keep_alive(protocol: Protocol) -> Option<Output> {
+    Some(Output::Part(protocol.dialect().keep_alive()))
 }
 
 fn lost() -> ApiError {
@@ -184,8 +191,6 @@ pub fn error(error: &ApiError, protocol: Protocol) -> Response {
 
 /// For a request that goes no further than the door.
 pub fn refuse(refusal: &ApiError, uri: &Uri, headers: &HeaderMap) -> Response {
-    let is_anthropic = uri.path().contains("/messages")
-        || headers.contains_key("anthropic-version") && !uri.path().contains("/chat/");
     if uri.path() != "/favicon.ico" {
         tracing::info!(
             status = refusal.status.as_u16(),
@@ -193,14 +198,7 @@ pub fn refuse(refusal: &ApiError, uri: &Uri, headers: &HeaderMap) -> Response {
             "refused"
         );
     }
-    error(
-        refusal,
-        if is_anthropic {
-            Protocol::Anthropic
-        } else {
-            Protocol::OpenAi
-        },
-    )
+    error(refusal, Protocol::of_client(uri.path(), headers))
 }
 
 /// Percent-encodes whatever is not printable ASCII.
@@ -250,7 +248,10 @@ mod tests {
         let mut body = response.into_body();
         for seconds in [15, 25, 35] {
             let frame = body.frame().await.unwrap().unwrap().into_data().unwrap();
-            assert_eq!((frame, began.elapsed().as_secs()), (KEEP_ALIVE, seconds));
+            assert_eq!(
+                (frame, began.elapsed().as_secs()),
+                (": keep-alive\n\n".into(), seconds)
+            );
         }
         drop(relay);
         assert!(

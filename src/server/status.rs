@@ -7,7 +7,6 @@ use http::{HeaderMap, StatusCode, Uri};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::time::Instant;
 
 use super::{
     App,
@@ -55,18 +54,18 @@ pub struct HealthReport {
 
 impl App {
     pub(super) fn health_report(&self) -> HealthReport {
-        let (engine, config, now) = (&self.engine, self.engine.config(), Instant::now());
-        engine.probe(config.models.values());
-        let report = |model| engine.health().report(model, &config.settings.health, now);
+        let engine = &self.engine;
+        let config = engine.config();
+        engine.probe(config.models.values(), &config);
+        let report = |model| engine.router().report(model, &config);
         let models: IndexMap<_, _> = config
             .models
             .iter()
             .map(|(name, model)| (name.clone(), report(model)))
             .collect();
         let limit = engine
-            .spending
-            .lock()
-            .spent(None, jiff::Timestamp::now())
+            .accounting()
+            .spent(None)
             .limit_reached(&config.settings.budget);
         let problems = [
             (
@@ -76,15 +75,9 @@ impl App {
                     .or_else(|| config.unpriced_route()),
             ),
             ("config", self.config_problem.lock().clone()),
-            ("ledger", engine.ledger.problem()),
+            ("ledger", engine.accounting().ledger().problem()),
             ("cache", self.cache.problem()),
-            (
-                "redis",
-                engine
-                    .cluster
-                    .as_ref()
-                    .and_then(|cluster| cluster.problem()),
-            ),
+            ("redis", engine.cluster_problem()),
         ];
         let problems: IndexMap<_, _> = problems
             .into_iter()
@@ -146,6 +139,6 @@ pub async fn metrics(State(app): State<Arc<App>>, _: Admin) -> Response {
     respond::typed(
         StatusCode::OK,
         content_type,
-        app.engine.metrics.render(resting),
+        app.engine.accounting().metrics().render(resting),
     )
 }

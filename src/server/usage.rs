@@ -153,7 +153,10 @@ impl App {
         &self,
         read: impl FnOnce(Option<&Reports>, &TimeZone) -> Result<T, DatabaseError> + Send + 'static,
     ) -> Result<T, String> {
-        let (folder, zone) = (self.engine.ledger.folder().to_owned(), TimeZone::system());
+        let (folder, zone) = (
+            self.engine.accounting().ledger().folder().to_owned(),
+            TimeZone::system(),
+        );
         let result = tokio::task::spawn_blocking(move || {
             read(Reports::open(&folder, &zone)?.as_ref(), &zone)
         })

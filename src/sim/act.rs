@@ -2,8 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use serde_json::json;
 use tokio::sync::Semaphore;
+
+use super::{Quirk, Whim};
 
 #[derive(Clone, Debug)]
 pub enum Act {
@@ -23,6 +26,12 @@ pub enum Act {
     },
     /// Sends the first text, then the second for ever.
     Endless(String, String),
+    /// Does not do as a request to continue asks.
+    Disobey(Whim),
+    /// Streams in an odd way, and may give up at a share of the answer.
+    Odd(Quirk, Option<(f64, Break)>),
+    /// Sends exactly these reads, and then ends this way.
+    Raw(Vec<Bytes>, Break),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +91,16 @@ pub struct Answer {
     pub text: String,
     /// Names and arguments. They are made only if the request offers a tool of that name.
     pub calls: Vec<(String, String)>,
+}
+
+impl Answer {
+    /// What the same model might say on another try.
+    pub fn reworded(&self) -> Self {
+        Self {
+            text: format!("Put another way, it goes as follows.\n\n{}", self.text),
+            calls: self.calls.clone(),
+        }
+    }
 }
 
 impl Default for Answer {

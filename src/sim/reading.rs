@@ -16,6 +16,16 @@ pub struct Reading {
     pub faults: Vec<&'static str>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Judgement {
+    Whole,
+    /// Prose was cut, and the mark says so.
+    Marked,
+    /// An explicit error, with no finish reason and no tool call before it.
+    Error,
+    Damaged,
+}
+
 impl Reading {
     pub fn of(wire: Wire, body: &str) -> Self {
         let mut reading = Self::default();
@@ -41,6 +51,38 @@ impl Reading {
         };
         let well_ended = self.error.is_none() && self.faults.is_empty() && self.finish.is_some();
         well_ended && self.text == answer.text && parsed(&self.calls) == parsed(&answer.calls)
+    }
+
+    /// Holds the reading against the promise, for a model that says `answer` or its rewording.
+    pub fn judge(&self, answer: &Answer) -> Judgement {
+        let honest = [answer.clone(), answer.reworded()];
+        if self.error.is_some() && self.finish.is_none() && self.calls.is_empty() {
+            return Judgement::Error;
+        } else if honest.iter().any(|answer| self.is_whole(answer)) {
+            return Judgement::Whole;
+        }
+        let Some((before, _)) = self
+            .text
+            .split_once("\n\n[standin: cut here; the rest is a new reply]")
+        else {
+            return Judgement::Damaged;
+        };
+        let was_prose = !before.contains(['`', '<', '{'])
+            && honest.iter().any(|answer| answer.text.starts_with(before));
+        let calls = if self.calls.is_empty() {
+            Vec::new()
+        } else {
+            answer.calls.clone()
+        };
+        let is_in_order = self.is_whole(&Answer {
+            text: self.text.clone(),
+            calls,
+        });
+        if was_prose && is_in_order {
+            Judgement::Marked
+        } else {
+            Judgement::Damaged
+        }
     }
 
     fn check(&mut self, holds: bool, fault: &'static str) {

@@ -23,9 +23,17 @@ impl Wire {
         }
     }
 
+    pub fn of_path(path: &str) -> Self {
+        if path.contains("/messages") {
+            Self::Anthropic
+        } else {
+            Self::OpenAi
+        }
+    }
+
     pub fn request(self, model: &str, prompt: &str, stream: bool, with_tool: bool) -> Value {
         let mut body = json!({ "model": model, "max_tokens": 4000, "stream": stream, "messages": [{ "role": "user", "content": prompt }] });
-        let schema = json!({ "type": "object" });
+        let schema = json!({ "type": "object", "required": ["path"] });
         match self {
             _ if !with_tool => {}
             Self::OpenAi => {
@@ -83,13 +91,7 @@ impl Wire {
 
     /// The events before the finish reason, and those from it on. Text comes in pieces of `piece` characters.
     pub fn stream(self, id: &str, answer: &Answer, piece: usize) -> (Vec<String>, Vec<String>) {
-        let pieces = |text: &str| {
-            text.chars()
-                .collect::<Vec<_>>()
-                .chunks(piece)
-                .map(String::from_iter)
-                .collect::<Vec<_>>()
-        };
+        let pieces = |text: &str| pieces(text, piece);
         let mut events = Vec::new();
         if self == Self::OpenAi {
             events.push(chunk(
@@ -176,6 +178,10 @@ impl Wire {
         )
     }
 
+    pub fn closes_a_block(self, event: &str) -> bool {
+        self == Self::Anthropic && event.starts_with("event: content_block_stop")
+    }
+
     /// The last bytes of a stream that breaks this way.
     pub fn closing(self, id: &str, how: Break) -> String {
         match (how, self) {
@@ -193,14 +199,19 @@ impl Wire {
             }
             (Break::FailedFinish, Self::Anthropic) => event(
                 "message_delta",
-                json!({ "delta": { "stop_reason": "server_timeout" } }),
+                json!({ "delta": { "stop_reason": "internal_error" } }),
             ),
             (Break::TornEvent, _) => "data: {\"type\":\"content_block_delta\",\"choi\n\n".into(),
         }
     }
 }
 
-fn chunk(id: &str, delta: Value, finish: Option<&str>) -> String {
+pub(super) fn pieces(text: &str, chars: usize) -> Vec<String> {
+    let all: Vec<_> = text.chars().collect();
+    all.chunks(chars).map(String::from_iter).collect()
+}
+
+pub(super) fn chunk(id: &str, delta: Value, finish: Option<&str>) -> String {
     let choices = json!([{ "index": 0, "delta": delta, "finish_reason": finish }]);
     format!(
         "data: {}\n\n",

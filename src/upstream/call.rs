@@ -1,9 +1,7 @@
 //! Sends one request to one model.
 
 use std::{
-    cell::Cell,
     convert::Infallible,
-    error::Error,
     pin::Pin,
     task::{self, Poll},
     time::Duration,
@@ -14,7 +12,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 
-use super::{Connection, Pool, pool::DIALLED};
+use super::{Connection, Transport};
 use crate::{
     config::{Endpoint, Fingerprint, Model, Protocol},
     outcome::{Cause, Failure},
@@ -34,11 +32,11 @@ pub struct Forwarded {
 }
 
 impl Forwarded {
-    pub fn select(headers: &HeaderMap, query: Option<&str>) -> Self {
+    pub fn select(protocol: Protocol, headers: &HeaderMap, query: Option<&str>) -> Self {
         let allowed = |name: &HeaderName| {
             let name = name.as_str();
-            name.starts_with("anthropic-") && !name.contains("key")
-                || ["openai-beta", "http-referer", "x-title"].contains(&name)
+            let names_the_app = ["http-referer", "x-title"].contains(&name);
+            names_the_app || protocol.dialect().forwards(name) && !name.contains("key")
         };
         let headers = headers
             .iter()
@@ -56,7 +54,12 @@ impl Forwarded {
         let asked = ["anthropic-version", "anthropic-beta"]
             .into_iter()
             .flat_map(|name| self.headers.get_all(name));
-        let path = model.protocol.dialect().path(endpoint).as_bytes();
+        let path = model
+            .protocol
+            .dialect()
+            .path(endpoint)
+            .unwrap_or_default()
+            .as_bytes();
         model.fingerprint ^ Fingerprint::of(asked.map(HeaderValue::as_bytes).chain([path]))
     }
 }
@@ -72,21 +75,18 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    pub async fn send(self, pool: &Pool) -> Result<Reply, Failure> {
+    pub async fn send(self, transport: &dyn Transport) -> Result<Response, Failure> {
         let Self {
             model, forwarded, ..
         } = self;
-        let mut url = model
-            .provider
-            .url(model.protocol.dialect().path(self.endpoint));
+        let path = model.protocol.dialect().path(self.endpoint);
+        let mut url = model.provider.url(path.ok_or(Cause::Untranslatable)?);
         if let Some(query) = forwarded.and_then(|forwarded| forwarded.query.as_ref()) {
             url.set_query(Some(
                 &url.query()
                     .map_or_else(|| query.clone(), |own| format!("{own}&{query}")),
             ));
         }
-        let client = pool.client(&url, model.timeouts.connect.0, self.connection);
-        let client = client.map_err(|why| Failure::with_detail(Cause::Unreachable, &why))?;
 
         let mut request = reqwest::Request::new(http::Method::POST, url);
         let headers = request.headers_mut();
@@ -115,25 +115,15 @@ impl Call<'_> {
             self.body.to_pieces().into_iter(),
         )));
 
-        let sent = async { (client.execute(request).await, DIALLED.with(Cell::get)) };
-        match DIALLED.scope(Cell::new(false), sent).await {
-            (Ok(response), _) => {
-                let (head, body) = http::Response::from(response).into_parts();
-                Ok(Reply {
-                    status: head.status,
-                    headers: head.headers,
-                    body,
-                })
-            }
-            (Err(error), _) if error.is_connect() && error.is_timeout() => {
-                Err(Cause::ConnectTimeout.into())
-            }
-            (Err(error), _) if error.is_connect() => {
-                Err(Failure::with_detail(Cause::Unreachable, &root_cause(error)))
-            }
-            (Err(_), false) => Err(Cause::StaleConnection.into()),
-            (Err(_), true) => Err(Cause::Reset.into()),
-        }
+        let response = transport
+            .send(request, model.timeouts.connect.0, self.connection)
+            .await?;
+        let (head, body) = response.into_parts();
+        Ok(Response {
+            status: head.status,
+            headers: head.headers,
+            body,
+        })
     }
 }
 
@@ -143,19 +133,16 @@ pub fn authorize(headers: &mut HeaderMap, model: &Model, key: Option<usize>) {
         header::USER_AGENT,
         HeaderValue::from_static(concat!("standin/", env!("CARGO_PKG_VERSION"))),
     );
-    if model.protocol == Protocol::Anthropic {
+    let dialect = model.protocol.dialect();
+    for (name, value) in dialect.required_headers() {
         headers
-            .entry("anthropic-version")
-            .or_insert(HeaderValue::from_static("2023-06-01"));
+            .entry(*name)
+            .or_insert(HeaderValue::from_static(value));
     }
     if let Some(key) = key.and_then(|key| model.provider.keys.get(key)) {
-        let (name, value) = match (&model.provider.key_header, model.protocol) {
-            (Some(name), _) => (name.clone(), key.expose().to_owned()),
-            (None, Protocol::Anthropic) => (
-                HeaderName::from_static("x-api-key"),
-                key.expose().to_owned(),
-            ),
-            (None, Protocol::OpenAi) => (header::AUTHORIZATION, format!("Bearer {}", key.expose())),
+        let (name, value) = match &model.provider.key_header {
+            Some(name) => (name.clone(), key.expose().to_owned()),
+            None => dialect.key_header(key.expose()),
         };
         if let Ok(mut value) = HeaderValue::try_from(value) {
             value.set_sensitive(true);
@@ -172,26 +159,13 @@ pub fn authorize(headers: &mut HeaderMap, model: &Model, key: Option<usize>) {
     }
 }
 
-pub fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-    let words = chain.last().map(ToString::to_string).unwrap_or_default();
-    words
-        .split(" (os error")
-        .next()
-        .unwrap_or_default()
-        .chars()
-        .take(120)
-        .collect()
-}
-
-pub struct Reply {
+pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
     body: reqwest::Body,
 }
 
-impl Reply {
+impl Response {
     pub fn is_gzipped(&self) -> bool {
         self.headers
             .get(header::CONTENT_ENCODING)

@@ -11,10 +11,7 @@ use super::hints;
 use crate::{
     config::{Config, Protocol},
     outcome::{Cause, Failure, ProviderError},
-    protocol::{
-        ParsedError, ReadError,
-        json::{self, Object},
-    },
+    protocol::{ParsedError, ReadError, Request, json},
 };
 
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -102,7 +99,7 @@ const SIGNS: &[Sign] = &[
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub config: &'a Config,
-    pub prompt: &'a Object,
+    pub request: &'a Request,
     pub protocol: Protocol,
     pub now: Timestamp,
 }
@@ -139,7 +136,7 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
     } else {
         Some(status)
     };
-    let cause = by_signs(stated, &parsed, context.prompt).unwrap_or(match stated {
+    let cause = by_signs(stated, &parsed, context.request).unwrap_or(match stated {
         Some(300..400) => Cause::Redirect,
         Some(401) => Cause::BadKey,
         Some(402) => Cause::NoCredit,
@@ -172,7 +169,7 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
     failure
 }
 
-fn by_signs(status: Option<u16>, parsed: &ParsedError, prompt: &Object) -> Option<Cause> {
+fn by_signs(status: Option<u16>, parsed: &ParsedError, request: &Request) -> Option<Cause> {
     // Gemini words a daily quota and a busy minute alike, and tells them apart only here.
     let quota_ids = parsed.error["details"].to_string();
     if status == Some(429) && (quota_ids.contains("PerDay") || parsed.message.contains("limit: 0"))
@@ -195,7 +192,7 @@ fn by_signs(status: Option<u16>, parsed: &ParsedError, prompt: &Object) -> Optio
     };
     let certain = SIGNS
         .iter()
-        .find(|sign| shows(sign, &|words| !is_an_echo(&parsed.message, words, prompt)));
+        .find(|sign| shows(sign, &|words| !is_an_echo(&parsed.message, words, request)));
     // If the words may be an echo, nothing is held against the model, but another is still asked.
     let possible = || {
         (status == Some(400) && SIGNS.iter().any(|sign| shows(sign, &|_| true)))
@@ -205,7 +202,7 @@ fn by_signs(status: Option<u16>, parsed: &ParsedError, prompt: &Object) -> Optio
 }
 
 /// Whether the telling words, with some of what stands beside them, come from the prompt.
-fn is_an_echo(message: &str, words: Range<usize>, prompt: &Object) -> bool {
+fn is_an_echo(message: &str, words: Range<usize>, request: &Request) -> bool {
     const BESIDE: usize = 10;
     let wider = [
         words
@@ -217,28 +214,27 @@ fn is_an_echo(message: &str, words: Range<usize>, prompt: &Object) -> bool {
     wider
         .into_iter()
         .filter_map(|range| message.as_bytes().get(range?))
-        .any(|text| in_prompt(text, prompt))
+        .any(|text| in_prompt(text, request))
 }
 
-fn in_prompt(text: &[u8], prompt: &Object) -> bool {
-    ["system", "messages", "input"]
-        .iter()
-        .filter_map(|key| prompt.raw(key))
+fn in_prompt(text: &[u8], request: &Request) -> bool {
+    request
+        .prompt()
         .any(|raw| memmem::find(raw, text).is_some())
 }
 
-pub fn quotes_the_prompt(message: &str, prompt: &Object) -> bool {
-    let last = prompt
-        .raw("messages")
-        .and_then(|messages| json::items(messages)?.pop());
-    let last_text = last.and_then(|message| json::text(json::pick(message, ["content"])[0]?));
+pub fn quotes_the_prompt(message: &str, request: &Request) -> bool {
+    let last_text = request
+        .messages()
+        .last()
+        .and_then(|last| json::text(last.content));
     last_text.is_some_and(|text| text.len() >= 6 && message.contains(&*text))
         || message
             .as_bytes()
             .windows(20)
             .step_by(4)
             .take(128)
-            .any(|run| in_prompt(run, prompt))
+            .any(|run| in_prompt(run, request))
 }
 
 #[cfg(test)]
@@ -253,7 +249,7 @@ mod tests {
         let (config, request) = (&three_models(""), &request(Protocol::OpenAi, prompt));
         let context = Context {
             config,
-            prompt: &request.body,
+            request,
             protocol: Protocol::OpenAi,
             now: Timestamp::UNIX_EPOCH,
         };

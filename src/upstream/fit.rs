@@ -1,34 +1,16 @@
 //! Builds the body for one attempt, always from the client's original request.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::fix::{Fix, cap_output, drop_empty_tools};
 use crate::{
-    config::{Endpoint, Model, Prefill, PrefillFlag, Protocol},
+    config::{Endpoint, Model, Prefill},
     outcome::{Cause, Failure},
-    protocol::{
-        Request,
-        json::{self, Object},
-        tokens, translate,
-    },
+    protocol::{Continuation, Request, json::Object, tokens, translate},
 };
 
 /// Leaves a continuation room to repeat the last words and finish its sentence.
 const LEAST_OUTPUT_LEFT: u64 = 64;
-
-/// The part of an answer that the client already has, to be continued.
-pub struct Continuation<'a> {
-    pub said: &'a str,
-    /// The closing user message. Without one, `said` is a prefill.
-    pub instruction: Option<String>,
-}
-
-impl Continuation<'_> {
-    pub fn added_tokens(&self) -> u64 {
-        tokens::of_text(self.said)
-            + tokens::of_text(self.instruction.as_deref().unwrap_or_default())
-    }
-}
 
 pub struct Fitted {
     pub body: Object,
@@ -86,16 +68,17 @@ pub fn fit(
         }
     };
     body.set("model", &model.id);
-    if request.stream
-        && model.protocol == Protocol::OpenAi
-        && (translated || !request.wants_usage())
-    {
-        let mut options: serde_json::Map<_, _> = body.get("stream_options").unwrap_or_default();
-        options.insert("include_usage".into(), true.into());
-        body.set("stream_options", &options);
+    let dialect = model.protocol.dialect();
+    if request.stream {
+        dialect.ask_for_usage(&mut body);
     }
+    dialect.remove_own_marks(&mut body);
     if let Some(continuation) = continuation {
-        append(&mut body, continuation, settings.prefill);
+        dialect.append_continuation(&mut body, continuation, settings.prefill);
+        let spent = tokens::of_text(&continuation.said);
+        cap_output(&mut body, |asked| {
+            asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT)
+        });
     }
 
     let mut altered = translated || continuation.is_some() || !settings.set_fields.is_empty();
@@ -108,11 +91,8 @@ pub fn fit(
     let stated = settings
         .max_output_tokens
         .map(|cap| Fix::CapOutput(cap.get()));
-    let unsigned = (model.protocol == Protocol::Anthropic && !translated)
-        .then_some(Fix::StripUnsignedThinking);
     let applied = stated
         .iter()
-        .chain(&unsigned)
         .chain(fixes)
         .filter(|fix| fix.apply(&mut body));
     changes.extend(applied.map(Fix::to_string));
@@ -144,56 +124,16 @@ fn drop_tools(body: &mut Object, names: &[String]) -> Vec<String> {
     changes
 }
 
-/// Both protocols spell a plain message alike, so this serves either.
-fn append(body: &mut Object, continuation: &Continuation, prefill: Prefill) {
-    let history = body.raw("messages").cloned().unwrap_or_default();
-    let mut messages = json::items(&history).unwrap_or_default();
-    let mut partial = json!({ "role": "assistant", "content": continuation.said });
-
-    // The client's own prefill and what followed it are one message.
-    let last = messages
-        .last()
-        .and_then(|last| json::decode::<Value>(last))
-        .unwrap_or_default();
-    if last["role"] == "assistant" && last["tool_calls"].is_null() {
-        let content = &last["content"];
-        let texts = content
-            .as_str()
-            .into_iter()
-            .chain(json::each(content).filter_map(|part| part["text"].as_str()));
-        partial["content"] = texts.chain([continuation.said]).collect::<String>().into();
-        messages.pop();
-    }
-    match (&continuation.instruction, prefill) {
-        (None, Prefill::Flagged(PrefillFlag::Prefix)) => partial["prefix"] = true.into(),
-        (None, Prefill::Flagged(PrefillFlag::ContinueFinalMessage)) => {
-            body.set("continue_final_message", &true);
-            body.set("add_generation_prompt", &false);
-        }
-        _ => {}
-    }
-    let instruction = continuation
-        .instruction
-        .as_ref()
-        .map(|text| json!({ "role": "user", "content": text }));
-    let added: Vec<_> = [partial]
-        .iter()
-        .chain(&instruction)
-        .map(json::encode)
-        .collect();
-    messages.extend(added.iter().map(|message| &message[..]));
-    body.set_raw("messages", json::list(&messages));
-
-    let spent = tokens::of_text(continuation.said);
-    cap_output(body, |asked| {
-        asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT)
-    });
-}
-
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
-    use crate::{config::tests::three_models, protocol::anthropic::UNSIGNED, testing::request};
+    use crate::{
+        config::{Protocol, tests::three_models},
+        protocol::anthropic::UNSIGNED,
+        testing::request,
+    };
 
     fn fitted(
         settings: &str,
@@ -252,7 +192,7 @@ mod tests {
                 Protocol::OpenAi,
                 body.clone(),
                 Some(Continuation {
-                    said: &said,
+                    said: said.clone(),
                     instruction: None,
                 }),
             )

@@ -8,7 +8,6 @@ use serde_json::{Map, Value, json};
 use crate::{
     config::Fingerprint,
     protocol::{
-        anthropic::UNSIGNED,
         json::{self, Object, each, objects},
         substitute_id,
     },
@@ -46,7 +45,6 @@ pub enum Fix {
     /// Skips them even where there are some.
     VoidThoughtSignatures,
     StripThinking,
-    StripUnsignedThinking,
     StripBlankText,
 }
 
@@ -132,9 +130,6 @@ impl Fix {
                     .as_str()
                     .is_some_and(|text| text.trim().is_empty())
             }),
-            Self::StripUnsignedThinking => {
-                strip_blocks(body, UNSIGNED, |block| block["signature"] == UNSIGNED)
-            }
         }
         *body != before
     }
@@ -158,9 +153,7 @@ impl fmt::Display for Fix {
             Self::SkipThoughtSignatures | Self::VoidThoughtSignatures => {
                 f.write_str("marked foreign tool calls")
             }
-            Self::StripThinking | Self::StripUnsignedThinking => {
-                f.write_str("left out foreign thinking")
-            }
+            Self::StripThinking => f.write_str("left out foreign thinking"),
         }
     }
 }

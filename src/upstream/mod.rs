@@ -1,21 +1,24 @@
-//! One call to one model: fit the request, send it, read and classify what comes back.
+//! One call to one model: fit the request, send it, and classify a refusal.
 
 mod call;
 mod classify;
-mod decoder;
+
 mod fit;
 mod fix;
 mod hints;
 mod pool;
+mod report;
 mod symptoms;
+mod transport;
 
 pub use self::{
-    call::{Call, Forwarded, Reply, authorize, root_cause},
+    call::{Call, Forwarded, Response, authorize},
     classify::{Context, classify, quotes_the_prompt},
-    decoder::{Batch, Decoder, MAX_ANSWER_BYTES},
-    fit::{Continuation, Fitted, fit},
+    fit::{Fitted, fit},
     fix::{Fix, LearnedFixes},
     hints::Quota,
     pool::{Connection, Pool},
+    report::{CallEnd, Report, Stop},
     symptoms::{FixScope, diagnose},
+    transport::{Sending, Transport, root_cause},
 };

@@ -8,6 +8,11 @@ use crate::support::*;
 
 const MIB: u64 = 1024;
 
+/// These replies repeat themselves, and the bound under test is not the one on loops.
+fn endless_allowed() -> String {
+    TWO_MODELS.replace("[models.a]", "stop_loops = false\n[models.a]")
+}
+
 fn chunk(delta: Value) -> String {
     format!(
         "data: {}\n\n",
@@ -28,7 +33,7 @@ async fn an_endless_event_call_or_body_gives_way_to_the_fallback() {
         ),
         Act::Endless(String::new(), chunk(json!({ "annotations": [filler] }))),
     ] {
-        let (provider, standin) = two_models("[retry]\nmax_attempts = 2").await;
+        let (provider, standin) = start(&(endless_allowed() + "[retry]\nmax_attempts = 2")).await;
         provider.script("a", [act]);
         assert_eq!(
             standin.ask(Wire::OpenAi, true, false).await.whole(false),
@@ -41,7 +46,7 @@ async fn an_endless_event_call_or_body_gives_way_to_the_fallback() {
 
 #[tokio::test]
 async fn a_slow_reader_slows_the_provider_down() {
-    let (provider, standin) = two_models("").await;
+    let (provider, standin) = start(&endless_allowed()).await;
     provider.script(
         "a",
         [Act::Endless(

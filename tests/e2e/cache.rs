@@ -5,6 +5,18 @@ fn cached(mode: &str, more: &str) -> String {
 }
 
 #[tokio::test]
+async fn an_answer_cut_after_provisional_stops_is_rescued_and_not_stored() {
+    let (provider, standin) = start(&cached("exact", "")).await;
+    let cut = Act::Odd(Quirk::StopOnEveryChunk, Some((0.5, Break::Reset)));
+    provider.script("a", [cut, Act::Answer]);
+    for expected in ["miss", "miss", "hit"] {
+        let reply = standin.ask(Wire::OpenAi, true, false).await;
+        reply.whole(false);
+        assert_eq!(reply.header("x-cache"), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_hit_is_free_in_either_form_and_outlives_a_restart() {
     let (provider, standin) = start(&cached("exact", "")).await;
     for (wire, first_streams) in [(Wire::OpenAi, true), (Wire::Anthropic, false)] {

@@ -102,6 +102,7 @@ async fn what_cannot_be_rescued_ends_in_an_error_event_with_no_call() {
 async fn a_route_can_buffer_forbid_or_reword() {
     let routes = "[retry]\nmax_attempts = 2\n[routes]\nbuffered = { models = ['a', 'b'], buffer = true }\n\
                   off = { models = ['a', 'b'], continuation = false }\nstrict = { models = ['a', 'b'], unproven_seams = false }\n\
+                  guessing = { models = ['a', 'b'], unproven_seams = true }\n\
                   worded = { models = ['a', 'b'], continuation_message = 'Weiter ab: {tail}' }";
     let (provider, standin) = two_models(&format!("{NEVER_RESTS}{routes}")).await;
     provider.script("a", [Act::BreakAt(0.25, Break::CleanEnd)]);
@@ -153,12 +154,18 @@ async fn a_route_can_buffer_forbid_or_reword() {
         send(ask("strict")).await.refusal(),
         (200, "all_models_failed")
     );
+    let marked = send(ask("default")).await.reading.text;
     assert!(
-        send(ask("default"))
+        marked.ends_with("\n\n[standin: cut here; the rest is a new reply]\n\nand so on."),
+        "{marked}"
+    );
+    standin.logged("after the mark", 1).await;
+    assert!(
+        !send(ask("guessing"))
             .await
             .reading
             .text
-            .ends_with("and so on.")
+            .contains("[standin")
     );
     standin.logged("unproven seam", 1).await;
 }

@@ -1,9 +1,9 @@
-//! Two models that each fail a fifth of their calls, clients that leave, and reloads.
+//! Two models that each fail a fifth of their calls and often disobey, clients that leave, and reloads.
 //!
 //! The long run: `SOAK_REQUESTS=100000 cargo test --release --test e2e soak -- --nocapture`
 #![cfg(target_os = "linux")]
 
-use std::cell::{Cell, RefCell};
+use std::{cell::RefCell, collections::BTreeMap};
 
 use fastrand::Rng;
 use futures::{StreamExt, stream};
@@ -29,82 +29,83 @@ fn misbehave(dice: &mut Rng) -> Act {
         3 => reply(dice.choice([200, 302, 504]).unwrap(), "<html>"),
         4 => reply(200, json!({ "error": { "message": "Oops." } })),
         5 => Act::BreakAt(0.0, Break::Stall),
-        6..20 => Act::BreakAt(dice.f64(), dice.choice(Break::ALL).unwrap()),
+        6..16 => Act::BreakAt(dice.f64(), dice.choice(Break::ALL).unwrap()),
+        16..18 => Act::Odd(dice.choice(Quirk::FAULTY).unwrap(), None),
+        18..30 => {
+            let quirk = dice.choice(Quirk::HONEST).unwrap();
+            let how = dice
+                .choice(Break::ALL)
+                .filter(|how| quirk.shows(*how) && dice.u8(..6) == 0);
+            Act::Odd(quirk, how.map(|how| (dice.f64(), how)))
+        }
+        30..60 => Act::Disobey(dice.choice(Whim::ALL).unwrap()),
         _ => Act::Answer,
     }
 }
 
 #[tokio::test]
 async fn no_answer_is_damaged_and_nothing_leaks() {
-    let (requests, seed) = (setting("SOAK_REQUESTS", 1500), setting("SOAK_SEED", 1));
-    let ((provider, standin), mut dice) = (two_models(SETTINGS).await, Rng::with_seed(seed));
+    let requests = setting("SOAK_REQUESTS", 1500);
+    let mut dice = Rng::with_seed(setting("SOAK_SEED", 1));
+    let (provider, standin) = two_models(SETTINGS).await;
     for model in ["a", "b"] {
         let mut dice = dice.fork();
         provider.behave(model, move |_| misbehave(&mut dice));
     }
-    let open_files = || {
-        std::fs::read_dir(format!("/proc/{}/fd", standin.child.id().unwrap()))
-            .unwrap()
-            .count()
-    };
-    let (left, failed, samples) = (Cell::new(0), Cell::new(0), RefCell::new(Vec::new()));
+    let descriptors = format!("/proc/{}/fd", standin.child.id().unwrap());
+    let open_files = || std::fs::read_dir(&descriptors).unwrap().count();
+    let judgements = RefCell::new(BTreeMap::<Judgement, u64>::new());
+    let samples = RefCell::new(Vec::new());
     let one = async |n: u64, mut dice: Rng| {
         if n % (requests / 10) == requests / 10 - 1 {
             samples
                 .borrow_mut()
                 .push((standin.memory("VmRSS") / 1024, open_files()));
         } else if n.is_multiple_of(500) {
-            standin.home.configure(&format!(
-                "{TWO_MODELS}{SETTINGS}{}",
-                if dice.bool() { "broken" } else { "" }
-            ));
+            let flaw = if dice.bool() { "broken" } else { "" };
+            standin
+                .home
+                .configure(&format!("{TWO_MODELS}{SETTINGS}{flaw}"));
             standin.signal("HUP");
         }
-        let (wire, streams, with_tool) =
-            (dice.choice(Wire::BOTH).unwrap(), dice.bool(), dice.bool());
-        let response = standin
-            .post(wire, &wire.request("default", PROMPT, streams, with_tool))
-            .send()
-            .await
-            .unwrap();
+        let wire = dice.choice(Wire::BOTH).unwrap();
+        let streams = dice.bool();
+        let with_tool = dice.bool();
+        let request = standin.post(wire, &wire.request("default", PROMPT, streams, with_tool));
+        let response = request.send().await.unwrap();
         if streams && dice.u8(..20) == 0 {
-            return left.set(left.get() + 1);
+            return;
         }
         let reply = finish(response).await;
-        if reply.reading.error.is_none() {
-            reply.whole(with_tool);
-        } else {
-            assert!(
-                reply.reading.finish.is_none() && reply.reading.calls.is_empty(),
-                "{reply:#?}"
-            );
-            failed.set(failed.get() + 1);
-        }
+        let mut answer = Answer::default();
+        answer.calls.retain(|_| with_tool);
+        let judgement = reply.reading.judge(&answer);
+        assert_ne!(judgement, Judgement::Damaged, "{reply:#?}");
+        *judgements.borrow_mut().entry(judgement).or_default() += 1;
     };
     stream::iter(0..requests)
         .for_each_concurrent(CLIENTS, |n| one(n, dice.fork()))
         .await;
 
-    let (total, samples, stayed) = (
-        standin.totals(requests).await,
-        samples.into_inner(),
-        requests - left.get(),
-    );
-    println!(
-        "{requests} requests; {stayed} clients stayed; {} got an error; none got a damaged answer",
-        failed.get()
-    );
+    let total = standin.totals(requests).await;
+    let samples = samples.into_inner();
+    let judgements = judgements.into_inner();
+    let stayed: u64 = judgements.values().sum();
+    println!("{requests} requests; {stayed} clients stayed, and got {judgements:?}");
     println!(
         "{} rescued, in {} calls of which {} failed",
         total["rescued"], total["calls"], total["failed_calls"]
     );
     println!("MiB and open files after each tenth: {samples:?}");
+    // A loop or a lost chunk that the client already has can only end in an error.
     assert!(
-        failed.get() <= stayed.div_ceil(10_000)
-            && total["rescued"].as_u64().unwrap() > requests / 10
+        judgements[&Judgement::Whole] * 100 >= stayed * 97,
+        "{judgements:?}"
     );
+    assert!(total["rescued"].as_u64().unwrap() > requests / 10);
+    assert!(samples[9].0 <= samples[4].0 + 8, "{samples:?}");
     assert!(
-        samples[9].0 <= samples[4].0 + 8 && samples.iter().all(|(_, files)| *files < 4 * CLIENTS),
+        samples.iter().all(|(_, files)| *files < 4 * CLIENTS),
         "{samples:?}"
     );
     provider.until_open(0).await;

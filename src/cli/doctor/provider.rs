@@ -9,9 +9,12 @@ use serde_json::Value;
 
 use super::Finding;
 use crate::{
-    config::{Config, Model, Protocol, Provider, nearest},
+    config::{Config, Model, Provider, nearest},
     outcome::{Cause, Failure},
-    protocol::json::{self, each},
+    protocol::{
+        Request,
+        json::{self, each},
+    },
     upstream::{Connection, Context, Pool, authorize, classify, root_cause},
 };
 
@@ -37,8 +40,8 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
     let (subject, url) = (format!("provider {}", provider.name), provider.public_url());
     let (mut findings, mut listed) = (Vec::new(), None);
     let mut list_url = provider.url("/models");
-    if first.protocol == Protocol::Anthropic {
-        list_url.query_pairs_mut().append_pair("limit", "1000");
+    for (name, value) in first.protocol.dialect().model_list_query() {
+        list_url.query_pairs_mut().append_pair(name, value);
     }
     let is_public = !provider.keys.is_empty()
         && matches!(
@@ -222,7 +225,7 @@ async fn get(url: Url, model: &Model, key: Option<usize>, config: &Config, pool:
         _ => {
             let context = Context {
                 config,
-                prompt: &json::Object::default(),
+                request: &Request::blank(model.protocol),
                 protocol: model.protocol,
                 now: Timestamp::now(),
             };

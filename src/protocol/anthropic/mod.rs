@@ -2,13 +2,16 @@
 
 mod conversation;
 mod parser;
+mod request;
 mod writer;
 
 use bytes::Bytes;
-use serde_json::{Map, Value, json};
+use http::HeaderName;
+use serde_json::{Value, json};
 
 use super::{
-    ApiError, Conversation, Dialect, Ending, Event, Parser, Untranslatable, Writer, random_id,
+    Addressing, ApiError, Dialect, Ending, ErrorFormat, Event, Parser, ReplyFormat, Writer, json,
+    random_id, sse,
 };
 use crate::config::Endpoint;
 
@@ -18,15 +21,34 @@ pub const UNSIGNED: &str = "standin-unsigned";
 
 pub struct Anthropic;
 
-impl Dialect for Anthropic {
-    fn path(&self, endpoint: Endpoint) -> &'static str {
-        if endpoint == Endpoint::CountTokens {
-            "/messages/count_tokens"
-        } else {
-            "/messages"
-        }
+impl Dialect for Anthropic {}
+
+impl Addressing for Anthropic {
+    fn endpoints(&self) -> &'static [(Endpoint, &'static str)] {
+        &[
+            (Endpoint::Chat, "/messages"),
+            (Endpoint::CountTokens, "/messages/count_tokens"),
+        ]
     }
 
+    fn key_header(&self, key: &str) -> (HeaderName, String) {
+        (HeaderName::from_static("x-api-key"), key.to_owned())
+    }
+
+    fn required_headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("anthropic-version", "2023-06-01")]
+    }
+
+    fn forwards(&self, header: &str) -> bool {
+        header.starts_with("anthropic-")
+    }
+
+    fn model_list_query(&self) -> &'static [(&'static str, &'static str)] {
+        &[("limit", "1000")]
+    }
+}
+
+impl ReplyFormat for Anthropic {
     fn parser(&self, _choices: usize) -> Box<dyn Parser> {
         Box::<parser::BlockParser>::default()
     }
@@ -42,7 +64,9 @@ impl Dialect for Anthropic {
     fn new_answer_id(&self) -> String {
         random_id("msg_")
     }
+}
 
+impl ErrorFormat for Anthropic {
     fn error_body(&self, error: &ApiError) -> Value {
         let kind = match error.status.as_u16() {
             401 => "authentication_error",
@@ -57,19 +81,13 @@ impl Dialect for Anthropic {
         json!({ "type": "error", "error": { "type": kind, "message": error.message, "code": error.code } })
     }
 
-    fn error_event_name(&self) -> Option<&'static str> {
-        Some("error")
+    /// Without the `event:` line, this protocol's clients miss the error.
+    fn error_event(&self, error: &ApiError) -> Bytes {
+        sse::event(Some("error"), &json::encode(&self.error_body(error)))
     }
 
-    fn read_conversation(
-        &self,
-        request: &mut Map<String, Value>,
-    ) -> Result<Conversation, Untranslatable> {
-        conversation::read(request)
-    }
-
-    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable> {
-        conversation::write(conversation)
+    fn signals_overflow(&self, error: &ApiError) -> bool {
+        error.message.starts_with("prompt is too long")
     }
 }
 

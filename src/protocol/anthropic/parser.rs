@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::protocol::{
     BlockKind, CallPiece, Event, Finish, Head, Kind, Parser, ReadError, ToolCall, Usage, json,
-    sse::Frame, template::ChunkTemplate,
+    pieces::PieceDecoder, sse::Frame, template::ChunkTemplate,
 };
 
 #[derive(Deserialize)]
@@ -28,9 +28,9 @@ struct StreamEvent<'a> {
 struct Delta<'a> {
     #[serde(borrow)]
     text: Option<&'a RawValue>,
-    thinking: Option<String>,
+    thinking: Option<&'a RawValue>,
     signature: Option<String>,
-    partial_json: Option<String>,
+    partial_json: Option<&'a RawValue>,
     stop_reason: Option<String>,
     stop_sequence: Option<String>,
 }
@@ -54,13 +54,22 @@ struct Counts {
     output_tokens: Option<u32>,
 }
 
+enum OpenBlock {
+    /// `input` is as the opening event gave it, and holds only if no pieces follow.
+    Call {
+        index: usize,
+        input: String,
+    },
+    Content {
+        index: usize,
+    },
+}
+
 #[derive(Default)]
 pub struct BlockParser {
     started: bool,
-    /// The index of the block that is open, and whether it is a tool call.
-    open: Option<(usize, bool)>,
-    /// A tool's input as its opening event gave it, which holds only if no pieces follow.
-    opening_input: String,
+    open: Option<OpenBlock>,
+    pieces: PieceDecoder,
     counts: Counts,
     template: ChunkTemplate,
 }
@@ -74,7 +83,9 @@ impl Parser for BlockParser {
         };
         if frame.is_error {
             return Err(ReadError::Reported(data.clone()));
-        } else if let Some(text) = self.template.text_of(data) {
+        } else if self.pieces.is_between_characters()
+            && let Some(text) = self.template.text_of(data)
+        {
             events.push(raw(Kind::Text(text)));
             return Ok(());
         } else if data.trim_ascii() == b"[DONE]" {
@@ -85,7 +96,8 @@ impl Parser for BlockParser {
         if event.error.is_some() || event.kind == "error" {
             return Err(ReadError::Reported(data.clone()));
         }
-        let (index, delta) = (event.index, event.delta.unwrap_or_default());
+        let index = event.index;
+        let delta = event.delta.unwrap_or_default();
         match (&*event.kind, event.message, event.content_block) {
             ("ping" | "", ..) => {}
             ("message_start", Some(message), _) if !self.started => {
@@ -122,8 +134,11 @@ impl Parser for BlockParser {
         }
         let finish = finish(message.stop_reason, message.stop_sequence)?;
         // The provider closes the input of a call that was cut, so being valid JSON proves nothing.
-        if matches!(&finish, Some(Kind::Finish(finish)) if finish.admits_a_cut()) {
-            self.opening_input.clear();
+        if let (Some(Kind::Finish(finish)), Some(OpenBlock::Call { input, .. })) =
+            (&finish, &mut self.open)
+            && finish.admits_a_cut()
+        {
+            input.clear();
         }
         self.close(None, events);
         events.extend(finish.map(Event::from));
@@ -135,10 +150,8 @@ impl Parser for BlockParser {
 impl BlockParser {
     fn start(&mut self, message: &Message, raw: Option<&Bytes>, events: &mut Vec<Event>) {
         self.started = true;
-        let (id, model) = (
-            message.id.clone().unwrap_or_default(),
-            message.model.clone().unwrap_or_default(),
-        );
+        let id = message.id.clone().unwrap_or_default();
+        let model = message.model.clone().unwrap_or_default();
         events.push(Event {
             kind: Kind::Start(Box::new(Head {
                 id,
@@ -169,7 +182,7 @@ impl BlockParser {
             Some(Value::String(text)) => Some(std::mem::take(text)).filter(|text| !text.is_empty()),
             _ => None,
         };
-        self.open = Some((index, kind == "tool_use"));
+        self.open = Some(OpenBlock::Content { index });
         // An opening event may already hold content, and that of a whole message holds all of it.
         let (block_kind, content) = match kind.as_str() {
             "text" => (BlockKind::Text, [take("text").map(Kind::Text), None]),
@@ -181,13 +194,13 @@ impl BlockParser {
                 ],
             ),
             "tool_use" => {
-                let (id, name) = (
-                    take("id").unwrap_or_default(),
-                    take("name").unwrap_or_default(),
-                );
+                let id = take("id").unwrap_or_default();
+                let name = take("name").unwrap_or_default();
                 let [input] = json::pick(block.get().as_bytes(), ["input"]);
-                self.opening_input =
-                    String::from_utf8_lossy(input.unwrap_or_default()).into_owned();
+                // In a stream, `{}` only holds the place of the input.
+                let input = input.filter(|input| raw.is_none() || *input != b"{}");
+                let input = String::from_utf8_lossy(input.unwrap_or_default()).into_owned();
+                self.open = Some(OpenBlock::Call { index, input });
                 fields.retain(|key, _| !["type", "id", "name", "input"].contains(&key.as_str()));
                 events.push(call(
                     index,
@@ -226,85 +239,60 @@ impl BlockParser {
         data: &Bytes,
         events: &mut Vec<Event>,
     ) -> Result<(), ReadError> {
-        let in_call = self
-            .open
-            .filter(|(open, _)| *open == index)
-            .map(|(_, is_call)| is_call);
-        let kind = match (delta, in_call) {
-            (
-                Delta {
-                    partial_json: Some(arguments),
-                    ..
-                },
-                Some(true) | None,
-            ) => {
-                if !arguments.is_empty() {
-                    self.opening_input.clear();
-                    events.push(call(
+        let mut raw = Some(data.clone());
+        let mut decode = |string: &RawValue| {
+            let piece = self.pieces.decode(string.get().as_bytes())?;
+            raw.take_if(|_| piece.is_mended);
+            Ok::<_, ReadError>(piece.text)
+        };
+        let kind = if let Some(string) = delta.partial_json {
+            match &mut self.open {
+                // The input of a tool that runs at the provider.
+                Some(OpenBlock::Content { index: open }) if *open == index => Kind::Opaque,
+                open => {
+                    let arguments = decode(string)?;
+                    if arguments.is_empty() {
+                        return Ok(());
+                    }
+                    if let Some(OpenBlock::Call { input, .. }) = open {
+                        input.clear();
+                    }
+                    call(
                         index,
                         ToolCall {
                             arguments,
                             ..ToolCall::default()
                         },
-                    ));
+                    )
+                    .kind
                 }
-                return Ok(());
             }
-            (
-                Delta {
-                    partial_json: Some(_),
-                    ..
-                },
-                _,
-            ) => Kind::Opaque,
-            (
-                Delta {
-                    text: Some(text), ..
-                },
-                _,
-            ) => {
-                self.template.learn(data, text.get());
-                Kind::Text(serde_json::from_str(text.get())?)
-            }
-            (
-                Delta {
-                    thinking: Some(thought),
-                    ..
-                },
-                _,
-            ) => Kind::Reasoning(thought),
-            (
-                Delta {
-                    signature: Some(signature),
-                    ..
-                },
-                _,
-            ) => Kind::Signature(signature),
-            _ => Kind::Extra,
+        } else if let Some(string) = delta.text {
+            self.template.learn(data, string.get());
+            Kind::Text(decode(string)?)
+        } else if let Some(string) = delta.thinking {
+            Kind::Reasoning(decode(string)?)
+        } else {
+            delta.signature.map_or(Kind::Extra, Kind::Signature)
         };
         if !matches!(&kind, Kind::Text(text) | Kind::Reasoning(text) if text.is_empty()) {
-            events.push(Event {
-                kind,
-                raw: Some(data.clone()),
-            });
+            events.push(Event { kind, raw });
         }
         Ok(())
     }
 
     fn close(&mut self, raw: Option<&Bytes>, events: &mut Vec<Event>) {
         match self.open.take() {
-            // In a stream, `{}` only holds the place of the input.
-            Some((index, true)) if !["", "{}"].contains(&self.opening_input.as_str()) => {
-                let arguments = std::mem::take(&mut self.opening_input);
+            Some(OpenBlock::Call { index, input }) if !input.is_empty() => {
                 events.push(call(
                     index,
                     ToolCall {
-                        arguments,
+                        arguments: input,
                         ..ToolCall::default()
                     },
                 ));
             }
-            Some((_, false)) => events.push(Event {
+            Some(OpenBlock::Content { .. }) => events.push(Event {
                 kind: Kind::Close,
                 raw: raw.cloned(),
             }),
@@ -314,7 +302,8 @@ impl BlockParser {
 
     /// Counts are cumulative, and a later event may restate some and leave out others.
     fn usage(&mut self, newer: Option<Counts>) -> Option<Kind> {
-        let (newer, older) = (newer?, self.counts);
+        let newer = newer?;
+        let older = self.counts;
         self.counts = Counts {
             input_tokens: newer.input_tokens.filter(|&n| n > 0).or(older.input_tokens),
             cache_read_input_tokens: newer

@@ -297,7 +297,7 @@ fn stop(finish: &Finish) -> Value {
         Finish::Calls => ("tool_use", None),
         Finish::Length => ("max_tokens", None),
         Finish::Filtered => ("refusal", None),
-        Finish::Other(word) => (word.as_str(), None),
+        Finish::Paused(word) | Finish::Other(word) => (word.as_str(), None),
     };
     json!({ "stop_reason": reason, "stop_sequence": sequence })
 }

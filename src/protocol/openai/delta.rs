@@ -3,7 +3,9 @@
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::protocol::{CallPiece, Kind, ReadError, ToolCall, calls::CallStyle, json};
+use crate::protocol::{
+    CallPiece, CallStyle, Kind, ReadError, ToolCall, json, pieces::PieceDecoder,
+};
 
 #[derive(Default, Deserialize)]
 pub struct Delta<'a> {
@@ -11,8 +13,8 @@ pub struct Delta<'a> {
     #[serde(borrow)]
     pub content: Option<&'a RawValue>,
     pub refusal: Option<String>,
-    reasoning_content: Option<String>,
-    reasoning: Option<Value>,
+    reasoning_content: Option<&'a RawValue>,
+    reasoning: Option<&'a RawValue>,
     tool_calls: Option<Vec<&'a RawValue>>,
     function_call: Option<&'a RawValue>,
     audio: Option<IgnoredAny>,
@@ -22,151 +24,134 @@ pub struct Delta<'a> {
     extra_content: Option<IgnoredAny>,
 }
 
+/// One for each text that a stream sends in pieces.
+#[derive(Default)]
+pub struct Decoders {
+    pub content: PieceDecoder,
+    reasoning: PieceDecoder,
+    arguments: PieceDecoder,
+}
+
+/// A delta's text and reasoning.
+#[derive(Default)]
+pub struct Speech {
+    pub text: String,
+    pub reasoning: String,
+    /// The provider's own JSON for it would trip a strict client.
+    pub is_irregular: bool,
+}
+
 impl Delta<'_> {
-    pub fn take_speech(&mut self, half_a_character: &mut String) -> Result<Vec<Kind>, ReadError> {
-        let other_reasoning = || self.reasoning.as_ref()?.as_str().map(String::from);
-        let mut reasoning = self
-            .reasoning_content
-            .take()
-            .filter(|r| !r.is_empty())
-            .or_else(other_reasoning)
-            .unwrap_or_default();
-        let mut text = self.refusal.clone().unwrap_or_default();
-        match self
-            .content
-            .map(|raw| read_content(raw.get(), half_a_character))
-            .transpose()?
-        {
+    pub fn speech(&self, decoders: &mut Decoders) -> Result<Speech, ReadError> {
+        let mut speech = Speech::default();
+        let spellings = [self.reasoning_content, self.reasoning]
+            .into_iter()
+            .flatten();
+        let mut strings = spellings
+            .map(RawValue::get)
+            .filter(|json| json.starts_with('"'));
+        if let Some(string) = strings.find(|json| *json != "\"\"") {
+            let piece = decoders.reasoning.decode(string.as_bytes())?;
+            speech.reasoning = piece.text;
+            speech.is_irregular = piece.is_mended;
+        }
+        match self.content.map(RawValue::get) {
             None => {}
-            Some(Value::String(content)) if text.is_empty() => text = content,
-            Some(Value::String(content)) => text += &content,
-            Some(Value::Array(parts)) => {
-                for part in &parts {
-                    text.extend(part["text"].as_str());
-                    reasoning.extend(
-                        json::each(&part["thinking"])
-                            .filter_map(|thought| thought["text"].as_str()),
-                    );
+            // Mistral's reasoning models send a list of parts.
+            Some(list) if list.starts_with('[') => {
+                speech.is_irregular = true;
+                for part in serde_json::from_str::<Vec<Value>>(list)? {
+                    let thoughts = json::each(&part["thinking"]);
+                    speech
+                        .reasoning
+                        .extend(thoughts.filter_map(|thought| thought["text"].as_str()));
+                    speech.text.extend(part["text"].as_str());
                 }
             }
-            Some(_) => return Err(ReadError::Unreadable),
+            Some(string) => {
+                let piece = decoders.content.decode(string.as_bytes())?;
+                speech.text = piece.text;
+                speech.is_irregular |= piece.is_mended;
+            }
         }
-        let mut speech = Vec::new();
-        speech.extend((!reasoning.is_empty()).then_some(Kind::Reasoning(reasoning)));
-        speech.extend((!text.is_empty()).then_some(Kind::Text(text)));
-        if speech.is_empty()
-            && (self.audio.is_some() || self.images.as_ref().is_some_and(|all| !all.is_empty()))
-        {
-            speech.push(Kind::Opaque);
-        } else if speech.is_empty()
-            && self
-                .annotations
-                .or(self.reasoning_details)
-                .or(self.extra_content)
-                .is_some()
-        {
-            speech.push(Kind::Extra);
+        if let Some(refusal) = &self.refusal {
+            speech.text.insert_str(0, refusal);
         }
         Ok(speech)
     }
 
-    pub fn take_calls(&mut self, are_whole: bool) -> Result<Vec<CallPiece>, ReadError> {
-        let listed = self
-            .tool_calls
-            .take()
-            .unwrap_or_default()
-            .into_iter()
-            .enumerate()
-            .map(|(position, call)| {
-                let [function, custom] = json::pick(call.get().as_bytes(), ["function", "custom"]);
-                let style = if custom.is_some() {
-                    CallStyle::Freeform
-                } else {
-                    CallStyle::Function
-                };
-                let mut extra: Map<String, Value> = serde_json::from_str(call.get())?;
-                let stated = extra
-                    .get("index")
-                    .and_then(Value::as_u64)
-                    .map(|index| index as usize);
-                let index = if are_whole { Some(position) } else { stated };
-                let id = extra
-                    .get("id")
-                    .and_then(Value::as_str)
-                    .unwrap_or_default()
-                    .to_owned();
-                extra.retain(|key, _| {
-                    !["index", "id", "type", "function", "custom"].contains(&key.as_str())
-                });
-                Ok(CallPiece {
-                    index,
-                    part: ToolCall {
-                        id,
-                        extra,
-                        ..read_function(custom.or(function), style)?
-                    },
-                })
-            });
-        let legacy = self
-            .function_call
-            .take()
-            .map(|call| read_function(Some(call.get().as_bytes()), CallStyle::Legacy));
-        let mut pieces = listed
-            .chain(legacy.map(|part| {
-                Ok(CallPiece {
-                    index: None,
-                    part: part?,
-                })
-            }))
-            .collect::<Result<Vec<_>, ReadError>>()?;
+    /// What a delta without speech still holds for a client of this protocol.
+    pub fn remainder(&self) -> Option<Kind> {
+        let has_images = self
+            .images
+            .as_ref()
+            .is_some_and(|images| !images.is_empty());
+        if self.audio.is_some() || has_images {
+            return Some(Kind::Opaque);
+        }
+        let extra = self
+            .annotations
+            .or(self.reasoning_details)
+            .or(self.extra_content);
+        extra.map(|_| Kind::Extra)
+    }
+
+    pub fn call_pieces(&self, decoders: &mut Decoders) -> Result<Vec<CallPiece>, ReadError> {
+        let mut pieces = Vec::new();
+        for call in self.tool_calls.iter().flatten() {
+            pieces.push(read_call(call.get().as_bytes(), &mut decoders.arguments)?);
+        }
+        if let Some(call) = self.function_call {
+            let part = read_function(
+                call.get().as_bytes(),
+                CallStyle::Legacy,
+                &mut decoders.arguments,
+            )?;
+            pieces.push(CallPiece { index: None, part });
+        }
         pieces.retain(|CallPiece { part, .. }| {
-            *part
-                != ToolCall {
-                    style: part.style,
-                    ..ToolCall::default()
-                }
+            let nothing = ToolCall {
+                style: part.style,
+                ..ToolCall::default()
+            };
+            *part != nothing
         });
         Ok(pieces)
     }
 }
 
-fn read_content(json: &str, half_a_character: &mut String) -> Result<Value, ReadError> {
-    if let (true, Ok(content)) = (half_a_character.is_empty(), serde_json::from_str(json)) {
-        return Ok(content);
-    }
-    let inside = json
-        .strip_prefix('"')
-        .and_then(|rest| rest.strip_suffix('"'))
-        .ok_or(ReadError::Unreadable)?;
-    let joined = std::mem::take(half_a_character) + inside;
-    let parse = |text: &str| serde_json::from_str(&format!("\"{text}\""));
-    parse(&joined).or_else(|_| {
-        let (whole, half) = joined
-            .split_at_checked(joined.len().saturating_sub(6))
-            .ok_or(ReadError::Unreadable)?;
-        half.clone_into(half_a_character);
-        if half.to_ascii_lowercase().starts_with("\\ud") {
-            Ok(parse(whole)?)
-        } else {
-            Err(ReadError::Unreadable)
+fn read_call(call: &[u8], arguments: &mut PieceDecoder) -> Result<CallPiece, ReadError> {
+    let mut part = match json::pick(call, ["function", "custom"]) {
+        [_, Some(custom)] => read_function(custom, CallStyle::Freeform, arguments)?,
+        [function, None] => {
+            read_function(function.unwrap_or_default(), CallStyle::Function, arguments)?
         }
+    };
+    let mut fields: Map<String, Value> = json::decode(call).ok_or(ReadError::Unreadable)?;
+    let index = fields.get("index").and_then(Value::as_u64);
+    part.id.extend(fields.get("id").and_then(Value::as_str));
+    fields.retain(|key, _| !["index", "id", "type", "function", "custom"].contains(&key.as_str()));
+    part.extra = fields;
+    Ok(CallPiece {
+        index: index.map(|index| index as usize),
+        part,
     })
 }
 
-fn read_function(function: Option<&[u8]>, style: CallStyle) -> Result<ToolCall, ReadError> {
-    let [name, arguments, input] =
-        json::pick(function.unwrap_or_default(), ["name", "arguments", "input"]);
+fn read_function(
+    function: &[u8],
+    style: CallStyle,
+    decoder: &mut PieceDecoder,
+) -> Result<ToolCall, ReadError> {
+    let [name, arguments, input] = json::pick(function, ["name", "arguments", "input"]);
     let irregular = arguments.is_some_and(|arguments| !arguments.starts_with(b"\""));
     let arguments = match arguments.or(input) {
-        Some(string @ [b'"', ..]) => serde_json::from_slice(string)?,
+        Some(string @ [b'"', ..]) => decoder.decode(string)?.text,
         object => String::from_utf8_lossy(object.unwrap_or_default()).into_owned(),
     };
-    let name = name
-        .map(serde_json::from_slice)
-        .transpose()?
-        .unwrap_or_default();
+    let name = name.map(serde_json::from_slice).transpose()?;
     Ok(ToolCall {
-        name,
+        name: name.unwrap_or_default(),
         arguments,
         style,
         irregular,

@@ -1,29 +1,47 @@
 //! OpenAI's chat completions, which most providers speak.
 
+mod answer_id;
 mod conversation;
 mod delta;
+mod excerpt;
 mod parser;
+mod request;
+mod usage;
 mod writer;
 
 use bytes::Bytes;
-use serde_json::{Map, Value, json};
+use http::{HeaderName, header};
+use serde_json::{Value, json};
 
 use super::{
-    ApiError, Conversation, Dialect, Ending, Event, Parser, Untranslatable, Writer, random_id,
+    Addressing, ApiError, Dialect, Ending, ErrorFormat, Event, OVERFLOW_CODE, Parser, ReplyFormat,
+    Writer, json, random_id, sse,
 };
 use crate::config::Endpoint;
 
 pub struct OpenAi;
 
-impl Dialect for OpenAi {
-    fn path(&self, endpoint: Endpoint) -> &'static str {
-        if endpoint == Endpoint::Embeddings {
-            "/embeddings"
-        } else {
-            "/chat/completions"
-        }
+impl Dialect for OpenAi {}
+
+impl Addressing for OpenAi {
+    fn endpoints(&self) -> &'static [(Endpoint, &'static str)] {
+        &[
+            (Endpoint::Chat, "/chat/completions"),
+            (Endpoint::Embeddings, "/embeddings"),
+        ]
     }
 
+    fn key_header(&self, key: &str) -> (HeaderName, String) {
+        (header::AUTHORIZATION, format!("Bearer {key}"))
+    }
+
+    fn forwards(&self, header: &str) -> bool {
+        // Gateways hand Anthropic's headers on to its models.
+        header == "openai-beta" || header.starts_with("anthropic-")
+    }
+}
+
+impl ReplyFormat for OpenAi {
     fn parser(&self, choices: usize) -> Box<dyn Parser> {
         Box::new(parser::ChunkParser::new(choices))
     }
@@ -39,7 +57,9 @@ impl Dialect for OpenAi {
     fn new_answer_id(&self) -> String {
         random_id("chatcmpl-")
     }
+}
 
+impl ErrorFormat for OpenAi {
     fn error_body(&self, error: &ApiError) -> Value {
         let kind = match error.status.as_u16() {
             401 => "authentication_error",
@@ -47,21 +67,22 @@ impl Dialect for OpenAi {
             400..500 => "invalid_request_error",
             _ => "server_error",
         };
-        json!({ "error": { "message": error.message, "type": kind, "param": null, "code": error.code } })
+        json!({
+            "error": { "message": error.message, "type": kind, "param": null, "code": error.code },
+        })
     }
 
-    fn error_event_name(&self) -> Option<&'static str> {
-        None
+    fn error_event(&self, error: &ApiError) -> Bytes {
+        sse::event(None, &json::encode(&self.error_body(error)))
     }
 
-    fn read_conversation(
-        &self,
-        request: &mut Map<String, Value>,
-    ) -> Result<Conversation, Untranslatable> {
-        conversation::read(request)
-    }
-
-    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable> {
-        conversation::write(conversation)
+    fn signals_overflow(&self, error: &ApiError) -> bool {
+        // A gateway may give the code elsewhere in its body than where clients look.
+        let has_the_code = |body: &Bytes| {
+            json::decode::<Value>(body).is_some_and(|body| body["error"]["code"] == OVERFLOW_CODE)
+        };
+        error.code == OVERFLOW_CODE
+            && error.message.contains("maximum context length")
+            && error.verbatim.as_ref().is_none_or(has_the_code)
     }
 }

@@ -4,11 +4,16 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use bytes::Bytes;
 use serde::Deserialize;
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::value::RawValue;
 
-use super::delta::Delta;
+use super::{
+    answer_id::AnswerId,
+    delta::{Decoders, Delta},
+    excerpt::Excerpt,
+    usage,
+};
 use crate::protocol::{
-    Event, Finish, Head, Kind, Parser, ReadError, Usage, json, sse::Frame, template::ChunkTemplate,
+    Event, Finish, Head, Kind, Parser, ReadError, json, sse::Frame, template::ChunkTemplate,
 };
 
 const MAX_CHOICES: usize = 128;
@@ -38,21 +43,25 @@ struct Choice<'a> {
 #[derive(Default)]
 pub struct ChunkParser {
     wanted_choices: usize,
-    /// The answer's id as JSON, once it has begun.
-    id: Option<String>,
+    id: AnswerId,
     /// Whether each choice that has begun has finished.
     finished: BTreeMap<usize, bool>,
     /// The first choice's finish, which waits for the others'.
     finish: Option<Event>,
-    /// Some servers give every chunk an id of its own.
-    keeps_its_id: bool,
     /// The text is a refusal, which this protocol ends like any answer.
-    refused: bool,
-    /// Bytes of text so far.
-    said: usize,
-    /// The escape for the first half of an emoji, when a chunk ends between the two.
-    half_a_character: String,
+    is_refusal: bool,
+    streamed: Streamed,
+    decoders: Decoders,
     template: ChunkTemplate,
+}
+
+/// The most that has come in a `delta`. A `message` can only say that again.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum Streamed {
+    #[default]
+    Nothing,
+    Speech,
+    Calls,
 }
 
 impl Parser for ChunkParser {
@@ -60,16 +69,20 @@ impl Parser for ChunkParser {
         let data = &frame.data;
         if frame.is_error {
             return Err(ReadError::Reported(data.clone()));
-        } else if let Some(text) = self.template.text_of(data) {
-            (self.said, self.keeps_its_id) = (self.said + text.len(), true);
+        }
+        if self.decoders.content.is_between_characters()
+            && let Some(text) = self.template.text_of(data)
+        {
             events.push(Event {
                 kind: Kind::Text(text),
                 raw: Some(data.clone()),
             });
-        } else if data.trim_ascii() == b"[DONE]" {
-            self.end(events);
-        } else if !matches!(data.trim_ascii(), b"ping" | b"keep-alive" | b"keepalive") {
-            self.chunk(data, Form::Chunk, events)?;
+            return Ok(());
+        }
+        match data.trim_ascii() {
+            b"[DONE]" => self.end(events),
+            b"ping" | b"keep-alive" | b"keepalive" => {}
+            _ => self.chunk(data, Form::Chunk, events)?,
         }
         Ok(())
     }
@@ -91,19 +104,12 @@ enum Form {
 #[derive(Clone, Copy)]
 struct Place<'a> {
     data: &'a Bytes,
+    /// The chunk's id, as JSON.
+    id: &'a str,
     form: Form,
     position: usize,
     /// Its chunk has the answer's id, and nothing else to say.
     is_alone: bool,
-}
-
-/// The part of a chunk that an event stands for.
-#[derive(Clone, Copy)]
-enum Keep {
-    Speech(usize),
-    Finish(usize),
-    Choice(usize),
-    NoChoice,
 }
 
 impl ChunkParser {
@@ -114,8 +120,12 @@ impl ChunkParser {
         }
     }
 
+    fn all_have_finished(&self) -> bool {
+        self.finished.values().all(|&finished| finished)
+    }
+
     fn end(&mut self, events: &mut Vec<Event>) {
-        if self.finished.values().all(|&finished| finished) {
+        if self.all_have_finished() {
             events.extend(self.finish.take());
         }
         events.push(Kind::Done.into());
@@ -133,62 +143,38 @@ impl ChunkParser {
             return Err(ReadError::Reported(data.clone()));
         }
         let id = chunk.id.map_or("null", RawValue::get);
-        let mut head = None;
-        if self.id.is_none() && !choices.is_empty() {
-            self.id = Some(id.to_owned());
-            let (id, model, created) = (field(chunk.id), field(chunk.model), field(chunk.created));
-            head = Some(Head {
-                id,
-                model,
-                created,
-                input_tokens: 0,
-            });
-        }
-        let same_id = self.id.as_deref() == Some(id);
-        let has_a_role = choices.iter().any(|choice| {
-            choice
-                .delta
-                .as_ref()
-                .is_some_and(|delta| delta.role.is_some())
+        let has_the_answers_id = self.id.get().is_none_or(|own| own == id);
+        let mut head = self.id.get().is_none().then(|| Head {
+            id: field(chunk.id),
+            model: field(chunk.model),
+            created: field(chunk.created),
+            input_tokens: 0,
         });
-        // A gateway has tried again by itself, and begun another answer inside this one.
-        if self.keeps_its_id && !same_id && has_a_role {
-            return Err(ReadError::Unreadable);
-        }
-        self.keeps_its_id |= same_id && head.is_none();
-
-        let (usage, count) = (chunk.usage.and_then(read_usage), choices.len());
+        let usage = chunk.usage.and_then(usage::read);
+        let count = choices.len();
         let finishes = choices.iter().any(|choice| choice.finish_reason.is_some());
-        let is_alone = same_id && count == 1 && usage.is_none() && chunk.error.is_none();
+        let is_alone = has_the_answers_id && count == 1 && usage.is_none() && chunk.error.is_none();
         for (position, choice) in choices.into_iter().enumerate() {
-            self.choice(
-                choice,
-                Place {
-                    data,
-                    form,
-                    position,
-                    is_alone,
-                },
-                head.take(),
-                events,
-            )?;
+            let place = Place {
+                data,
+                id,
+                form,
+                position,
+                is_alone,
+            };
+            self.choice(choice, place, head.take(), events)?;
         }
-        if self.finished.len() >= self.wanted_choices
-            && self.finished.values().all(|&finished| finished)
-        {
+        if self.finished.len() >= self.wanted_choices && self.all_have_finished() {
             events.extend(self.finish.take());
         }
         if let Some(usage) = usage {
+            let has_choices_field = || json::pick(data, ["choices"])[0].is_some();
             let raw = match form {
-                Form::Completion => None,
-                Form::Chunk
-                    if count == 0 && same_id && json::pick(data, ["choices"])[0].is_some() =>
-                {
+                Form::Chunk if count == 0 && has_the_answers_id && has_choices_field() => {
                     Some(data.clone())
                 }
-                Form::Chunk => (count == 0 || finishes)
-                    .then(|| self.reduce(data, Keep::NoChoice))
-                    .flatten(),
+                Form::Chunk if count == 0 || finishes => self.excerpt(data, Excerpt::Usage),
+                _ => None,
             };
             events.push(Event {
                 kind: Kind::Usage(usage),
@@ -205,104 +191,116 @@ impl ChunkParser {
         head: Option<Head>,
         events: &mut Vec<Event>,
     ) -> Result<(), ReadError> {
+        let index = choice.index.unwrap_or(place.position);
+        if index >= MAX_CHOICES {
+            return Err(ReadError::Unreadable);
+        }
+        let finish = Finish::read(choice.finish_reason.as_deref().unwrap_or_default())?;
+        *self.finished.entry(index).or_default() |= finish.is_some();
+        let start = head.map(|head| Kind::Start(Box::new(head)));
+        if index == 0 || self.wanted_choices <= 1 {
+            return self.first_choice(choice, finish, place, start, events);
+        }
+        self.id.observe(place.id, None)?;
+        events.extend(start.map(Event::from));
+        let raw = self.excerpt(place.data, Excerpt::Choice(place.position));
+        events.push(Event {
+            kind: Kind::Opaque,
+            raw,
+        });
+        Ok(())
+    }
+
+    fn first_choice(
+        &mut self,
+        choice: Choice,
+        mut finish: Option<Finish>,
+        place: Place,
+        start: Option<Kind>,
+        events: &mut Vec<Event>,
+    ) -> Result<(), ReadError> {
         let Place {
             data,
             form,
             position,
-            is_alone,
+            ..
         } = place;
-        let index = choice.index.unwrap_or(position);
-        let finish = choice
-            .finish_reason
-            .as_deref()
-            .map(Finish::read)
-            .transpose()?
-            .flatten();
-        if index >= MAX_CHOICES {
-            return Err(ReadError::Unreadable);
-        }
-        *self.finished.entry(index).or_default() |= finish.is_some();
-        let start = head.map(|head| Kind::Start(Box::new(head)));
-        if index > 0 && self.wanted_choices > 1 {
-            events.extend(start.map(Event::from));
-            events.push(Event {
-                kind: Kind::Opaque,
-                raw: self.reduce(data, Keep::Choice(position)),
-            });
-            return Ok(());
-        }
         let is_a_message =
-            form == Form::Completion && choice.message.is_some() || choice.delta.is_none();
-        let mut delta = if is_a_message {
-            choice.message
-        } else {
-            choice.delta
+            choice.delta.is_none() || form == Form::Completion && choice.message.is_some();
+        let (delta, recap) = match choice.message {
+            message if !is_a_message => (choice.delta, message.filter(|_| finish.is_some())),
+            message if self.streamed != Streamed::Nothing => (None, message),
+            message => (message, None),
+        };
+        let delta = delta.unwrap_or_default();
+        let speech = delta.speech(&mut self.decoders)?;
+        let mut calls = delta.call_pieces(&mut self.decoders)?;
+        if form == Form::Completion {
+            for (index, call) in calls.iter_mut().enumerate() {
+                call.index = Some(index);
+            }
         }
-        .unwrap_or_default();
-        self.refused |= delta
+        let has_output =
+            !(speech.text.is_empty() && speech.reasoning.is_empty() && calls.is_empty());
+        self.id
+            .observe(place.id, has_output.then_some(&speech.text))?;
+        if has_output && !is_a_message {
+            let streamed = if calls.is_empty() {
+                Streamed::Speech
+            } else {
+                Streamed::Calls
+            };
+            self.streamed = self.streamed.max(streamed);
+        }
+        self.is_refusal |= delta
             .refusal
             .as_ref()
             .is_some_and(|words| !words.is_empty());
-        let finish = finish.map(|finish| {
-            if self.refused && finish == Finish::Stop {
-                Finish::Filtered
-            } else {
-                finish
-            }
-        });
-        let was_torn = !self.half_a_character.is_empty();
-        let (mut speech, calls) = (
-            delta.take_speech(&mut self.half_a_character)?,
-            delta.take_calls(form == Form::Completion)?,
-        );
-        // Some servers end a stream with the whole message again.
-        speech.retain(
-            |kind| !matches!(kind, Kind::Text(text) if is_a_message && finish.is_some() && text.len() == self.said),
-        );
-        self.said += speech
-            .iter()
-            .map(|kind| {
-                if let Kind::Text(text) = kind {
-                    text.len()
-                } else {
-                    0
-                }
-            })
-            .sum::<usize>();
+        if self.is_refusal && finish == Some(Finish::Stop) {
+            finish = Some(Finish::Filtered);
+        }
 
-        let is_usable =
-            form == Form::Chunk && !is_a_message && !was_torn && self.half_a_character.is_empty();
-        let things = speech.len()
-            + calls.len()
-            + usize::from(finish.is_some())
-            + usize::from(delta.role.is_some());
-        let is_plain = is_usable && is_alone && things == 1;
-        let raw = |keep| {
-            if is_plain {
-                Some(data.clone())
-            } else {
-                is_usable.then(|| self.reduce(data, keep))?
+        let said = match (speech.reasoning, speech.text) {
+            (reasoning, text) if reasoning.is_empty() && text.is_empty() => {
+                Vec::from_iter(delta.remainder())
             }
+            (reasoning, text) if reasoning.is_empty() => vec![Kind::Text(text)],
+            (reasoning, text) if text.is_empty() => vec![Kind::Reasoning(reasoning)],
+            (reasoning, text) => vec![Kind::Reasoning(reasoning), Kind::Text(text)],
         };
-        events.extend(start.map(|kind| Event {
-            kind,
-            raw: (is_plain && delta.role.is_some()).then(|| data.clone()),
-        }));
-        let raw_speech = (speech.len() == 1)
-            .then(|| raw(Keep::Speech(position)))
+        let has_a_role = delta.role.is_some();
+        let things =
+            said.len() + calls.len() + usize::from(finish.is_some()) + usize::from(has_a_role);
+        let is_usable = form == Form::Chunk && !is_a_message && !speech.is_irregular;
+        let is_plain = is_usable && place.is_alone && things == 1;
+        let raw = |excerpt| match (is_plain, is_usable) {
+            (true, _) => Some(data.clone()),
+            (_, true) => self.excerpt(data, excerpt),
+            _ => None,
+        };
+        let raw_start = (is_plain && has_a_role).then(|| data.clone());
+        let raw_speech = (said.len() == 1)
+            .then(|| raw(Excerpt::Speech(position)))
             .flatten();
-        let finish = finish.map(|finish| Event {
-            kind: Kind::Finish(finish),
-            raw: raw(Keep::Finish(position)),
-        });
-        self.finish = finish.or(self.finish.take());
-        if let ([Kind::Text(_)], Some(content), None) = (&speech[..], delta.content, &delta.refusal)
+        if let Some(finish) = finish {
+            self.finish = Some(Event {
+                kind: Kind::Finish(finish),
+                raw: raw(Excerpt::Finish(position)),
+            });
+        }
+        if let ([Kind::Text(_)], Some(content), None, AnswerId::Kept(_)) =
+            (&said[..], delta.content, &delta.refusal, &self.id)
             && is_plain
-            && content.get().starts_with('"')
         {
             self.template.learn(data, content.get());
         }
-        events.extend(speech.into_iter().map(|kind| Event {
+
+        events.extend(start.map(|kind| Event {
+            kind,
+            raw: raw_start,
+        }));
+        events.extend(speech.is_irregular.then(|| Kind::Irregular.into()));
+        events.extend(said.into_iter().map(|kind| Event {
             kind,
             raw: raw_speech.clone(),
         }));
@@ -311,47 +309,22 @@ impl ChunkParser {
                 .into_iter()
                 .map(|piece| Kind::Call(Box::new(piece)).into()),
         );
+        if let Some(recap) = recap {
+            events.push(Kind::Recap(recap.speech(&mut Decoders::default())?.text).into());
+            if self.streamed != Streamed::Calls {
+                let calls = recap.call_pieces(&mut self.decoders)?;
+                events.extend(
+                    calls
+                        .into_iter()
+                        .map(|piece| Kind::Call(Box::new(piece)).into()),
+                );
+            }
+        }
         Ok(())
     }
 
-    /// A chunk that says only one of the things that `data` says, with its unknown fields intact.
-    fn reduce(&self, data: &[u8], keep: Keep) -> Option<Bytes> {
-        let mut chunk: Map<String, Value> = json::decode(data)?;
-        chunk.insert("id".into(), json::decode(self.id.as_ref()?.as_bytes())?);
-        chunk.shift_remove("error");
-        chunk.insert("object".into(), "chat.completion.chunk".into());
-        let mut choices = chunk
-            .insert("choices".into(), json!([]))
-            .unwrap_or_default();
-        let (Keep::Speech(position) | Keep::Finish(position) | Keep::Choice(position)) = keep
-        else {
-            return Some(json::encode(&chunk));
-        };
-        let choice = choices.get_mut(position)?.as_object_mut()?;
-        let message = choice.shift_remove("message");
-        let delta = choice
-            .entry("delta")
-            .or_insert(message.unwrap_or_else(|| json!({})));
-        match keep {
-            Keep::Speech(_) => {
-                delta.as_object_mut()?.retain(|key, _| {
-                    !["role", "tool_calls", "function_call"].contains(&key.as_str())
-                });
-                choice.insert("finish_reason".into(), Value::Null);
-            }
-            Keep::Finish(_) => {
-                *delta = json!({});
-                choice.shift_remove("logprobs");
-            }
-            _ => {
-                for (index, call) in json::objects(delta.get_mut("tool_calls")).enumerate() {
-                    call.entry("index").or_insert(index.into());
-                }
-            }
-        }
-        chunk.insert("choices".into(), json!([choice]));
-        chunk.shift_remove("usage");
-        Some(json::encode(&chunk))
+    fn excerpt(&self, data: &[u8], excerpt: Excerpt) -> Option<Bytes> {
+        excerpt.of(data, self.id.get()?)
     }
 }
 
@@ -369,44 +342,4 @@ impl Chunk<'_> {
 fn field<T: serde::de::DeserializeOwned + Default>(raw: Option<&RawValue>) -> T {
     raw.and_then(|raw| serde_json::from_str(raw.get()).ok())
         .unwrap_or_default()
-}
-
-/// A usage that cannot be read is no reason to lose the answer.
-fn read_usage(raw: &RawValue) -> Option<Usage> {
-    #[derive(Default, Deserialize)]
-    struct Counts {
-        prompt_tokens: Option<u32>,
-        completion_tokens: Option<u32>,
-        total_tokens: Option<u32>,
-        prompt_cache_hit_tokens: Option<u32>,
-        prompt_tokens_details: Option<Details>,
-        completion_tokens_details: Option<Details>,
-    }
-    #[derive(Default, Deserialize)]
-    struct Details {
-        cached_tokens: Option<u32>,
-        cache_write_tokens: Option<u32>,
-        reasoning_tokens: Option<u32>,
-    }
-    let counts: Counts = field(Some(raw));
-    let prompt = counts.prompt_tokens_details.unwrap_or_default();
-    let count = |tokens: Option<u32>| tokens.map_or(0, u64::from);
-    // Some providers count reasoning only in the total.
-    let beyond_the_prompt = counts
-        .total_tokens
-        .zip(counts.prompt_tokens)
-        .and_then(|(all, input)| all.checked_sub(input));
-    let usage = Usage {
-        input: count(counts.prompt_tokens),
-        cached: count(prompt.cached_tokens.max(counts.prompt_cache_hit_tokens)),
-        cache_write: count(prompt.cache_write_tokens),
-        output: count(counts.completion_tokens.max(beyond_the_prompt)),
-        reasoning: count(
-            counts
-                .completion_tokens_details
-                .unwrap_or_default()
-                .reasoning_tokens,
-        ),
-    };
-    (usage != Usage::default()).then_some(usage)
 }

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use super::usage;
 use crate::protocol::{
-    Ending, Event, Finish, Head, Kind, ToolCall, Usage, Writer,
-    calls::CallStyle,
+    CallStyle, Ending, Event, Finish, Head, Kind, ToolCall, Writer,
     json::{self, Object},
     sse,
 };
@@ -89,7 +89,7 @@ impl Writer for ChunkWriter {
         if self.with_usage {
             self.send(
                 ending.raw_usage.as_ref(),
-                || json!({ "choices": [], "usage": usage(&ending.usage) }),
+                || json!({ "choices": [], "usage": usage::write(&ending.usage) }),
                 out,
             );
         }
@@ -130,7 +130,7 @@ pub fn whole(events: &[Event], ending: &Ending) -> Option<Bytes> {
         "created": head.created,
         "model": head.model,
         "choices": [{ "index": 0, "message": message, "finish_reason": finish_reason(ending) }],
-        "usage": reported.unwrap_or_else(|| usage(&ending.usage)),
+        "usage": reported.unwrap_or_else(|| usage::write(&ending.usage)),
     })))
 }
 
@@ -178,16 +178,6 @@ fn finish_reason(ending: &Ending) -> &str {
         Finish::Calls => "tool_calls",
         Finish::Length => "length",
         Finish::Filtered => "content_filter",
-        Finish::Other(word) => word,
+        Finish::Paused(word) | Finish::Other(word) => word,
     }
-}
-
-fn usage(usage: &Usage) -> Value {
-    json!({
-        "prompt_tokens": usage.input,
-        "completion_tokens": usage.output,
-        "total_tokens": usage.input + usage.output,
-        "prompt_tokens_details": { "cached_tokens": usage.cached, "cache_write_tokens": usage.cache_write },
-        "completion_tokens_details": { "reasoning_tokens": usage.reasoning },
-    })
 }

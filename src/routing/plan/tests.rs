@@ -8,6 +8,14 @@ use crate::{
 
 const FAST: Duration = Duration::from_millis(10);
 
+fn fail(plan: &mut Plan, step: &Step, failure: Failure, took: Duration, now: Instant) {
+    let mut report = Report::new(step.model.clone(), step.key, now - took);
+    report.timing.ended = now;
+    report.made_a_call = true;
+    report.end = CallEnd::Failed(failure);
+    plan.consume(&report, Methods::AllTried);
+}
+
 fn hinted(cause: Cause, seconds: u64) -> Failure {
     Failure {
         retry_after: Some(Duration::from_secs(seconds)),
@@ -20,7 +28,7 @@ fn calls(
     retry: Retry,
     took: Duration,
     seed: u64,
-    mut fail: impl FnMut(&str) -> Failure,
+    mut failure_of: impl FnMut(&str) -> Failure,
 ) -> Vec<(String, f64)> {
     let (config, began) = (three_models(""), Instant::now());
     let mut plan = Plan::new(
@@ -36,7 +44,7 @@ fn calls(
         now += step.pause;
         calls.push((step.model.name.to_string(), (now - began).as_secs_f64()));
         now += took;
-        plan.failed(&fail(&step.model.name), took, false, now);
+        fail(&mut plan, &step, failure_of(&step.model.name), took, now);
     }
     calls
 }
@@ -85,7 +93,7 @@ fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
     let mut plan = Plan::new(&models, &health, Retry::default(), AtLimit::Spill, 1, now);
     let steps = [(); 4].map(|()| {
         let step = plan.next(now).unwrap();
-        plan.failed(&Cause::ServerError.into(), FAST, false, now);
+        fail(&mut plan, &step, Cause::ServerError.into(), FAST, now);
         (
             step.model.name.to_string(),
             step.is_last,
@@ -118,7 +126,7 @@ fn a_route_with_no_call_to_spare_still_gets_a_fix() {
         let mut plan = Plan::new(&models, &Health::default(), retry, AtLimit::Wait, 1, now);
         let steps = std::iter::from_fn(|| {
             plan.next(now)
-                .inspect(|_| plan.failed(&cause.into(), FAST, false, now))
+                .inspect(|step| fail(&mut plan, step, cause.into(), FAST, now))
         });
         assert_eq!(
             steps

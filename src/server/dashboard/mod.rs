@@ -121,7 +121,7 @@ pub async fn page(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response {
     let history = app
         .read_ledger(move |reports, zone| History::read(reports, zone, range, now))
         .await;
-    let (nonce, spent) = (random_id(""), app.engine.spending.lock().spent(None, now));
+    let (nonce, spent) = (random_id(""), app.engine.accounting().spent(None));
     let page = view::Page {
         config: &app.engine.config(),
         health: &app.health_report(),

@@ -9,7 +9,7 @@ use std::{
 
 use reqwest::{Method, RequestBuilder, header::HeaderMap};
 pub use serde_json::{Value, json};
-pub use standin::sim::{Act, Answer, Break, Provider, Reading, Wire};
+pub use standin::sim::{Act, Answer, Break, Judgement, Provider, Quirk, Reading, Whim, Wire};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::TcpStream,
@@ -217,11 +217,7 @@ pub async fn send(request: RequestBuilder) -> Reply {
 }
 
 pub async fn finish(response: reqwest::Response) -> Reply {
-    let wire = if response.url().path().contains("/messages") {
-        Wire::Anthropic
-    } else {
-        Wire::OpenAi
-    };
+    let wire = Wire::of_path(response.url().path());
     let (status, headers, body) = (
         response.status().as_u16(),
         response.headers().clone(),

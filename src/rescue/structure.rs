@@ -15,7 +15,13 @@ pub fn open_block(text: &str) -> Option<usize> {
         let rest = &text[at..];
         let line = rest.split_inclusive('\n').next().unwrap_or(rest);
         let length = match opener(line) {
-            None => Some(line.len()),
+            None => match tag_inside(line) {
+                Some((offset, name)) => match element_length(&rest[offset..], name) {
+                    Some(length) => Some(offset + length),
+                    None => return Some(at + offset),
+                },
+                None => Some(line.len()),
+            },
             Some(Opener::Fence(marker)) => {
                 fenced_length(&rest[line.len()..], marker).map(|body| line.len() + body)
             }
@@ -30,9 +36,20 @@ pub fn open_block(text: &str) -> Option<usize> {
     None
 }
 
-/// Whether only a proven seam may be joined to the end of `text`.
+/// Whether `text` ends inside a block or inside inline code.
+pub fn ends_inside_code(text: &str) -> bool {
+    let paragraph = text.rsplit('\n').take_while(|line| !line.contains("```"));
+    let lines = paragraph
+        .enumerate()
+        .take_while(|(n, line)| *n == 0 || !line.trim().is_empty());
+    let backticks: usize = lines.map(|(_, line)| line.matches('`').count()).sum();
+    let opens_inline_code = backticks % 2 == 1;
+    opens_inline_code || open_block(text).is_some()
+}
+
+/// Whether even the white space at the end of `text` may matter to a machine.
 pub fn needs_proof(text: &str) -> bool {
-    is_json(text) || open_block(text).is_some()
+    is_json(text) || ends_inside_code(text)
 }
 
 pub fn is_in_a_fence(text: &str) -> bool {
@@ -76,7 +93,9 @@ fn is_json(text: &str) -> bool {
 }
 
 fn json_length(text: &str) -> Option<usize> {
-    let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
+    let mut depth = 0_usize;
+    let mut in_string = false;
+    let mut escaped = false;
     let end = text.bytes().position(|byte| {
         match byte {
             _ if escaped => escaped = false,
@@ -101,7 +120,8 @@ enum Opener<'a> {
 }
 
 fn opener(line: &str) -> Option<Opener<'_>> {
-    let (start, complete) = (line.trim_start(), line.ends_with('\n'));
+    let start = line.trim_start();
+    let complete = line.ends_with('\n');
     if let Some(tag) = start.strip_prefix('<') {
         let (name, after) = tag.split_at(
             tag.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c))
@@ -134,6 +154,24 @@ fn opener(line: &str) -> Option<Opener<'_>> {
     (!inline).then_some(Opener::Fence(marker))
 }
 
+/// A tool's tag may follow a sentence on its line. Its name has an underscore, which sets it apart
+/// from a type such as `Vec<T>` and from HTML that is only mentioned.
+fn tag_inside(line: &str) -> Option<(usize, &str)> {
+    let mut is_inline_code = false;
+    line.match_indices(['<', '`']).find_map(|(at, mark)| {
+        is_inline_code ^= mark == "`";
+        let inside = &line[at + 1..];
+        let (name, after) =
+            inside.split_at(inside.find(|c: char| !c.is_ascii_lowercase() && c != '_')?);
+        let is_a_tool = mark == "<" && name.contains('_') && after.starts_with('>');
+        // "Use the <read_file> tool" only names one.
+        let has_content =
+            !after.starts_with("> ") && !after.starts_with(">.") && !after.starts_with(">,");
+        let follows_a_name = line[..at].ends_with(char::is_alphanumeric);
+        (is_a_tool && has_content && !is_inline_code && !follows_a_name).then_some((at, name))
+    })
+}
+
 fn split_marker(fence: &str) -> (&str, &str) {
     let mark = if fence.starts_with('~') { '~' } else { '`' };
     fence.split_at(fence.len() - fence.trim_start_matches(mark).len())
@@ -141,7 +179,8 @@ fn split_marker(fence: &str) -> (&str, &str) {
 
 /// A fence with a language opens another block inside, as in a Markdown file with examples.
 fn fenced_length(body: &str, marker: &str) -> Option<usize> {
-    let (mut depth, mut length) = (1_usize, 0);
+    let mut depth = 1_usize;
+    let mut length = 0;
     for line in body.split_inclusive('\n') {
         length += line.len();
         if line.trim_start().starts_with(marker) {
@@ -190,6 +229,12 @@ mod tests {
             ("<write>\n<path>a</path>\n```\n</write", Some(0)),
             ("<write>\n```\n</write>\nDone", None),
             ("<think>x</think><run>ls", Some(16)),
+            ("So. <run_it><command>rm", Some(4)),
+            ("So. <run_it>ls</run_it> Done.", None),
+            (
+                "Use the <run_it> tool, `<run_it>`, or a vector<size_t>",
+                None,
+            ),
             ("<br>\n<img src=x>\n<a/>\n<https://example.com>\n<3", None),
             (r#" {"a": "}\"", "b": [1]"#, Some(0)),
             (r#"{"a": 1}"#, None),

@@ -9,18 +9,17 @@ const WORDING: &str =
 /// What the client ends up with, whatever the size of the pieces.
 fn join(sent: &str, method: Method, heard: &str) -> Option<(Join, String)> {
     let results = [1, 7, usize::MAX].map(|size| {
-        let mut seam = Seam::new(sent, method);
-        if method == Method::Echo {
-            seam.ask(WORDING.into(), sent);
-        }
+        let wording = (method == Method::Echo).then(|| Wording::new(Some(WORDING)));
+        let mut seam = Seam::new(Tail::of(sent), method, wording);
         let characters: Vec<_> = heard.chars().collect();
         let mut pieces = characters.chunks(size).map(String::from_iter);
         match pieces
-            .find_map(|piece| seam.hear(sent, &piece))
-            .unwrap_or_else(|| seam.end(sent))
+            .find_map(|piece| seam.hear(&piece))
+            .unwrap_or_else(|| seam.end())
         {
-            Fit::Joined(join, new) => Some((join, new + &pieces.collect::<String>())),
-            Fit::Misfit => None,
+            Verdict::Proven(join, new) => Some((join, new + &pieces.collect::<String>())),
+            Verdict::GoesOn(new) => Some((Join::Unproven, new + &pieces.collect::<String>())),
+            Verdict::Mismatch => None,
         }
     });
     assert!(
@@ -32,7 +31,8 @@ fn join(sent: &str, method: Method, heard: &str) -> Option<(Join, String)> {
 
 #[test]
 fn an_echo_is_found_behind_any_preface() {
-    let quote = Seam::new(PROSE, Method::Echo).quote(PROSE);
+    let tail = Tail::of(PROSE);
+    let quote = tail.quote();
     assert_eq!(quote.chars().count(), 40);
     for preface in [
         "",
@@ -92,7 +92,8 @@ fn white_space_at_the_seam_is_sent_once() {
 #[test]
 fn repetitive_text_is_quoted_until_it_is_unique() {
     let sent = format!("Table:\n{}", "0, 0, 0, 0,\n".repeat(9));
-    let quote = Seam::new(&sent, Method::Echo).quote(&sent);
+    let tail = Tail::of(&sent);
+    let quote = tail.quote();
     assert_eq!(sent.matches(quote).count(), 1);
     assert_eq!(
         join(&sent, Method::Echo, &format!("{quote}0, 0, 0, 0,\nend")),
@@ -156,11 +157,7 @@ fn the_end_of_a_wrapper_never_lands_in_the_answer() {
 
 #[test]
 fn a_prefill_stops_before_the_last_word_which_is_its_proof() {
-    assert!(
-        Seam::new(PROSE, Method::Prefill)
-            .prefill(PROSE)
-            .ends_with("from the")
-    );
+    assert!(Tail::prefill_of(PROSE).ends_with("from the"));
     for heard in [" load.", "load.", &format!("{PROSE}ad.")] {
         assert_eq!(join(PROSE, Method::Prefill, heard).unwrap().1, "ad.");
     }
@@ -198,7 +195,8 @@ fn going_straight_on_is_unproven_and_starting_over_is_refused() {
 
 #[test]
 fn our_own_message_is_no_continuation() {
-    let quote = Seam::new(PROSE, Method::Echo).quote(PROSE);
+    let tail = Tail::of(PROSE);
+    let quote = tail.quote();
     for heard in [
         format!("{quote}\n\nSay those words again, and finish it."),
         format!("{PROSE}\" Say those words again, and finish it."),
@@ -211,4 +209,30 @@ fn our_own_message_is_no_continuation() {
         join(PROSE, Method::Echo, &format!("{quote} Say those")),
         Some((Join::Echo, " Say those".into()))
     );
+}
+
+#[test]
+fn a_cut_inside_a_long_run_keeps_its_count() {
+    let preamble: String = (0..200).map(|n| format!("Note {n}.\n")).collect();
+    for start in ["", "int table[] = {", &preamble] {
+        let sent = format!("{start}{}", "0, ".repeat(10_000));
+        let quote = Tail::of(&sent).quote().to_owned();
+        for (method, again) in [(Method::Echo, &quote), (Method::Replay, &sent)] {
+            let joined = join(&sent, method, &format!("{again}0, 0, 1}};"));
+            assert_eq!(joined.unwrap().1, "0, 0, 1};", "{method:?}");
+        }
+        assert_eq!(
+            join(&sent, Method::Echo, &format!("{}1}};", "0, ".repeat(500))),
+            None
+        );
+    }
+}
+
+#[test]
+fn a_resumed_stream_may_not_start_over() {
+    assert_eq!(
+        join(PROSE, Method::Resume, "ad."),
+        Some((Join::Resume, "ad.".into()))
+    );
+    assert_eq!(join(PROSE, Method::Resume, PROSE), None);
 }

@@ -12,59 +12,58 @@ use crate::{
 
 pub const MAX_ANSWER_BYTES: usize = 32 << 20;
 
-pub struct Decoder {
+pub struct Body {
     parser: Box<dyn Parser>,
     endpoint: Endpoint,
     vectors_due: usize,
     gzip: Option<Box<GzDecoder<Vec<u8>>>>,
     form: Form,
-    ended: bool,
 }
 
 enum Form {
+    /// Nothing but white space has come.
     Unknown,
     Stream(Framer),
+    /// The stream ended inside a line. That is fine only if the line turns out to be an event.
+    Torn(Framer),
     Collecting(BytesMut),
-    Whole(Bytes),
+    Collected(Bytes),
+    Parsed(Bytes),
 }
 
-/// One frame of a stream, or a whole answer.
-#[derive(Debug, Default)]
-pub struct Batch {
-    pub event_id: Option<Bytes>,
-    pub events: Vec<Event>,
+/// What [`Body::next`] found.
+pub enum Next {
+    /// One event of a stream, with its id.
+    Frame(Option<Bytes>),
+    /// A whole answer in one piece.
+    Document,
+    /// Nothing, until there is more input.
+    Exhausted,
 }
 
-impl Decoder {
-    pub fn new(protocol: Protocol, request: &Request, gzipped: bool) -> Self {
+impl Body {
+    pub fn new(protocol: Protocol, request: &Request) -> Self {
         Self {
             parser: protocol.dialect().parser(request.choices),
             endpoint: request.endpoint,
             vectors_due: request.inputs(),
-            gzip: gzipped.then(|| Box::new(GzDecoder::new(Vec::new()))),
+            gzip: None,
             form: Form::Unknown,
-            ended: false,
         }
     }
 
-    /// `None` is the end of the body. Call only when [`Self::next`] has used up the last input.
-    pub fn push(&mut self, input: Option<Bytes>) -> Result<(), ReadError> {
-        let Some(mut input) = input else {
-            self.ended = true;
-            if let Form::Stream(framer) = &mut self.form {
-                framer.end();
-            }
-            return Ok(());
-        };
+    pub fn expect_gzip(&mut self) {
+        self.gzip = Some(Box::new(GzDecoder::new(Vec::new())));
+    }
+
+    /// Call only when [`Self::next`] has used up the last input.
+    pub fn push(&mut self, mut input: Bytes) -> Result<(), ReadError> {
         if let Some(gzip) = &mut self.gzip {
             input = inflate(gzip, &input)?;
         }
         if let Form::Unknown = self.form {
-            let start = input
-                .iter()
-                .position(|byte| byte.is_ascii_graphic())
-                .unwrap_or(input.len());
-            input = input.slice(start..);
+            let start = input.iter().position(|byte| byte.is_ascii_graphic());
+            input = input.slice(start.unwrap_or(input.len())..);
             self.form = match input.first() {
                 None => return Ok(()),
                 Some(b'<') => return Err(ReadError::Unreadable),
@@ -82,43 +81,57 @@ impl Decoder {
         Ok(())
     }
 
-    /// Fills `batch`, and says whether there was anything to fill it from.
-    pub fn next(&mut self, batch: &mut Batch) -> Result<bool, ReadError> {
-        batch.events.clear();
+    pub fn end(&mut self) {
+        self.form = match std::mem::replace(&mut self.form, Form::Unknown) {
+            Form::Stream(mut framer) => {
+                let is_torn = framer.is_inside_a_line();
+                framer.end();
+                if is_torn {
+                    Form::Torn(framer)
+                } else {
+                    Form::Stream(framer)
+                }
+            }
+            Form::Collecting(body) => Form::Collected(body.freeze()),
+            other => other,
+        };
+    }
+
+    /// Adds the events of the next frame or document to `events`.
+    pub fn next(&mut self, events: &mut Vec<Event>) -> Result<Next, ReadError> {
         match &mut self.form {
             Form::Stream(framer) => {
                 let Some(frame) = framer.next_frame().map_err(|_| ReadError::TooLarge)? else {
-                    return Ok(false);
+                    return Ok(Next::Exhausted);
                 };
-                self.parser.frame(&frame, &mut batch.events)?;
-                batch.event_id = frame.id;
+                self.parser.frame(&frame, events)?;
+                Ok(Next::Frame(frame.id))
             }
-            Form::Collecting(body) if self.ended => {
-                let body = body.split().freeze();
-                match self.endpoint {
-                    _ if body.starts_with(b"[") => return Err(ReadError::Reported(body)),
-                    Endpoint::Chat => self.parser.whole(&body, &mut batch.events)?,
-                    Endpoint::Embeddings | Endpoint::CountTokens => {
-                        batch.events = read_result(&body, self.vectors_due)?
-                    }
+            Form::Torn(framer) => {
+                self.form = Form::Stream(std::mem::take(framer));
+                match self.next(events)? {
+                    Next::Exhausted => Err(ReadError::Unreadable),
+                    frame => Ok(frame),
                 }
-                self.form = Form::Whole(body);
             }
-            _ => return Ok(false),
+            Form::Collected(body) => {
+                match self.endpoint {
+                    _ if body.starts_with(b"[") => return Err(ReadError::Reported(body.clone())),
+                    Endpoint::Chat => self.parser.whole(body, events)?,
+                    _ => events.extend(read_result(body, self.vectors_due)?),
+                }
+                self.form = Form::Parsed(body.clone());
+                Ok(Next::Document)
+            }
+            Form::Unknown | Form::Collecting(_) | Form::Parsed(_) => Ok(Next::Exhausted),
         }
-        Ok(true)
-    }
-
-    pub fn has_ended(&self) -> bool {
-        self.ended
     }
 
     /// The body, if it was one JSON document.
-    pub fn whole_body(&self) -> Option<Bytes> {
-        if let Form::Whole(body) = &self.form {
-            Some(body.clone())
-        } else {
-            None
+    pub fn document(&self) -> Option<Bytes> {
+        match &self.form {
+            Form::Parsed(body) => Some(body.clone()),
+            _ => None,
         }
     }
 }

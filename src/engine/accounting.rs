@@ -1,0 +1,152 @@
+//! The ledger, the metrics and the running totals that budgets are held against.
+
+use std::sync::Arc;
+
+use jiff::{Timestamp, tz::TimeZone};
+use parking_lot::Mutex;
+
+use super::alerts::{Alert, Alerts};
+use crate::{
+    config::{Config, Name},
+    ledger::{self, Ledger, Metrics},
+    limits::{Spending, Spent, Sums},
+    outcome::Record,
+};
+
+pub struct Accounting {
+    ledger: Ledger,
+    metrics: Metrics,
+    spending: Arc<Mutex<Spending>>,
+    alerts: Arc<Alerts>,
+}
+
+impl Accounting {
+    pub(super) fn open(config: &Config, alerts: Arc<Alerts>) -> Self {
+        let zone = TimeZone::system();
+        let spending = Arc::new(Mutex::new(Spending::new(zone.clone())));
+        let recall = recaller(config, &zone, &spending);
+        // If the ledger cannot be read now, then as soon as it can, and before it holds any of this
+        // run's spend.
+        let late = recall()
+            .is_none()
+            .then(|| Box::new(move || _ = recall()) as _);
+        let retention = config.settings.ledger.retention.0;
+        let ledger = Ledger::start(&config.data_dir, retention, zone, late);
+        let accounting = Self {
+            ledger,
+            metrics: Metrics::default(),
+            spending,
+            alerts,
+        };
+        // Whatever was crossed before this start has been announced.
+        for alert in accounting.all_budget_alerts(config) {
+            accounting.alerts.is_news(&alert);
+        }
+        accounting
+    }
+
+    pub(super) fn in_memory(alerts: Arc<Alerts>) -> Self {
+        Self {
+            ledger: Ledger::discarding(),
+            metrics: Metrics::default(),
+            spending: Arc::new(Mutex::new(Spending::new(TimeZone::UTC))),
+            alerts,
+        }
+    }
+
+    pub fn ledger(&self) -> &Ledger {
+        &self.ledger
+    }
+
+    pub fn metrics(&self) -> &Metrics {
+        &self.metrics
+    }
+
+    /// By one client, or by all together.
+    pub fn spent(&self, account: Option<&Name>) -> Spent {
+        self.spending.lock().spent(account, Timestamp::now())
+    }
+
+    /// The one place where a request is logged, counted, charged and stored.
+    pub fn book(&self, mut record: Record, config: &Config) {
+        for failure in record
+            .attempts
+            .iter_mut()
+            .filter_map(|attempt| attempt.failure.as_mut())
+        {
+            failure.provider_error = None;
+        }
+        ledger::log(&record);
+        self.metrics.observe(&record, config);
+        if let Some(usd) = record.usd().filter(|usd| *usd > 0.0) {
+            self.spending
+                .lock()
+                .add(record.account.as_ref(), usd, Timestamp::now());
+            let accounts = record.account.as_ref().map(Some).into_iter().chain([None]);
+            for alert in accounts.flat_map(|account| self.budget_alerts(account, config)) {
+                self.alerts.raise(alert, config);
+            }
+        }
+        self.ledger.add(record);
+    }
+
+    /// Stores and charges a request of the past, without a log line or an alert.
+    pub fn backdate(&self, record: Record) {
+        self.spending
+            .lock()
+            .add(None, record.usd().unwrap_or_default(), record.at);
+        self.ledger.add(record);
+    }
+
+    pub(super) fn own_spend(&self) -> Sums {
+        self.spending.lock().own(Timestamp::now())
+    }
+
+    /// A threshold may be crossed by the sum, with no instance having seen its own request cross it.
+    pub(super) fn hear_of_spend(&self, elsewhere: Sums, config: &Config) {
+        let has_changed = self.spending.lock().set_elsewhere(elsewhere);
+        if has_changed {
+            for alert in self.all_budget_alerts(config) {
+                self.alerts.raise(alert, config);
+            }
+        }
+    }
+
+    fn all_budget_alerts(&self, config: &Config) -> Vec<Alert> {
+        let accounts = config.settings.clients.keys().map(Some).chain([None]);
+        accounts
+            .flat_map(|account| self.budget_alerts(account, config))
+            .collect()
+    }
+
+    fn budget_alerts(&self, account: Option<&Name>, config: &Config) -> Vec<Alert> {
+        let own = account.and_then(|name| config.settings.clients.get(name));
+        let budget = own.map_or(&config.settings.budget, |client| &client.budget);
+        if budget.daily_alert_usd.is_none() && !budget.is_hard() {
+            return Vec::new();
+        }
+        let crossed = self.spent(account).crossed(budget);
+        crossed
+            .map(|threshold| Alert::crossed(account, &threshold))
+            .collect()
+    }
+}
+
+/// What adds the month's spend in the ledger to `spending`, if the ledger can be read.
+fn recaller(
+    config: &Config,
+    zone: &TimeZone,
+    spending: &Arc<Mutex<Spending>>,
+) -> impl Fn() -> Option<()> + use<> {
+    let clients: Vec<_> = config.settings.clients.keys().cloned().collect();
+    let folder = config.data_dir.clone();
+    let zone = zone.clone();
+    let spending = spending.clone();
+    move || {
+        for (day, label, usd) in ledger::spend_this_month(&folder, &zone, Timestamp::now())? {
+            let account = clients.iter().find(|name| ***name == label);
+            spending.lock().add(account, usd, day);
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,139 @@
+//! Everything that outlives a request.
+
+mod accounting;
+mod alerts;
+mod router;
+mod upstreams;
+
+use std::{sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use tokio::time::MissedTickBehavior;
+use tokio_util::{
+    sync::{CancellationToken, WaitForCancellationFuture},
+    task::TaskTracker,
+};
+
+use self::alerts::Alerts;
+pub use self::{accounting::Accounting, router::Router, upstreams::Upstreams};
+use crate::{
+    config::{Config, ConfigError},
+    limits::Cluster,
+    upstream::{Pool, Transport},
+};
+
+const SYNC_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Engine {
+    config: ArcSwap<Config>,
+    router: Router,
+    accounting: Accounting,
+    upstreams: Upstreams,
+    cluster: Option<Arc<Cluster>>,
+    /// Every request, so that a shutdown can wait for them.
+    requests: TaskTracker,
+    stopping: CancellationToken,
+}
+
+impl Engine {
+    pub fn start(config: Config) -> Result<Arc<Self>, ConfigError> {
+        let cluster = match &config.redis_url {
+            Some(url) => Some(Arc::new(Cluster::new(url, &config)?)),
+            None => None,
+        };
+        let pool = Arc::<Pool>::default();
+        let alerts = Arc::new(Alerts::start(pool.clone(), cluster.clone()));
+        let accounting = Accounting::open(&config, alerts.clone());
+        let engine = Self::assemble(Arc::new(config), pool, alerts, accounting, cluster);
+        if let Some(cluster) = &engine.cluster {
+            tokio::spawn(engine.clone().keep_in_step(cluster.clone()));
+        }
+        Ok(engine)
+    }
+
+    /// An engine that calls `transport` in place of the network, and stores nothing.
+    pub fn detached(config: Arc<Config>, transport: Arc<dyn Transport>) -> Arc<Self> {
+        let alerts = Arc::new(Alerts::start(Arc::default(), None));
+        let accounting = Accounting::in_memory(alerts.clone());
+        Self::assemble(config, transport, alerts, accounting, None)
+    }
+
+    fn assemble(
+        config: Arc<Config>,
+        transport: Arc<dyn Transport>,
+        alerts: Arc<Alerts>,
+        accounting: Accounting,
+        cluster: Option<Arc<Cluster>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            config: ArcSwap::new(config),
+            router: Router::new(alerts, cluster.clone()),
+            accounting,
+            upstreams: Upstreams::new(transport, cluster.clone()),
+            cluster,
+            requests: TaskTracker::new(),
+            stopping: CancellationToken::new(),
+        })
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    pub fn reconfigure(&self, config: Config) {
+        self.accounting
+            .ledger()
+            .set_retention(config.settings.ledger.retention.0);
+        self.config.store(Arc::new(config));
+    }
+
+    pub fn router(&self) -> &Router {
+        &self.router
+    }
+
+    pub fn accounting(&self) -> &Accounting {
+        &self.accounting
+    }
+
+    pub fn upstreams(&self) -> &Upstreams {
+        &self.upstreams
+    }
+
+    pub fn cluster_problem(&self) -> Option<String> {
+        self.cluster.as_ref()?.problem()
+    }
+
+    /// Serves a request in a task of its own, so that it is booked even if nobody waits for it.
+    pub fn spawn_request(&self, request: impl Future<Output = ()> + Send + 'static) {
+        self.requests.spawn(request);
+    }
+
+    /// Waits until no request is open.
+    pub async fn drain(&self) {
+        self.requests.close();
+        self.requests.wait().await;
+    }
+
+    /// Ends every open request with an error.
+    pub fn stop(&self) {
+        self.stopping.cancel();
+    }
+
+    pub fn stopped(&self) -> WaitForCancellationFuture<'_> {
+        self.stopping.cancelled()
+    }
+
+    /// Tells the other instances what this one knows, and hears what they do.
+    async fn keep_in_step(self: Arc<Self>, cluster: Arc<Cluster>) {
+        let mut ticks = tokio::time::interval(SYNC_INTERVAL);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let leases = || self.upstreams.limiter().leases();
+            if let Some(others) = cluster.exchange(leases, self.accounting.own_spend()).await {
+                self.router.hear_of_rests(others.rests);
+                self.accounting.hear_of_spend(others.spend, &self.config());
+            }
+        }
+    }
+}

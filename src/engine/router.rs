@@ -1,0 +1,116 @@
+//! Chooses models for a request, and remembers how they have been doing.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::alerts::{Alert, Alerts};
+use crate::{
+    config::{Config, Endpoint, Fingerprint, Model, Retry},
+    limits::Cluster,
+    protocol::ApiError,
+    routing::{
+        Choice, Health, HealthChange, ModelReport, Observation, Plan, RouteQuery, Tiers, choose,
+    },
+};
+
+pub struct Router {
+    health: Mutex<Health>,
+    tiers: Mutex<Tiers>,
+    alerts: Arc<Alerts>,
+    cluster: Option<Arc<Cluster>>,
+}
+
+impl Router {
+    pub(super) fn new(alerts: Arc<Alerts>, cluster: Option<Arc<Cluster>>) -> Self {
+        Self {
+            health: Mutex::default(),
+            tiers: Mutex::default(),
+            alerts,
+            cluster,
+        }
+    }
+
+    pub fn choose(&self, config: &Config, query: &RouteQuery) -> Result<Choice, ApiError> {
+        choose(config, query, &mut self.tiers.lock())
+    }
+
+    pub fn plan(&self, choice: &Choice, retry: Retry, now: Instant) -> Plan {
+        let health = self.health.lock();
+        Plan::new(
+            &choice.models,
+            &health,
+            retry,
+            choice.options.at_limit,
+            fastrand::u64(..),
+            now,
+        )
+    }
+
+    pub fn consume(&self, observation: Observation, config: &Config) {
+        self.update(config, |health| {
+            health.consume(observation, &config.settings.health)
+        });
+    }
+
+    pub fn report(&self, model: &Model, config: &Config) -> ModelReport {
+        self.health
+            .lock()
+            .report(model, &config.settings.health, Instant::now())
+    }
+
+    /// Those of `models` whose turn it is to be probed, and with what.
+    pub fn claim_probes<'a>(
+        &self,
+        models: impl IntoIterator<Item = &'a Arc<Model>>,
+        config: &Config,
+    ) -> Vec<(Arc<Model>, Endpoint)> {
+        let now = Instant::now();
+        self.update(config, |health| {
+            let claim = |model: &Arc<Model>| {
+                health
+                    .claim_probe(model, now)
+                    .map(|endpoint| (model.clone(), endpoint))
+            };
+            models.into_iter().filter_map(claim).collect()
+        })
+    }
+
+    pub(super) fn hear_of_rests(&self, rests: Vec<(Fingerprint, Duration)>) {
+        self.health.lock().set_shared_rests(rests, Instant::now());
+    }
+
+    /// Makes a change, and tells those who should hear of it.
+    fn update<T>(&self, config: &Config, change: impl FnOnce(&mut Health) -> T) -> T {
+        let mut health = self.health.lock();
+        let result = change(&mut health);
+        let changes = health.take_changes();
+        drop(health);
+        for change in changes {
+            self.announce(change, config);
+        }
+        result
+    }
+
+    fn announce(&self, change: HealthChange, config: &Config) {
+        match (change, &self.cluster) {
+            (HealthChange::Down(model, cause), _) => {
+                self.alerts.raise(Alert::down(&model, cause), config)
+            }
+            (HealthChange::Back(model), _) => self.alerts.raise(Alert::back(&model), config),
+            (HealthChange::NoCredit(key), _) => self
+                .alerts
+                .raise(Alert::no_credit(&key, Timestamp::now()), config),
+            (HealthChange::Well(model), Some(_)) => {
+                self.alerts.confirm(Alert::back(&model), config)
+            }
+            (HealthChange::Rested(subject, until), Some(cluster)) => {
+                cluster.share_rest(subject, Some(until))
+            }
+            (HealthChange::Cleared(subject), Some(cluster)) => cluster.share_rest(subject, None),
+            (_, None) => {}
+        }
+    }
+}

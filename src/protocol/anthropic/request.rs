@@ -1,0 +1,96 @@
+//! What a Messages request says, and how to add to it.
+
+use serde_json::{Map, Value, json};
+
+use super::{Anthropic, UNSIGNED, conversation};
+use crate::{
+    config::Prefill,
+    protocol::{
+        Continuation, Conversation, FieldNames, MessageView, OfferedTool, RequestFormat,
+        Untranslatable,
+        json::{self, Object},
+        messages,
+    },
+};
+
+impl RequestFormat for Anthropic {
+    fn fields(&self) -> &'static FieldNames {
+        &FieldNames {
+            history: "messages",
+            system: Some("system"),
+        }
+    }
+
+    fn check(&self, body: &Object) -> Result<(), &'static str> {
+        messages::check(body)
+    }
+
+    fn recognises(&self, body: &Object) -> bool {
+        body.raw("system").is_some()
+            || body.mentions("tools", "\"input_schema\"")
+            || body.mentions("messages", "\"tool_use_id\"")
+            || body.mentions("messages", "\"media_type\"")
+    }
+
+    fn messages<'a>(&self, body: &'a Object) -> Vec<MessageView<'a>> {
+        body.raw("messages")
+            .map(|list| messages::view(list))
+            .unwrap_or_default()
+    }
+
+    fn tools(&self, body: &Object) -> Vec<OfferedTool> {
+        let may_call = body.nested("tool_choice", "type") != "none";
+        let Some(tools) = body.raw("tools").filter(|_| may_call) else {
+            return Vec::new();
+        };
+        json::pick_each(tools, ["name", "input_schema"])
+            .into_iter()
+            .filter_map(|[name, schema]| OfferedTool::new(tools, name?, schema))
+            .collect()
+    }
+
+    fn wants_json(&self, body: &Object) -> bool {
+        body.nested("output_config", "format").is_object() || body.raw("output_format").is_some()
+    }
+
+    fn thinks_long(&self, body: &Object) -> bool {
+        messages::thinks_long(body)
+    }
+
+    fn remove_own_marks(&self, body: &mut Object) {
+        if !body.mentions("messages", UNSIGNED) {
+            return;
+        }
+        body.edit("messages", |messages| {
+            let Some(messages) = messages.as_array_mut() else {
+                return;
+            };
+            for message in messages.iter_mut() {
+                if let Some(Value::Array(blocks)) = message.get_mut("content") {
+                    blocks.retain(|block| block["signature"] != UNSIGNED);
+                }
+            }
+            messages.retain(|message| message["content"] != json!([]));
+        });
+    }
+
+    fn append_continuation(
+        &self,
+        body: &mut Object,
+        continuation: &Continuation,
+        prefill: Prefill,
+    ) {
+        messages::append_continuation(body, continuation, prefill);
+    }
+
+    fn read_conversation(
+        &self,
+        request: &mut Map<String, Value>,
+    ) -> Result<Conversation, Untranslatable> {
+        conversation::read(request)
+    }
+
+    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable> {
+        conversation::write(conversation)
+    }
+}

@@ -1,0 +1,164 @@
+//! Everything that differs between protocols. A new protocol is one more folder that implements
+//! [`Dialect`], and one more arm in [`Protocol::dialect`].
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName};
+use serde_json::{Map, Value};
+
+use super::{
+    ApiError, Continuation, Conversation, Ending, Event, MessageView, OfferedTool, ReadError,
+    Untranslatable, anthropic, json::Object, openai, sse,
+};
+use crate::config::{Endpoint, Prefill, Protocol};
+
+pub trait Dialect: Addressing + RequestFormat + ReplyFormat + ErrorFormat + Sync {}
+
+impl Protocol {
+    pub const ALL: [Self; 2] = [Self::OpenAi, Self::Anthropic];
+
+    pub fn dialect(self) -> &'static dyn Dialect {
+        match self {
+            Self::OpenAi => &openai::OpenAi,
+            Self::Anthropic => &anthropic::Anthropic,
+        }
+    }
+
+    /// The protocol that a client most likely speaks, even if it has the path wrong.
+    pub fn of_client(path: &str, headers: &HeaderMap) -> Self {
+        let has_its_path = |protocol: &Self| {
+            let chat = protocol.dialect().path(Endpoint::Chat);
+            chat.is_some_and(|chat| path.contains(chat))
+        };
+        let has_its_header = |protocol: &Self| {
+            let required = protocol.dialect().required_headers();
+            required.iter().any(|(name, _)| headers.contains_key(*name))
+        };
+        let by_path = Self::ALL.into_iter().find(has_its_path);
+        let by_header = || Self::ALL.into_iter().find(has_its_header);
+        by_path.or_else(by_header).unwrap_or_default()
+    }
+}
+
+/// Where a request goes, and with which headers.
+pub trait Addressing {
+    /// What the protocol can do, each with the path that follows a base URL.
+    fn endpoints(&self) -> &'static [(Endpoint, &'static str)];
+
+    /// The header that carries a key, and its value.
+    fn key_header(&self, key: &str) -> (HeaderName, String);
+
+    /// Headers that every request needs, with the value to send if the client gave none.
+    fn required_headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    /// Whether a client's header goes on to a provider of the same protocol.
+    fn forwards(&self, header: &str) -> bool;
+
+    /// The query that makes `/models` list them all on one page.
+    fn model_list_query(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
+
+    fn path(&self, endpoint: Endpoint) -> Option<&'static str> {
+        let (_, path) = self.endpoints().iter().find(|(own, _)| *own == endpoint)?;
+        Some(path)
+    }
+}
+
+/// The names that a protocol gives to the parts of a request.
+pub struct FieldNames {
+    /// The list of messages.
+    pub history: &'static str,
+    /// The system prompt, where it stands apart from the messages.
+    pub system: Option<&'static str>,
+}
+
+/// What a request says, and how to add to it.
+pub trait RequestFormat {
+    fn fields(&self) -> &'static FieldNames;
+
+    /// What a body without a usable conversation should be told.
+    fn check(&self, body: &Object) -> Result<(), &'static str>;
+
+    /// Whether a body that came without a path can only be of this protocol.
+    fn recognises(&self, _body: &Object) -> bool {
+        false
+    }
+
+    fn messages<'a>(&self, body: &'a Object) -> Vec<MessageView<'a>>;
+
+    /// The client's own tools that the model may call.
+    fn tools(&self, body: &Object) -> Vec<OfferedTool>;
+
+    /// Whether the client expects a stream to end with its usage.
+    fn wants_usage(&self, _body: &Object) -> bool {
+        true
+    }
+
+    fn wants_json(&self, body: &Object) -> bool;
+
+    /// Whether it asks for so much reasoning that the model may be silent for minutes.
+    fn thinks_long(&self, body: &Object) -> bool;
+
+    /// Makes a stream report its usage, in a protocol that does so only when asked.
+    fn ask_for_usage(&self, _body: &mut Object) {}
+
+    /// Takes out of a client's history what standin put into an answer and no provider accepts.
+    fn remove_own_marks(&self, _body: &mut Object) {}
+
+    fn append_continuation(&self, body: &mut Object, continuation: &Continuation, prefill: Prefill);
+
+    /// Takes out of `request` each field that it understands.
+    fn read_conversation(
+        &self,
+        request: &mut Map<String, Value>,
+    ) -> Result<Conversation, Untranslatable>;
+
+    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable>;
+}
+
+/// How answers are read from a provider and written for a client.
+pub trait ReplyFormat {
+    fn parser(&self, choices: usize) -> Box<dyn Parser>;
+
+    fn writer(&self, with_usage: bool) -> Box<dyn Writer>;
+
+    /// The body of an answer that is not streamed. `None` if some of the output would be lost.
+    fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes>;
+
+    fn new_answer_id(&self) -> String;
+}
+
+/// How a client is told of trouble, and that there is none yet.
+pub trait ErrorFormat {
+    fn error_body(&self, error: &ApiError) -> Value;
+
+    /// The last event of a stream that failed.
+    fn error_event(&self, error: &ApiError) -> Bytes;
+
+    /// What keeps a client waiting on a stream that has nothing to say.
+    fn keep_alive(&self) -> Bytes {
+        Bytes::from_static(b": keep-alive\n\n")
+    }
+
+    /// Whether this protocol's agents take the error as their cue to shorten the history.
+    fn signals_overflow(&self, error: &ApiError) -> bool;
+}
+
+/// Turns one reply of a provider into events.
+pub trait Parser: Send {
+    fn frame(&mut self, frame: &sse::Frame, events: &mut Vec<Event>) -> Result<(), ReadError>;
+
+    fn whole(&mut self, body: &Bytes, events: &mut Vec<Event>) -> Result<(), ReadError>;
+}
+
+/// Turns events, from any number of replies, into the one stream that a client sees.
+pub trait Writer: Send {
+    fn event(&mut self, event: &Event, out: &mut Vec<u8>);
+
+    /// The events that follow belong to another reply.
+    fn rejoin(&mut self);
+
+    fn finish(&mut self, ending: &Ending, out: &mut Vec<u8>);
+}

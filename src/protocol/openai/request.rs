@@ -1,0 +1,90 @@
+//! What a chat-completions request says, and how to add to it.
+
+use serde_json::{Map, Value};
+
+use super::{OpenAi, conversation};
+use crate::{
+    config::Prefill,
+    protocol::{
+        Continuation, Conversation, FieldNames, MessageView, OfferedTool, RequestFormat,
+        Untranslatable,
+        json::{self, Object},
+        messages,
+    },
+};
+
+impl RequestFormat for OpenAi {
+    fn fields(&self) -> &'static FieldNames {
+        &FieldNames {
+            history: "messages",
+            system: None,
+        }
+    }
+
+    fn check(&self, body: &Object) -> Result<(), &'static str> {
+        messages::check(body)
+    }
+
+    fn messages<'a>(&self, body: &'a Object) -> Vec<MessageView<'a>> {
+        body.raw("messages")
+            .map(|list| messages::view(list))
+            .unwrap_or_default()
+    }
+
+    fn tools(&self, body: &Object) -> Vec<OfferedTool> {
+        let may_call = body
+            .get::<Value>("tool_choice")
+            .is_none_or(|choice| choice != "none");
+        let Some(tools) = body.raw("tools").filter(|_| may_call) else {
+            return Vec::new();
+        };
+        json::pick_each(tools, ["function"])
+            .into_iter()
+            .filter_map(|[function]| {
+                let [name, schema] = json::pick(function?, ["name", "parameters"]);
+                OfferedTool::new(tools, name?, schema)
+            })
+            .collect()
+    }
+
+    fn wants_usage(&self, body: &Object) -> bool {
+        body.nested("stream_options", "include_usage") == true
+    }
+
+    fn wants_json(&self, body: &Object) -> bool {
+        let format = body.nested("response_format", "type");
+        format.is_string() && format != "text"
+    }
+
+    fn thinks_long(&self, body: &Object) -> bool {
+        messages::thinks_long(body)
+    }
+
+    fn ask_for_usage(&self, body: &mut Object) {
+        if !self.wants_usage(body) {
+            let mut options: Map<_, _> = body.get("stream_options").unwrap_or_default();
+            options.insert("include_usage".into(), true.into());
+            body.set("stream_options", &options);
+        }
+    }
+
+    fn append_continuation(
+        &self,
+        body: &mut Object,
+        continuation: &Continuation,
+        prefill: Prefill,
+    ) {
+        messages::append_continuation(body, continuation, prefill);
+    }
+
+    fn read_conversation(
+        &self,
+        request: &mut Map<String, Value>,
+    ) -> Result<Conversation, Untranslatable> {
+        conversation::read(request)
+    }
+
+    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable> {
+        conversation::write(conversation)
+    }
+}

@@ -1,0 +1,91 @@
+//! Parts of a request in no protocol's words, which borrow its bytes.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde_json::Value;
+
+use super::{json, tokens};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+    /// A tool's result, or anything else.
+    Other,
+}
+
+impl Role {
+    /// From a JSON string, quotes included.
+    pub fn read(quoted: &[u8]) -> Self {
+        match quoted {
+            b"\"system\"" | b"\"developer\"" => Self::System,
+            b"\"user\"" => Self::User,
+            b"\"assistant\"" => Self::Assistant,
+            _ => Self::Other,
+        }
+    }
+}
+
+pub struct MessageView<'a> {
+    pub role: Role,
+    /// JSON: a string, or a list of parts.
+    pub content: &'a [u8],
+}
+
+impl<'a> MessageView<'a> {
+    /// Tool results and images have no text.
+    pub fn texts(&self) -> Vec<Cow<'a, str>> {
+        let text_of = |part| json::text(json::pick(part, ["text"])[0]?);
+        match json::items(self.content) {
+            Some(parts) => parts.into_iter().filter_map(text_of).collect(),
+            None => json::text(self.content).into_iter().collect(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct OfferedTool {
+    pub name: String,
+    /// The JSON schema of its arguments. Empty if it has none.
+    pub schema: Bytes,
+}
+
+impl OfferedTool {
+    /// From two slices of `tools`.
+    pub fn new(tools: &Bytes, name: &[u8], schema: Option<&[u8]>) -> Option<Self> {
+        Some(Self {
+            name: json::text(name)?.into_owned(),
+            schema: tools.slice_ref(schema.unwrap_or_default()),
+        })
+    }
+
+    pub fn requires_arguments(&self) -> bool {
+        let [required] = json::pick(&self.schema, ["required"]);
+        required
+            .and_then(json::items)
+            .is_some_and(|names| !names.is_empty())
+    }
+
+    pub fn takes_text_for(&self, argument: &str) -> bool {
+        let schema: Value = json::decode(&self.schema).unwrap_or_default();
+        let kind = &schema["properties"][argument]["type"];
+        kind == "string" || json::each(kind).any(|kind| kind == "string")
+    }
+}
+
+/// What is added to a request so that the model goes on with an answer.
+pub struct Continuation {
+    /// The part of the answer that the model is shown.
+    pub said: String,
+    /// The closing user message. Without one, `said` is a prefill.
+    pub instruction: Option<String>,
+}
+
+impl Continuation {
+    pub fn added_tokens(&self) -> u64 {
+        let instruction = self.instruction.as_deref().unwrap_or_default();
+        tokens::of_text(&self.said) + tokens::of_text(instruction)
+    }
+}

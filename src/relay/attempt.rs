@@ -1,0 +1,268 @@
+//! One call to one model, as a future of its own that returns one report.
+
+use tokio::time::{Instant, timeout_at};
+
+use super::{Job, deadline::Deadline, delivery::Sink, outlet::Gone};
+use crate::{
+    engine::Upstreams,
+    limits::Permit,
+    outcome::{Bill, Cause, Failure},
+    protocol::Continuation,
+    reply::{Activity, Batch, Expectation, Input, ReplyReader, Status},
+    rescue::Method,
+    routing::Step,
+    stream::Resumption,
+    upstream::{
+        Call, CallEnd, Fitted, Fix, Quota, Report, Response, Stop, classify, diagnose, fit,
+    },
+};
+
+pub struct Attempt<'a> {
+    pub upstreams: &'a Upstreams,
+    pub job: &'a Job,
+    pub step: Step,
+    pub fixes: Vec<Fix>,
+    pub resumption: Resumption,
+}
+
+pub enum AttemptError {
+    Failed(Failure),
+    ClientLeft,
+}
+
+impl From<Failure> for AttemptError {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Gone> for AttemptError {
+    fn from(_: Gone) -> Self {
+        Self::ClientLeft
+    }
+}
+
+/// What a call has done so far. It lives outside the call's future, so that a call which is stopped
+/// is still reported.
+struct Progress<'a> {
+    report: Report,
+    permit: Option<Permit>,
+    /// Set while the provider may charge for the call.
+    reader: Option<ReplyReader<'a>>,
+}
+
+impl<'a> Attempt<'a> {
+    pub async fn run(self, mut sink: Sink<'_, '_>, stop: impl Future<Output = Stop>) -> Report {
+        let report = Report::new(self.step.model.clone(), self.step.key, Instant::now());
+        let mut progress = Progress {
+            report,
+            permit: None,
+            reader: None,
+        };
+        let end = tokio::select! {
+            biased;
+            result = self.call(&mut progress, &mut sink) => match result {
+                Ok(()) => CallEnd::Answered,
+                Err(AttemptError::Failed(failure)) => CallEnd::Failed(failure),
+                Err(AttemptError::ClientLeft) => CallEnd::Stopped(Stop::ClientLeft),
+            },
+            stop = stop => CallEnd::Stopped(stop),
+        };
+        let Progress {
+            mut report,
+            permit,
+            reader,
+        } = progress;
+        report.end = end;
+        report.timing.ended = Instant::now();
+        report.join = sink.incoming().join();
+        report.released_text = sink.incoming().released_text();
+        report.bill = reader.map(|reader| {
+            let metered = reader.metered();
+            Bill::new(&report.model, metered.usage, metered.is_estimate)
+        });
+        if let Some(permit) = permit {
+            permit.settle(report.bill.map_or(0, |bill| bill.usage.input));
+        }
+        report
+    }
+
+    async fn call(
+        &self,
+        progress: &mut Progress<'a>,
+        sink: &mut Sink<'_, '_>,
+    ) -> Result<(), AttemptError> {
+        let Self { job, step, .. } = self;
+        sink.announce().await?;
+        let mut fitted = fit(
+            &job.request,
+            &step.model,
+            self.resumption.continuation.as_ref(),
+            &self.fixes,
+        )?;
+        self.wait_for_a_turn(progress).await?;
+        progress.report.changes = std::mem::take(&mut fitted.changes);
+
+        let deadline = Deadline::new(&job.request, step, progress.report.timing.began);
+        let result = self.exchange(&fitted, deadline, progress, sink).await;
+        result.map_err(|error| match error {
+            AttemptError::Failed(failure) => self
+                .interpret(
+                    failure,
+                    &fitted,
+                    sink.incoming().method(),
+                    &mut progress.report,
+                )
+                .into(),
+            AttemptError::ClientLeft => error,
+        })
+    }
+
+    async fn wait_for_a_turn(&self, progress: &mut Progress<'a>) -> Result<(), Failure> {
+        let Step {
+            model,
+            key,
+            max_queue_time,
+            ..
+        } = &self.step;
+        let tokens = || self.job.request.prompt_tokens() + self.added_tokens();
+        let admitted = self
+            .upstreams
+            .limiter()
+            .admit_call(model, *key, tokens, *max_queue_time)
+            .await;
+        let timing = &mut progress.report.timing;
+        timing.queued = timing.began.elapsed();
+        progress.permit = admitted?;
+        timing.began += timing.queued;
+        Ok(())
+    }
+
+    /// Sends the request and reads the reply.
+    async fn exchange(
+        &self,
+        fitted: &Fitted,
+        deadline: Deadline,
+        progress: &mut Progress<'a>,
+        sink: &mut Sink<'_, '_>,
+    ) -> Result<(), AttemptError> {
+        let Self { job, step, .. } = self;
+        let model = &step.model;
+        let call = Call {
+            model,
+            key: step.key,
+            endpoint: job.request.endpoint,
+            body: &fitted.body,
+            forwarded: (model.protocol == job.request.protocol).then_some(&job.forwarded),
+            last_event_id: self.resumption.last_event_id.as_deref(),
+            connection: step.connection,
+        };
+        progress.report.made_a_call = true;
+        let reader = progress.reader.insert(self.reader());
+        let sent = timeout_at(deadline.at(), self.upstreams.send(call)).await;
+        let mut response = match sent.map_err(|_| deadline.failure())? {
+            Ok(response) => response,
+            Err(failure) => {
+                progress.reader = None;
+                return Err(failure.into());
+            }
+        };
+        let context = job.context(model);
+        let quota = Quota::read(&response.headers, context.now);
+        self.upstreams
+            .limiter()
+            .heed(model, step.key, quota, progress.report.timing.began);
+        if !response.status.is_success() {
+            progress.reader = None;
+            let error = response.error_body().await;
+            return Err(
+                classify(response.status.as_u16(), &response.headers, &error, context).into(),
+            );
+        }
+        if response.is_gzipped() {
+            reader.expect_gzip();
+        }
+        receive(response, reader, deadline, &mut progress.report, sink).await
+    }
+
+    fn added_tokens(&self) -> u64 {
+        self.resumption
+            .continuation
+            .as_ref()
+            .map_or(0, Continuation::added_tokens)
+    }
+
+    fn reader(&self) -> ReplyReader<'a> {
+        let model = &self.step.model;
+        ReplyReader::new(Expectation {
+            context: self.job.context(model),
+            trusts_done: model.provider.settings.trust_done,
+            stops_loops: self.job.choice.options.stop_loops,
+            begins_inside_code: self.resumption.begins_inside_code,
+            added_tokens: self.added_tokens(),
+        })
+    }
+
+    /// The same objection is a fix to make, a method to drop, the model's unfitness or the client's
+    /// mistake, depending on what was sent.
+    fn interpret(
+        &self,
+        failure: Failure,
+        sent: &Fitted,
+        method: Option<Method>,
+        report: &mut Report,
+    ) -> Failure {
+        report.fix = diagnose(&failure, &sent.body, &self.fixes);
+        let is_the_clients_own =
+            !sent.altered && method.is_none() && self.job.is_first_choice(&self.step.model);
+        let cause = match (failure.cause, method) {
+            _ if report.fix.is_some() => Cause::Fixable,
+            (Cause::BadRequest, Some(Method::Resume | Method::Prefill)) => Cause::MethodFailed,
+            (Cause::BadRequest, _) if !is_the_clients_own => Cause::Rejected,
+            (cause, _) => cause,
+        };
+        Failure { cause, ..failure }
+    }
+}
+
+/// Reads a 200 for as long as it makes progress.
+async fn receive(
+    mut response: Response,
+    reader: &mut ReplyReader<'_>,
+    mut deadline: Deadline,
+    report: &mut Report,
+    sink: &mut Sink<'_, '_>,
+) -> Result<(), AttemptError> {
+    let mut batch = Batch::default();
+    loop {
+        let input = match timeout_at(deadline.at(), response.read()).await {
+            Ok(Ok(Some(bytes))) => Input::Bytes(bytes),
+            Ok(Ok(None)) => Input::End,
+            Ok(Err(failure)) => Input::Broken(failure),
+            Err(_) => Input::Broken(deadline.failure()),
+        };
+        let status = reader.read(input, &mut batch);
+        if report.timing.first_output.is_none() && batch.has_output() {
+            report.timing.first_output = Some(Instant::now());
+        }
+        match status {
+            Status::Open(Activity::Idle) => sink.pass(&mut batch).await?,
+            Status::Open(activity) => {
+                sink.pass(&mut batch).await?;
+                // Only now, so that a slow client is not held against the model.
+                deadline.observe(activity, Instant::now());
+            }
+            Status::Finished(finished) => {
+                sink.finish(&mut batch, *finished, reader.reported_usage())
+                    .await?;
+                response.drain();
+                return Ok(());
+            }
+            Status::Cut(failure) => {
+                return sink
+                    .abandon(&mut batch, failure, reader.reported_usage())
+                    .await;
+            }
+        }
+    }
+}

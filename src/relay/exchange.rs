@@ -1,0 +1,154 @@
+//! A request that has been let in, and the one place where it ends.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::{Job, Outlet, Output, Served, attempts};
+use crate::{
+    config::Endpoint,
+    engine::Engine,
+    outcome::{Cause, Outcome, Purpose, Record},
+    protocol::ApiError,
+    reply::{Batch, Expectation, Input, ReplyReader, Status},
+    stream::{Answer, ClientStream},
+    upstream::Context,
+};
+
+pub struct Exchange {
+    pub job: Job,
+    pub(super) engine: Arc<Engine>,
+    pub(super) record: Record,
+    pub(super) outlet: Outlet,
+    pub(super) began: Instant,
+}
+
+pub enum End {
+    Answered(Answer),
+    Cached(Answer),
+    Failed(ApiError),
+    ClientLeft,
+}
+
+impl Exchange {
+    pub fn open(engine: Arc<Engine>, job: Job, purpose: Purpose, outlet: Outlet) -> Self {
+        Self {
+            record: job.open_record(purpose),
+            job,
+            engine,
+            outlet,
+            began: Instant::now(),
+        }
+    }
+
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.record
+    }
+
+    /// Asks the models until the answer is whole or none is left.
+    pub async fn relay(&mut self) -> End {
+        let mut end = attempts::run(self).await;
+        if let End::Answered(answer) = &mut end
+            && self.record.model != self.record.first_choice
+        {
+            // The cache would give it out as the first choice's.
+            answer.copy = None;
+        }
+        end
+    }
+
+    /// A stored answer, which is in the client's own protocol, in the form that this request asks for.
+    pub fn replay(&self, stored: Bytes) -> Option<End> {
+        let job = &self.job;
+        let mut stream = ClientStream::new(&job.request, &job.choice.options);
+        let (mut incoming, _) = stream.expect(job.first_choice(), None);
+        let mut reader = ReplyReader::new(Expectation {
+            context: Context {
+                protocol: job.request.protocol,
+                ..job.context(job.first_choice())
+            },
+
+            trusts_done: false,
+            stops_loops: false,
+            begins_inside_code: false,
+            added_tokens: 0,
+        });
+        let mut batch = Batch::default();
+        reader.read(Input::Bytes(stored), &mut batch);
+        let Status::Finished(finished) = reader.read(Input::End, &mut batch) else {
+            return None;
+        };
+        stream.finish(&mut incoming, &mut batch, *finished).ok()?;
+        stream.into_answer().map(End::Cached)
+    }
+
+    /// Books the request, and gives the client the last word.
+    pub async fn end(self, end: End) {
+        let Self {
+            job,
+            engine,
+            mut record,
+            outlet,
+            began,
+        } = self;
+        record.outcome = outcome(&end, &record);
+        record.millis = began.elapsed().as_millis() as u64;
+        let from_cache = matches!(end, End::Cached(_)).then(|| {
+            Output::Serving(Served {
+                model: record.model.clone(),
+                instead_of: None,
+                from_cache: true,
+            })
+        });
+        let last_word = match end {
+            End::Answered(answer) | End::Cached(answer) => {
+                let baseline = job.choice.baseline.settings.price;
+                record.baseline_usd = baseline.map(|price| price.of(&answer.usage));
+                Some(Output::Last {
+                    bytes: answer.rest,
+                    usd: record.usd(),
+                })
+            }
+            End::Failed(error) => Some(Output::Failed(Box::new(error))),
+            End::ClientLeft => None,
+        };
+        let booked = outlet
+            .wants_record()
+            .then(|| Output::Booked(Box::new(record.clone())));
+        if job.request.endpoint != Endpoint::CountTokens {
+            engine.accounting().book(record, &job.config);
+        }
+        for output in [from_cache, last_word, booked].into_iter().flatten() {
+            // A client that has left by now has missed nothing that we could still give it.
+            let _ = outlet.send(output).await;
+        }
+    }
+
+    /// From start to end, for a request that has no use for the cache.
+    pub async fn serve(mut self) {
+        let end = self.relay().await;
+        self.end(end).await;
+    }
+}
+
+fn outcome(end: &End, record: &Record) -> Outcome {
+    let mut failures = record
+        .attempts
+        .iter()
+        .filter_map(|attempt| attempt.failure.as_ref());
+    match end {
+        End::Answered(_) if record.model != record.first_choice => Outcome::Rescued,
+        End::Answered(_) if failures.any(|failure| failure.cause != Cause::StaleConnection) => {
+            Outcome::Rescued
+        }
+        End::Answered(_) => Outcome::Answered,
+        End::Cached(_) => Outcome::Cached,
+        End::Failed(_) => Outcome::Failed,
+        End::ClientLeft => Outcome::Cancelled,
+    }
+}

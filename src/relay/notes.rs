@@ -1,0 +1,79 @@
+//! What one request has learned about one model.
+
+use tokio::time::Instant;
+
+use crate::{
+    config::Model,
+    outcome::{Cause, Class},
+    rescue::Method,
+    routing::{Methods, Step},
+    stream::{Approach, ClientStream},
+    upstream::{CallEnd, Fix, FixScope, Report},
+};
+
+#[derive(Default)]
+pub struct Notes {
+    fixes: Vec<(Fix, FixScope)>,
+    /// The method of the attempt that is under way.
+    method: Option<Method>,
+    failed_methods: Vec<Method>,
+    pub failure_counted_at: Option<Instant>,
+}
+
+impl Notes {
+    pub fn fixes(&self) -> impl Iterator<Item = &Fix> {
+        self.fixes.iter().map(|(fix, _)| fix)
+    }
+
+    pub fn fixes_to_remember(&self) -> impl Iterator<Item = &Fix> {
+        self.fixes
+            .iter()
+            .filter(|(_, scope)| *scope == FixScope::Model)
+            .map(|(fix, _)| fix)
+    }
+
+    /// Chooses how to ask for the rest. `None` if the client has nothing to continue.
+    pub fn approach(&mut self, step: &Step, stream: &ClientStream) -> Option<Approach> {
+        let methods = stream.methods(&step.model);
+        let left: Vec<_> = methods
+            .iter()
+            .filter(|method| !self.failed_methods.contains(method))
+            .collect();
+        let is_last_chance = step.is_final_call || step.is_only_hope && left.len() <= 1;
+        self.method = match left.first() {
+            _ if methods.is_empty() => None,
+            // A replay is either proven, or a whole new answer to put after the mark.
+            _ if is_last_chance && !self.failed_methods.is_empty() && stream.may_mark() => {
+                Some(Method::Replay)
+            }
+            Some(best) => Some(**best),
+            None => Some(Method::Echo),
+        };
+        self.method.map(|method| Approach {
+            method,
+            is_last_chance,
+        })
+    }
+
+    pub fn methods(&self, model: &Model, stream: &ClientStream) -> Methods {
+        let has_failed = |method| self.failed_methods.contains(method);
+        if stream.methods(model).iter().all(has_failed) {
+            Methods::AllTried
+        } else {
+            Methods::SomeLeft
+        }
+    }
+
+    pub fn consume(&mut self, report: &Report) {
+        self.fixes.extend(report.fix.clone());
+        let CallEnd::Failed(failure) = &report.end else {
+            return;
+        };
+        if failure.cause == Cause::MethodFailed || failure.cause.class() == Class::WrongAnswer {
+            let newly_failed = self
+                .method
+                .filter(|method| !self.failed_methods.contains(method));
+            self.failed_methods.extend(newly_failed);
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! Puts tool calls together from their pieces, however a provider numbers them.
+
+use crate::{
+    outcome::Cause,
+    protocol::{CallPiece, CallStyle, Finish, Request, ToolCall, json::is_object, random_id},
+};
+
+const MAX_CALLS: usize = 1024;
+
+#[derive(Default)]
+pub struct Calls(Vec<CallPiece>);
+
+pub struct WholeCalls {
+    pub calls: Vec<ToolCall>,
+    /// None was dropped, and none needed an id or a new form.
+    pub are_as_sent: bool,
+}
+
+/// What a piece is to the call that its index or id points at.
+enum Relation {
+    Continues,
+    /// Some gateways open a call with `{}`, and some close it by saying it all again.
+    Restates,
+    BeginsAnother,
+}
+
+impl Calls {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn push(&mut self, mut piece: CallPiece, request: &Request) -> Result<(), Cause> {
+        let Some(call) = self.call_of(&piece) else {
+            return self.begin(piece);
+        };
+        match relation(call, &piece.part, request) {
+            Relation::Continues => {}
+            Relation::Restates => call.arguments.clear(),
+            Relation::BeginsAnother => {
+                if piece.part.name.is_empty() {
+                    piece.part.name.clone_from(&call.name);
+                }
+                return self.begin(piece);
+            }
+        }
+        let new = piece.part;
+        call.irregular |= new.irregular;
+        if call.id.is_empty() {
+            call.id = new.id;
+        }
+        if call.name != new.name {
+            call.name += &new.name;
+        }
+        call.arguments += &new.arguments;
+        call.extra.extend(new.extra);
+        Ok(())
+    }
+
+    /// Whether the provider has made this call.
+    pub fn contains(&self, call: &ToolCall) -> bool {
+        let parsed = |call: &ToolCall| call.arguments.parse::<serde_json::Value>().ok();
+        self.0
+            .iter()
+            .any(|made| made.part.name == call.name && parsed(&made.part) == parsed(call))
+    }
+
+    /// Adds a call that was found whole in the text.
+    pub fn add_recovered(&mut self, call: ToolCall) -> Result<(), Cause> {
+        self.begin(CallPiece {
+            index: None,
+            part: call,
+        })
+    }
+
+    fn call_of(&mut self, piece: &CallPiece) -> Option<&mut ToolCall> {
+        let new = &piece.part;
+        let has_its_index = |call: &CallPiece| piece.index.is_none() || call.index == piece.index;
+        let has_its_id = |call: &CallPiece| !new.id.is_empty() && call.part.id == new.id;
+        let at = match self.0.iter().rposition(has_its_index) {
+            Some(at) if new.id.is_empty() || self.0[at].part.id.is_empty() => at,
+            // Some providers raise the index with every piece and repeat the id. Others use one id
+            // for all calls.
+            _ => self.0.iter().rposition(|call| {
+                has_its_id(call) && (has_its_index(call) || new.name.is_empty())
+            })?,
+        };
+        Some(&mut self.0[at].part)
+    }
+
+    fn begin(&mut self, piece: CallPiece) -> Result<(), Cause> {
+        if self.0.len() >= MAX_CALLS {
+            return Err(Cause::Endless);
+        }
+        self.0.push(piece);
+        Ok(())
+    }
+
+    /// A damaged call fails the reply, unless the finish reason says that it was cut.
+    pub fn finish(self, finish: &Finish, request: &Request) -> Result<WholeCalls, Cause> {
+        let count = self.0.len();
+        let mut calls: Vec<ToolCall> = Vec::new();
+        for (n, CallPiece { part: mut call, .. }) in self.0.into_iter().enumerate() {
+            let may_be_cut = finish.admits_a_cut() && n + 1 == count;
+            let is_whole = match call.style {
+                CallStyle::Freeform => !may_be_cut,
+                _ if ["", "null"].contains(&call.arguments.trim()) => {
+                    call.arguments = "{}".into();
+                    !may_be_cut
+                        && !request
+                            .tool(&call.name)
+                            .is_some_and(|tool| tool.requires_arguments())
+                }
+                _ => is_object(&call.arguments),
+            };
+            if call.id.is_empty() || calls.iter().any(|earlier| earlier.id == call.id) {
+                call.id = random_id("call_");
+                call.irregular = true;
+            }
+            if is_whole && !call.name.is_empty() {
+                calls.push(call);
+            } else if !finish.admits_a_cut() {
+                return Err(Cause::DamagedCall);
+            }
+        }
+        let are_as_sent = calls.len() == count && !calls.iter().any(|call| call.irregular);
+        Ok(WholeCalls { calls, are_as_sent })
+    }
+}
+
+fn relation(call: &ToolCall, new: &ToolCall, request: &Request) -> Relation {
+    let has_a_new_name = !new.name.is_empty() && !call.name.is_empty() && new.name != call.name;
+    if has_a_new_name {
+        // A name may come in pieces too, but only before the arguments.
+        let joined = format!("{}{}", call.name, new.name);
+        let is_a_piece = call.arguments.is_empty()
+            && (request.tool(&call.name).is_none() || request.tool(&new.name).is_none())
+            && request
+                .tools()
+                .iter()
+                .any(|tool| tool.name.starts_with(&joined));
+        return if is_a_piece {
+            Relation::Continues
+        } else {
+            Relation::BeginsAnother
+        };
+    }
+    let begins_again = call.style == CallStyle::Function
+        && new.arguments.trim_start().starts_with('{')
+        && call.arguments.trim_end().ends_with('}')
+        && is_object(&call.arguments);
+    let is_the_same_call = new.name.is_empty() || !new.id.is_empty() && new.id == call.id;
+    if !begins_again {
+        Relation::Continues
+    } else if is_the_same_call && (call.arguments == "{}" || call.arguments == new.arguments) {
+        Relation::Restates
+    } else {
+        Relation::BeginsAnother
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{config::Protocol, testing::request};
+
+    type Piece = (Option<usize>, &'static str, &'static str, &'static str);
+
+    fn assemble(pieces: &[Piece], finish: Finish) -> Option<Vec<String>> {
+        let tool = |name, schema| json!({ "function": { "name": name, "parameters": schema } });
+        let tools = [
+            tool("f", json!({ "required": ["x"] })),
+            tool("g", json!({})),
+            tool("get_all", json!({})),
+        ];
+        let request = request(
+            Protocol::OpenAi,
+            json!({ "messages": [{}], "tools": tools }),
+        );
+        let mut calls = Calls::default();
+        for &(index, id, name, arguments) in pieces {
+            let part = ToolCall {
+                id: id.into(),
+                name: name.into(),
+                arguments: arguments.into(),
+                ..Default::default()
+            };
+            calls.push(CallPiece { index, part }, &request).unwrap();
+        }
+        let calls = calls.finish(&finish, &request).ok()?.calls;
+        let ids: std::collections::HashSet<_> = calls
+            .iter()
+            .map(|call| &call.id)
+            .filter(|id| !id.is_empty())
+            .collect();
+        assert_eq!(ids.len(), calls.len());
+        Some(
+            calls
+                .iter()
+                .map(|call| format!("{}{}", call.name, call.arguments))
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn every_numbering_gives_the_same_two_calls() {
+        let (a, b, c) = (Some(0), Some(1), Some(2));
+        let spellings: [&[Piece]; 10] = [
+            &[
+                (a, "1", "f", ""),
+                (b, "2", "g", "{"),
+                (a, "", "", r#"{"x":1}"#),
+                (b, "", "", "}"),
+            ],
+            &[(a, "1", "f", r#"{"x":1}"#), (a, "2", "g", "{}")],
+            &[
+                (a, "1", "f", "{}"),
+                (a, "", "", r#"{"x":1}"#),
+                (b, "2", "g", "null"),
+            ],
+            &[
+                (a, "1", "f", r#"{"x":1}"#),
+                (a, "", "", r#"{"x":1}"#),
+                (b, "2", "g", ""),
+            ],
+            &[
+                (None, "", "f", r#"{"x":"#),
+                (None, "", "", "1}"),
+                (None, "", "g", ""),
+            ],
+            &[(a, "1", "f", r#"{"x":1}"#), (a, "", "g", "{}")],
+            &[
+                (b, "1", "f", r#"{"x""#),
+                (b, "1", "f", ":1}"),
+                (c, "2", "g", ""),
+            ],
+            &[(a, "1", "f", r#"{"x":1}"#), (b, "1", "g", "{}")],
+            &[
+                (a, "1", "f", r#"{"x""#),
+                (b, "1", "", ":1}"),
+                (c, "2", "g", "{}"),
+            ],
+            &[
+                (a, "1", "f", r#"{"x":1}"#),
+                (a, "1", "f", r#"{"x":1}"#),
+                (b, "2", "g", "{}"),
+            ],
+        ];
+        for pieces in spellings {
+            assert_eq!(
+                assemble(pieces, Finish::Stop).unwrap(),
+                [r#"f{"x":1}"#, "g{}"],
+                "{pieces:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_name_alone_is_a_call_only_if_the_tool_needs_no_arguments() {
+        assert_eq!(
+            assemble(&[(None, "1", "g", "")], Finish::Stop).unwrap(),
+            ["g{}"]
+        );
+        for nothing in ["", " ", "null"] {
+            assert_eq!(assemble(&[(None, "1", "f", nothing)], Finish::Calls), None);
+        }
+    }
+
+    #[test]
+    fn two_calls_are_never_fused_and_one_name_is_never_split() {
+        for (index, id) in [(None, ""), (Some(0), ""), (Some(0), "1")] {
+            let two = [
+                (index, id, "g", ""),
+                (index, id, "f", ""),
+                (index, "", "", r#"{"x":1}"#),
+            ];
+            assert_eq!(
+                assemble(&two, Finish::Stop).unwrap(),
+                ["g{}", r#"f{"x":1}"#]
+            );
+            let first_is_cut = [
+                (index, id, "f", r#"{"x":"#),
+                (index, id, "g", ""),
+                (index, "", "", "{}}"),
+            ];
+            assert_eq!(assemble(&first_is_cut, Finish::Stop), None);
+            let one = [
+                (index, id, "g", ""),
+                (index, "", "et_", ""),
+                (index, "", "all", "{}"),
+            ];
+            assert_eq!(assemble(&one, Finish::Stop).unwrap(), ["get_all{}"]);
+        }
+    }
+
+    #[test]
+    fn a_cut_call_is_dropped_by_length_and_fails_any_other_finish() {
+        for cut in [r#"{"x":"#, ""] {
+            let pieces = [(Some(0), "1", "f", "{}"), (Some(1), "2", "g", cut)];
+            assert_eq!(assemble(&pieces, Finish::Length).unwrap(), ["f{}"]);
+        }
+        assert_eq!(
+            assemble(&[(None, "1", "f", r#"{"x":1"#)], Finish::Calls),
+            None
+        );
+    }
+}

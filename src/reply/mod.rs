@@ -1,0 +1,106 @@
+//! The reply reader: says what one reply of one model holds, and how it ended. No I/O.
+
+mod body;
+mod call_markup;
+mod calls;
+mod finish;
+mod meter;
+mod reader;
+mod recap;
+mod repetition;
+mod think_tag;
+
+use bytes::Bytes;
+
+pub use self::{
+    body::MAX_ANSWER_BYTES,
+    meter::Metered,
+    reader::{Expectation, ReplyReader},
+};
+use crate::{
+    outcome::Failure,
+    protocol::{Event, Finish, Kind, ToolCall},
+    rescue::EventId,
+};
+
+/// What the transport has to offer next.
+pub enum Input {
+    Bytes(Bytes),
+    /// The body has ended in good order.
+    End,
+    /// The connection was lost, or we gave up waiting.
+    Broken(Failure),
+}
+
+/// What has been read and not yet taken.
+#[derive(Default)]
+pub struct Batch {
+    pub items: Vec<Item>,
+    pub bookmark: Bookmark,
+}
+
+/// What is needed to resume the reply, or to know that it was resumed.
+#[derive(Default)]
+pub struct Bookmark {
+    /// The provider's own id for the answer.
+    pub answer_id: String,
+    pub first_event_id: Option<EventId>,
+    /// The event after which a resumed stream would bring exactly what has not been read.
+    pub resume_after: Option<EventId>,
+}
+
+impl Batch {
+    pub fn has_output(&self) -> bool {
+        self.items.iter().any(|item| match item {
+            Item::Event(event) => matches!(
+                event.kind,
+                Kind::Text(_) | Kind::Reasoning(_) | Kind::Opaque
+            ),
+            Item::CallsBegin => true,
+        })
+    }
+}
+
+pub enum Item {
+    Event(Event),
+    /// The first tool call has begun. Calls are kept back until the reply has ended.
+    CallsBegin,
+}
+
+pub enum Status {
+    Open(Activity),
+    /// The provider gave a finish reason that we have no cause to disbelieve.
+    Finished(Box<Finished>),
+    Cut(Failure),
+}
+
+/// The most telling thing in the latest input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    /// Headers, role chunks, keep-alives.
+    Idle,
+    /// Text, reasoning or a tool call.
+    Output,
+    /// The answer is over, and only its usage can still come.
+    SignedOff,
+}
+
+pub struct Finished {
+    pub finish: Finish,
+    pub raw_finish: Option<Bytes>,
+    /// Each is whole.
+    pub calls: Vec<ToolCall>,
+    pub doubt: Doubt,
+    pub metered: Metered,
+    /// The provider's own body, if that was one document which the client can have as it is.
+    pub body: Option<Bytes>,
+}
+
+/// A reason to disbelieve a finish that only the whole answer's text can settle.
+pub enum Doubt {
+    None,
+    /// The reply failed in this way if the text ends inside code.
+    InsideCode(Failure),
+    /// The reply failed in this way if the text ends inside code or inside a sentence.
+    InsideSentence(Failure),
+}

@@ -1,0 +1,80 @@
+//! Turns a `<think>` block that opens the text into reasoning.
+
+use crate::protocol::{Event, Kind};
+
+const OPENER: &str = "<think>";
+const CLOSER: &str = "</think>";
+
+pub enum ThinkTag {
+    /// The text so far, which is white space and at most the opener.
+    Undecided(String),
+    /// The end of the thought so far, which may be part of the closer.
+    Inside(String),
+    /// Only white space has followed the closer.
+    JustClosed,
+    /// All further text is text.
+    Past,
+}
+
+impl ThinkTag {
+    /// Gives `reasoning` what is thought, and returns what is text.
+    pub fn sort(&mut self, piece: Event, reasoning: impl FnOnce(Event)) -> Option<Event> {
+        let Kind::Text(text) = &piece.kind else {
+            return Some(piece);
+        };
+        match self {
+            Self::Past => Some(piece),
+            Self::Undecided(start) => {
+                start.push_str(text);
+                let after_the_opener = start.trim_start().strip_prefix(OPENER);
+                if let Some(thought) = after_the_opener.filter(|thought| !thought.is_empty()) {
+                    let thought = Kind::Text(thought.to_owned());
+                    *self = Self::Inside(String::new());
+                    self.sort(thought.into(), reasoning)
+                } else if OPENER.starts_with(start.trim_start()) {
+                    None
+                } else {
+                    self.flush()
+                }
+            }
+            Self::Inside(held) => {
+                let mut thought = std::mem::take(held) + text;
+                let mut answer = String::new();
+                if let Some(end) = thought.find(CLOSER) {
+                    answer = thought.split_off(end).split_off(CLOSER.len());
+                    *self = Self::JustClosed;
+                } else if let Some(at) = thought
+                    .rfind('<')
+                    .filter(|&at| CLOSER.starts_with(&thought[at..]))
+                {
+                    *held = thought.split_off(at);
+                }
+                if !thought.is_empty() {
+                    reasoning(Kind::Reasoning(thought).into());
+                }
+                self.begin_answer(&answer)
+            }
+            Self::JustClosed => self.begin_answer(text),
+        }
+    }
+
+    fn begin_answer(&mut self, text: &str) -> Option<Event> {
+        let text = Some(text.trim_start()).filter(|text| !text.is_empty())?;
+        *self = Self::Past;
+        Some(Kind::Text(text.to_owned()).into())
+    }
+
+    /// No opener can come any more.
+    pub fn flush(&mut self) -> Option<Event> {
+        let Self::Undecided(start) = self else {
+            return None;
+        };
+        let text = std::mem::take(start);
+        *self = Self::Past;
+        (!text.is_empty()).then(|| Kind::Text(text).into())
+    }
+}
+
+pub fn is_left_open(text: &str) -> bool {
+    text.trim_start().starts_with(OPENER) && !text.contains(CLOSER)
+}

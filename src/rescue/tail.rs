@@ -1,0 +1,116 @@
+//! The endings of the text that the client has, by which a continuation shows where it stands.
+
+use memchr::memmem;
+
+use super::text::last_chars;
+
+pub const PROOF_CHARS: usize = 16;
+const QUOTE_CHARS: usize = 40;
+const LONGEST_WORD_CHARS: usize = 24;
+
+/// Every offset falls between two characters of `sent`.
+pub struct Tail {
+    sent: String,
+    /// Where leading white space ends.
+    start: usize,
+    /// Where trailing white space begins, which models cannot be trusted to repeat.
+    /// `start <= end`.
+    end: usize,
+    /// Where the shortest ending begins that has 16 characters and occurs only once.
+    /// `start <= proof <= end`.
+    proof: usize,
+    /// `quote <= proof`.
+    quote: usize,
+    /// Where the white space before the last word begins. `last_word <= end`.
+    last_word: usize,
+}
+
+impl Tail {
+    pub fn of(sent: &str) -> Self {
+        let text = sent.trim_end();
+        let start = text.len() - text.trim_start().len();
+        let proof = unique_ending(text, last_chars(text, PROOF_CHARS)).max(start);
+        Self {
+            sent: sent.to_owned(),
+            start,
+            end: text.len(),
+            proof,
+            quote: proof.min(last_chars(text, QUOTE_CHARS)),
+            last_word: Self::prefill_of(sent).len(),
+        }
+    }
+
+    /// The text without its last word, which may be cut. Saying that word again is the proof.
+    pub fn prefill_of(sent: &str) -> &str {
+        let text = sent.trim_end();
+        let reach = last_chars(text, LONGEST_WORD_CHARS);
+        let last = |test: fn(char) -> bool| text[reach..].rfind(test).map(|at| reach + at);
+        let boundary = last(char::is_whitespace).or_else(|| last(|c| !c.is_alphanumeric()));
+        let without_one = if reach == 0 { 0 } else { last_chars(text, 4) };
+        text[..boundary.unwrap_or(without_one)].trim_end()
+    }
+
+    /// In a run of repeats, any place begins with the same word, so a prefill could prove nothing.
+    pub fn allows_a_prefill(&self) -> bool {
+        self.last_word > 0 && self.proof().chars().count() <= PROOF_CHARS
+    }
+
+    /// Whether the last few characters come twice in the quote, as they do in a table. What follows
+    /// may then look like a part of the quote, so only all of it is an echo.
+    pub fn ends_in_a_pattern(&self) -> bool {
+        let quote = self.quote().trim_end();
+        let ending = last_chars(quote, PROOF_CHARS / 2);
+        quote.find(&quote[ending..]) != Some(ending)
+    }
+
+    pub fn sent(&self) -> &str {
+        &self.sent
+    }
+
+    /// Without the white space around it.
+    pub fn core(&self) -> &str {
+        &self.sent[self.start..self.end]
+    }
+
+    pub fn trailing_space(&self) -> &str {
+        &self.sent[self.end..]
+    }
+
+    pub fn proof(&self) -> &str {
+        &self.sent[self.proof..self.end]
+    }
+
+    /// What the model is asked to repeat.
+    pub fn quote(&self) -> &str {
+        &self.sent[self.quote..]
+    }
+
+    /// With the white space before it.
+    pub fn last_word(&self) -> &str {
+        &self.sent[self.last_word..self.end]
+    }
+}
+
+/// The latest start, no later than `latest`, of an ending that occurs nowhere else in `text`.
+fn unique_ending(text: &str, latest: usize) -> usize {
+    let bytes = text.as_bytes();
+    let is_unique = |start: usize| memmem::find(bytes, &bytes[start..]) == Some(start);
+    if is_unique(latest) {
+        return latest;
+    }
+    let mut unique = 0;
+    let mut repeated = latest;
+    while repeated - unique > 1 {
+        let middle = unique.midpoint(repeated);
+        if is_unique(middle) {
+            unique = middle;
+        } else {
+            repeated = middle;
+        }
+    }
+    // An ending that overlaps its own earlier copy lies in a run of repeats, and what follows may
+    // look just like it. Only the beginning of the run says how long it is.
+    let overlaps = |copy: &usize| repeated - copy <= text.len() - repeated;
+    let copy = memmem::rfind(&bytes[..text.len() - 1], &bytes[repeated..]).filter(overlaps);
+    text.floor_char_boundary(copy.map_or(unique, |copy| copy.saturating_sub(1)))
+}

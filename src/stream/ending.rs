@@ -1,0 +1,160 @@
+//! Whether a reply that has finished makes the answer whole, and that answer's last bytes.
+
+use bytes::Bytes;
+
+use super::{CallsDue, ClientStream, Incoming, State};
+use crate::{
+    config::Endpoint,
+    outcome::{Cause, Failure, Join},
+    protocol::{Ending, Finish, Usage},
+    reply::{Batch, Doubt, Finished, Metered},
+    rescue::{
+        Method,
+        structure::{self, Next},
+    },
+};
+
+/// A whole answer.
+pub struct Answer {
+    /// The last bytes for the client.
+    pub rest: Bytes,
+    pub usage: Usage,
+    /// The answer as one JSON body, if that was asked for and nothing casts doubt on it.
+    pub copy: Option<Bytes>,
+}
+
+impl ClientStream<'_> {
+    /// The only way to the state `Whole`. Live and buffered streams pass the same checks.
+    pub fn finish(
+        &mut self,
+        incoming: &mut Incoming,
+        batch: &mut Batch,
+        reply: Finished,
+    ) -> Result<(), Failure> {
+        self.accept(incoming, batch)?;
+        if reply.calls.is_empty() {
+            self.settle_doubt(incoming, &reply.doubt)?;
+        }
+        if reply.finish.admits_a_cut() {
+            self.end_seam(incoming)?;
+        } else {
+            self.check_complete(incoming, &reply)?;
+        }
+        let is_worth_a_copy = self.copy.is_some()
+            && matches!(reply.doubt, Doubt::None)
+            && matches!(
+                reply.finish,
+                Finish::Stop | Finish::StopSequence(_) | Finish::Calls
+            )
+            && (incoming.has_substance || !reply.calls.is_empty());
+        let Metered {
+            usage,
+            raw: raw_usage,
+            ..
+        } = self.usage_of_the_answer(incoming, reply.metered);
+        let ending = Ending {
+            calls: reply.calls,
+            finish: reply.finish,
+            raw_finish: reply.raw_finish,
+            usage,
+            raw_usage,
+        };
+        let dialect = self.request.dialect();
+        let (rest, copy) = if self.request.stream {
+            self.release(incoming);
+            self.writer.finish(&ending, &mut self.out);
+            let released = self.copy.as_ref().filter(|_| is_worth_a_copy);
+            let copy = released.and_then(|released| {
+                reply
+                    .body
+                    .or_else(|| dialect.whole(released.events(), &ending))
+            });
+            (self.take_output().unwrap_or_default(), copy)
+        } else {
+            let is_chat = self.request.endpoint == Endpoint::Chat;
+            let rebuilt = || {
+                dialect
+                    .whole(incoming.held.events(), &ending)
+                    .filter(|_| is_chat)
+            };
+            let body = reply
+                .body
+                .or_else(rebuilt)
+                .ok_or_else(|| Failure::with_detail(Cause::Unsupported, "a reply in one piece"))?;
+            (body.clone(), is_worth_a_copy.then_some(body))
+        };
+        self.state = State::Whole(Answer { rest, usage, copy });
+        Ok(())
+    }
+
+    fn settle_doubt(&mut self, incoming: &mut Incoming, doubt: &Doubt) -> Result<(), Failure> {
+        let (Doubt::InsideCode(failure) | Doubt::InsideSentence(failure)) = doubt else {
+            return Ok(());
+        };
+        self.end_seam(incoming).map_err(|_| failure.clone())?;
+        let text = self.whole_text(incoming);
+        let needs_a_full_stop = matches!(doubt, Doubt::InsideSentence(_));
+        if structure::ends_inside_code(&text)
+            || needs_a_full_stop && !structure::could_end(&text, Next::Nothing)
+        {
+            return Err(failure.clone());
+        }
+        Ok(())
+    }
+
+    /// An answer that says it is complete must be.
+    fn check_complete(&mut self, incoming: &mut Incoming, reply: &Finished) -> Result<(), Failure> {
+        if incoming.has_calls {
+            let is_the_original = incoming
+                .method()
+                .is_none_or(|method| matches!(method, Method::Replay | Method::Resume));
+            let lacks_text = self.calls_due() == CallsDue::WithMoreText
+                && !incoming.has_substance
+                && !is_the_original;
+            return if lacks_text {
+                Err(incoming.wrong_answer(Cause::LeftOpen))
+            } else {
+                Ok(())
+            };
+        }
+        self.end_text(incoming)?;
+        let is_empty = matches!(self.state, State::Blank) && !incoming.has_substance;
+        if self.calls_due() != CallsDue::No {
+            Err(incoming.wrong_answer(Cause::CallMissing))
+        } else if is_empty && reply.finish == Finish::Stop && !self.has_had_an_empty_answer {
+            self.has_had_an_empty_answer = true;
+            Err(Cause::Empty.into())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The usage of the one answer that the client got, as if it had never broken.
+    fn usage_of_the_answer(&self, incoming: &Incoming, last_reply: Metered) -> Metered {
+        if incoming.approach.is_none()
+            || incoming.join() == Some(Join::Resume) && !last_reply.is_estimate
+        {
+            return last_reply;
+        }
+        let mut usage = last_reply.usage;
+        let output = usage.output.saturating_sub(incoming.overhead.output) + incoming.carried;
+        let least_input = usage.input.min(self.request.prompt_tokens());
+        usage.input = usage
+            .input
+            .saturating_sub(incoming.overhead.input)
+            .max(least_input);
+        usage.cached = usage.cached.min(usage.input);
+        usage.cache_write = usage.cache_write.min(usage.input - usage.cached);
+        let original = self.partial().and_then(|partial| partial.original_usage);
+        let usage = Usage {
+            output,
+            reasoning: usage.reasoning.min(output),
+            ..original.unwrap_or(usage)
+        };
+        Metered {
+            usage,
+            is_estimate: true,
+            raw: None,
+        }
+    }
+}

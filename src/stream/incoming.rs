@@ -1,0 +1,114 @@
+//! One reply on its way into the client stream. When it is dropped, all that it held is forgotten.
+
+use std::sync::Arc;
+
+use super::Held;
+use crate::{
+    config::Model,
+    outcome::Join,
+    protocol::{Event, Kind, Usage},
+    rescue::{Method, Seam},
+};
+
+const CLOSING_MARKS: &str = ".!?…。！？\"”*";
+const MARKS_THAT_RUN: &str = "`~#*-_=[";
+
+/// How the rest of an answer is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Approach {
+    pub method: Method,
+    /// No other model or method is left that might prove a join.
+    pub is_last_chance: bool,
+}
+
+pub struct Incoming {
+    pub(super) model: Arc<Model>,
+    /// `None` for an answer from its beginning.
+    pub(super) approach: Option<Approach>,
+    pub(super) joint: Joint,
+    /// Where the block began that was open at the seam, which this reply has to close.
+    pub(super) must_close: Option<usize>,
+    pub(super) held: Held,
+
+    /// It has added more to the answer than white space or a closing mark.
+    pub(super) has_substance: bool,
+    pub(super) has_calls: bool,
+    pub(super) is_worth_a_release: bool,
+    /// Bytes of its text that the client has been given.
+    pub(super) released_text: usize,
+    /// Tokens that were spent on reaching the seam, in the prompt and in the output.
+    pub(super) overhead: Usage,
+    /// Output tokens that the client had from earlier replies.
+    pub(super) carried: u64,
+}
+
+pub(super) enum Joint {
+    /// There is nothing to join it to.
+    First,
+    /// It has not yet shown where it stands, and none of its output is held.
+    Seeking(Box<Seam>),
+    Joined(Join),
+}
+
+impl Incoming {
+    pub(super) fn first(model: &Arc<Model>) -> Self {
+        Self {
+            model: model.clone(),
+            approach: None,
+            joint: Joint::First,
+            must_close: None,
+            held: Held::default(),
+
+            has_substance: false,
+            has_calls: false,
+            is_worth_a_release: false,
+            released_text: 0,
+            overhead: Usage::default(),
+            carried: 0,
+        }
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    pub fn method(&self) -> Option<Method> {
+        self.approach.map(|approach| approach.method)
+    }
+
+    pub fn join(&self) -> Option<Join> {
+        match self.joint {
+            Joint::Joined(join) => Some(join),
+            Joint::First | Joint::Seeking(_) => None,
+        }
+    }
+
+    pub fn released_text(&self) -> usize {
+        self.released_text
+    }
+
+    /// Notes what an event that is about to be held adds.
+    pub(super) fn note(&mut self, event: &Event, opens_the_answer: bool) {
+        match &event.kind {
+            Kind::Text(text) => {
+                // After an echo, a model with nothing more to say often adds a closing mark.
+                let is_an_echo = self.method() == Some(Method::Echo);
+                let is_filler =
+                    |c: char| c.is_whitespace() || is_an_echo && CLOSING_MARKS.contains(c);
+                self.has_substance = self.has_substance || !text.chars().all(is_filler);
+                self.is_worth_a_release |= if opens_the_answer {
+                    // If one backtick were all that the client had, its echo could not be told from
+                    // the next backtick.
+                    !text
+                        .chars()
+                        .all(|c| c.is_whitespace() || MARKS_THAT_RUN.contains(c))
+                } else {
+                    self.has_substance
+                };
+            }
+            Kind::Reasoning(_) => self.is_worth_a_release = true,
+            Kind::Opaque => self.has_substance = true,
+            _ => {}
+        }
+    }
+}

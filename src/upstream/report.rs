@@ -1,0 +1,98 @@
+//! What one attempt came to. The plan, the models' health and the ledger each take it once.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{Fix, FixScope};
+use crate::{
+    config::Model,
+    outcome::{Attempt, Bill, Failure, Join},
+};
+
+pub struct Report {
+    pub model: Arc<Model>,
+    pub key: usize,
+    pub end: CallEnd,
+    /// False if the model was ruled out, or the attempt stopped, before anything was sent.
+    pub made_a_call: bool,
+    pub timing: Timing,
+    /// What was changed in the request to make it fit.
+    pub changes: Vec<String>,
+    /// What the provider's refusal asks to be changed.
+    pub fix: Option<(Fix, FixScope)>,
+    /// `None` for a call that providers do not charge for.
+    pub bill: Option<Bill>,
+    pub join: Option<Join>,
+    /// Bytes of text that it added to what the client has.
+    pub released_text: usize,
+}
+
+pub enum CallEnd {
+    Answered,
+    Failed(Failure),
+    Stopped(Stop),
+}
+
+/// Why an attempt was ended from outside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    ClientLeft,
+    Shutdown,
+}
+
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// At our own limits, before `began`.
+    pub queued: Duration,
+    pub began: Instant,
+    pub first_output: Option<Instant>,
+    pub ended: Instant,
+}
+
+impl Timing {
+    pub fn took(&self) -> Duration {
+        self.ended - self.began
+    }
+}
+
+impl Report {
+    /// The report of an attempt that has done nothing yet.
+    pub fn new(model: Arc<Model>, key: usize, now: Instant) -> Self {
+        Self {
+            model,
+            key,
+            end: CallEnd::Stopped(Stop::ClientLeft),
+            made_a_call: false,
+            timing: Timing {
+                queued: Duration::ZERO,
+                began: now,
+                first_output: None,
+                ended: now,
+            },
+            changes: Vec::new(),
+            fix: None,
+            bill: None,
+            join: None,
+            released_text: 0,
+        }
+    }
+
+    /// Its line in the ledger. `None` if it was stopped while it waited its turn.
+    pub fn into_entry(self, request_began: Instant) -> Option<Attempt> {
+        let failure = match self.end {
+            CallEnd::Failed(failure) => Some(failure),
+            CallEnd::Stopped(_) if !self.made_a_call => return None,
+            CallEnd::Answered | CallEnd::Stopped(_) => None,
+        };
+        Some(Attempt {
+            model: self.model.name.clone(),
+            start_millis: (self.timing.began - request_began).as_millis() as u64,
+            millis: self.timing.took().as_millis() as u64,
+            failure,
+            join: self.join,
+            changes: self.changes,
+            bill: self.bill,
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! Carries a request to a provider: over the network, or in simulations within this process.
+
+use std::{cell::Cell, error::Error, time::Duration};
+
+use futures::future::BoxFuture;
+
+use super::{Connection, Pool, pool::DIALLED};
+use crate::outcome::{Cause, Failure};
+
+pub type Sending<'a> = BoxFuture<'a, Result<http::Response<reqwest::Body>, Failure>>;
+
+pub trait Transport: Send + Sync {
+    /// Ready when the response's headers are.
+    fn send(
+        &self,
+        request: reqwest::Request,
+        connect_timeout: Duration,
+        connection: Connection,
+    ) -> Sending<'_>;
+}
+
+impl Transport for Pool {
+    fn send(
+        &self,
+        request: reqwest::Request,
+        connect_timeout: Duration,
+        connection: Connection,
+    ) -> Sending<'_> {
+        let client = self.client(request.url(), connect_timeout, connection);
+        Box::pin(DIALLED.scope(Cell::new(false), async move {
+            let client = client.map_err(|why| Failure::with_detail(Cause::Unreachable, &why))?;
+            match client.execute(request).await {
+                Ok(response) => Ok(response.into()),
+                Err(error) if error.is_connect() && error.is_timeout() => {
+                    Err(Cause::ConnectTimeout.into())
+                }
+                Err(error) if error.is_connect() => {
+                    Err(Failure::with_detail(Cause::Unreachable, &root_cause(error)))
+                }
+                Err(_) if DIALLED.with(Cell::get) => Err(Cause::Reset.into()),
+                Err(_) => Err(Cause::StaleConnection.into()),
+            }
+        }))
+    }
+}
+
+pub fn root_cause(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let chain = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+    let words = chain.last().map(ToString::to_string).unwrap_or_default();
+    words
+        .split(" (os error")
+        .next()
+        .unwrap_or_default()
+        .chars()
+        .take(120)
+        .collect()
+}
