@@ -93,11 +93,9 @@ pub fn judge_error(status: u16, error: &[u8], body: &Bytes) -> Option<String> {
 
 /// Writes a ledger of 50 clients on three models, over the last 30 days.
 pub fn fill_ledger(folder: &Path, records: u32) {
-    let (now, mut dice, month) = (
-        Timestamp::now(),
-        fastrand::Rng::with_seed(1),
-        SignedDuration::from_hours(30 * 24),
-    );
+    let now = Timestamp::now();
+    let mut dice = fastrand::Rng::with_seed(1);
+    let month = SignedDuration::from_hours(30 * 24);
     for batch in Vec::from_iter(0..records).chunks(40_000) {
         let ledger = Ledger::start(folder, month.unsigned_abs() * 2, TimeZone::system(), None);
         for &n in batch {

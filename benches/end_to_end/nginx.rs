@@ -34,7 +34,8 @@ async fn read_message(stream: &mut BufReader<TcpStream>, body: &mut Vec<u8>) -> 
         let mut line = String::new();
         (stream.read_line(&mut line).await.ok()? > 0).then(|| line.trim().to_lowercase())
     }
-    let (start, mut length) = (line(stream).await?, None);
+    let start = line(stream).await?;
+    let mut length = None;
     while let Some(header) = Some(line(stream).await?).filter(|header| !header.is_empty()) {
         length = length.or(header
             .strip_prefix("content-length: ")
@@ -58,12 +59,10 @@ async fn canned_provider(reply: Bytes) -> String {
     let address = listener.local_addr().unwrap().to_string();
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {
-            let (reply, _, mut stream, mut body) = (
-                reply.clone(),
-                stream.set_nodelay(true),
-                BufReader::new(stream),
-                Vec::new(),
-            );
+            let reply = reply.clone();
+            let _ = stream.set_nodelay(true);
+            let mut stream = BufReader::new(stream);
+            let mut body = Vec::new();
             tokio::spawn(async move {
                 while read_message(&mut stream, &mut body).await.is_some()
                     && stream.write_all(&reply).await.is_ok()
@@ -94,7 +93,9 @@ async fn cost(pid: u32, address: &str, request: &Bytes, answer: &Answer) -> f64 
     let client = async |time| {
         let mut stream =
             BufReader::new(eventually(async || TcpStream::connect(address).await.ok()).await);
-        let (began, mut body, mut count) = (Instant::now(), Vec::new(), 0.0);
+        let began = Instant::now();
+        let mut body = Vec::new();
+        let mut count = 0.0;
         while began.elapsed() < time {
             stream.write_all(request).await.unwrap();
             assert_eq!(
@@ -124,10 +125,8 @@ fn free_address() -> String {
 }
 
 fn body(size: usize, streams: bool) -> Value {
-    let (mut body, turn) = (
-        Wire::OpenAi.request("default", PROMPT, streams, false),
-        Answer::default().text.repeat(4),
-    );
+    let mut body = Wire::OpenAi.request("default", PROMPT, streams, false);
+    let turn = Answer::default().text.repeat(4);
     body["messages"] =
         vec![json!({ "role": "user", "content": turn }); size.div_ceil(turn.len() + 200)].into();
     body
@@ -156,7 +155,9 @@ async fn compare(name: &str, size: usize, chunks: Option<usize>) {
         &body(size, chunks.is_some()).to_string(),
     );
 
-    let (home, theirs, ours) = (Home::empty(), free_address(), free_address());
+    let home = Home::empty();
+    let theirs = free_address();
+    let ours = free_address();
     let scratch = ["client_body", "proxy", "fastcgi", "scgi", "uwsgi"]
         .map(|kind| format!("{kind}_temp_path scratch;"))
         .concat();
@@ -206,7 +207,8 @@ pub async fn run() {
     compare("500-chunk stream", 20_000, Some(500)).await;
 
     let provider = Provider::start().await.unwrap();
-    let (home, began) = (Home::new(TWO_MODELS, &provider), Instant::now());
+    let home = Home::new(TWO_MODELS, &provider);
+    let began = Instant::now();
     let standin = Standin::start(home).await;
     standin.get("/health").await;
     println!(
@@ -219,7 +221,8 @@ pub async fn run() {
         "idle after one request: {} MiB",
         standin.memory("VmRSS") / 1024
     );
-    let ((act, gate), request) = (held(), body(20_000, true));
+    let (act, gate) = held();
+    let request = body(20_000, true);
     provider.script("a", [act]);
     let mut open = Vec::new();
     for _ in 0..OPEN_STREAMS {

@@ -31,7 +31,8 @@ async fn burst(name: &str, limits: &str) {
     )
     .await;
     let answered = replies.iter().filter(|reply| reply.status == 200).count();
-    let (calls, seconds) = (provider.seen("a").len(), began.elapsed().as_secs());
+    let calls = provider.seen("a").len();
+    let seconds = began.elapsed().as_secs();
     let refused = calls - answered;
     println!(
         "{name}: {answered} of {} answered in {seconds} s; {refused} of {calls} calls drew a 429 ({:.1}%); at most {} at once",

@@ -4,12 +4,10 @@
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [status, rest @ ..] = data else { return };
     let mut parts = rest.splitn(2, |&byte| byte == 0);
-    let (error, request) = (
-        parts.next().unwrap(),
-        parts
+    let error = parts.next().unwrap();
+    let request = parts
             .next()
-            .unwrap_or(br#"{"messages":[{}],"max_tokens":9999}"#),
-    );
+            .unwrap_or(br#"{"messages":[{}],"max_tokens":9999}"#);
     let status = [200, 400, 400, 402, 403, 404, 429, 503][usize::from(status % 8)];
     standin::hot_paths::judge_error(status, error, &request.to_vec().into());
 });

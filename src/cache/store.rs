@@ -62,7 +62,8 @@ impl Store {
         work: impl FnOnce(&mut Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Option<T> {
         let run = async {
-            let (mut slot, store) = (self.connection.clone().lock_owned().await, self.clone());
+            let mut slot = self.connection.clone().lock_owned().await;
+            let store = self.clone();
             let blocking = move || {
                 let opened = slot
                     .take()
@@ -96,10 +97,12 @@ impl Store {
         vector: Vec<f32>,
         settings: &CacheSettings,
     ) -> Option<Vec<(String, String)>> {
-        let (oldest, least) = (oldest(settings.ttl.0), settings.min_similarity.0 as f32);
+        let oldest = oldest(settings.ttl.0);
+        let least = settings.min_similarity.0 as f32;
         self.with(move |connection| {
             let sql = "SELECT key, question, vector FROM answers WHERE family = ? AND at > ? ORDER BY at DESC LIMIT ?";
-            let (mut select, mut close) = (connection.prepare_cached(sql)?, Vec::new());
+            let mut select = connection.prepare_cached(sql)?;
+            let mut close = Vec::new();
             let mut rows = select.query(params![family, oldest, MAX_COMPARED])?;
             while let Some(row) = rows.next()? {
                 let stored = row.get_ref(2)?.as_blob().unwrap_or_default().as_chunks().0;
@@ -115,7 +118,8 @@ impl Store {
     }
 
     pub async fn put(&self, entry: Entry, settings: &CacheSettings) {
-        let (oldest, max_bytes) = (oldest(settings.ttl.0), i64::from(settings.max_mib) << 20);
+        let oldest = oldest(settings.ttl.0);
+        let max_bytes = i64::from(settings.max_mib) << 20;
         self.with(move |connection| {
             put(
                 connection,

@@ -54,10 +54,8 @@ impl Args {
     pub async fn run(self, sources: &Sources) -> Result<(), Exit> {
         let config = sources.load()?.with_keys()?;
         let models = self.chosen(&config)?;
-        let (direct, bar) = (
-            Direct::start(config, "bench")?,
-            ProgressBar::new(models.len().saturating_mul(self.runs.get()) as u64),
-        );
+        let direct = Direct::start(config, "bench")?;
+        let bar = ProgressBar::new(models.len().saturating_mul(self.runs.get()) as u64);
         let prompt = "Write a function that checks whether a string is a palindrome, and explain it in two sentences.";
         let body = json!({ "messages": [{ "role": "user", "content": prompt }], "max_tokens": 256, "stream": true });
         let mut summaries = Vec::new();
@@ -135,10 +133,8 @@ impl Summary {
             values.sort_unstable();
             values
         };
-        let (times, firsts) = (
-            sorted(&|record| Some(call(record).1)),
-            sorted(&|record| record.first_token_millis?.checked_sub(call(record).0)),
-        );
+        let times = sorted(&|record| Some(call(record).1));
+        let firsts = sorted(&|record| record.first_token_millis?.checked_sub(call(record).0));
         let total_millis = times.iter().sum::<u64>() as f64;
         let tokens = records
             .iter()

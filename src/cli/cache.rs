@@ -18,7 +18,8 @@ enum Action {
 
 impl Args {
     pub fn run(self, sources: &Sources) -> Result<(), Exit> {
-        let (Action::Clear, folder) = (self.action, sources.load()?.data_dir);
+        let Action::Clear = self.action;
+        let folder = sources.load()?.data_dir;
         let count = crate::cache::clear(&folder)
             .map_err(|error| Exit::at(&folder, format!("cannot clear the cache: {error}")))?;
         say(format!("Cached answers removed: {count}."));

@@ -59,10 +59,8 @@ impl Args {
             );
             return Ok(());
         }
-        let (url, route) = (
-            Client::url_of(config.settings.listen.0),
-            &config.default_route.name,
-        );
+        let url = Client::url_of(config.settings.listen.0);
+        let route = &config.default_route.name;
         let key = if config.requires_key() {
             "YOUR_STANDIN_KEY"
         } else {
@@ -80,7 +78,8 @@ impl Args {
                 "Use these in another shell than standin's: it reads its own key from OPENAI_API_KEY.",
             );
         }
-        let (model, quoted) = (shell_word(route), json!(route));
+        let model = shell_word(route);
+        let quoted = json!(route);
         say(match self.client {
             Agent::Cline => format!(
                 "Cline CLI:\n\n  cline auth --provider openai-compatible --apikey {key} --modelid {model} --baseurl {url}/v1\n\n\

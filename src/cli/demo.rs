@@ -62,7 +62,8 @@ impl Args {
 }
 
 fn config(listen: &str, folder: &Path, provider: &Provider) -> Result<Config, Exit> {
-    let (folder, base_url) = (folder.to_string_lossy().into_owned(), provider.base_url());
+    let folder = folder.to_string_lossy().into_owned();
+    let base_url = provider.base_url();
     let text = toml::toml! {
         listen = listen
         data_dir = folder
@@ -196,11 +197,9 @@ impl Demo {
 
     /// Copies of the scenes, spread over the last day, so that the dashboard has something to draw.
     fn invent_a_day(&self, records: &[Record]) {
-        let (engine, now, mut dice) = (
-            self.daemon.engine(),
-            Timestamp::now(),
-            fastrand::Rng::with_seed(1),
-        );
+        let engine = self.daemon.engine();
+        let now = Timestamp::now();
+        let mut dice = fastrand::Rng::with_seed(1);
         for minutes in (2..24 * 60).rev() {
             let busy = 0.55 + 0.4 * (f64::from(minutes) / 150.0).cos();
             let is_an_outage = (300..400).contains(&minutes);

@@ -20,7 +20,8 @@ pub struct Direct {
 impl Direct {
     pub fn start(mut config: Config, label: &str) -> Result<Self, Exit> {
         // A failure that is looked for is no news for the team.
-        (config.webhook_url, config.redis_url) = (None, None);
+        config.webhook_url = None;
+        config.redis_url = None;
         Ok(Self {
             engine: Engine::start(config)?,
             caller: Caller {

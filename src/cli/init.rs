@@ -84,7 +84,8 @@ impl Args {
             presets.push(PRESETS[0]);
         }
 
-        let (config_file, env_file) = (&sources.config_file, sources.dot_env());
+        let config_file = &sources.config_file;
+        let env_file = sources.dot_env();
         create_private(config_file, &config_text(&presets, &env)).map_err(|error| {
             match error.kind() {
                 io::ErrorKind::AlreadyExists => Exit::at(

@@ -35,10 +35,8 @@ impl Args {
             output::json(&report);
         }
         for stage in report.stages.iter().filter(|_| !self.json) {
-            let (answer, cost) = (
-                &stage.answer,
-                stage.answer.cost_usd.map_or("unpriced".into(), dollars),
-            );
+            let answer = &stage.answer;
+            let cost = stage.answer.cost_usd.map_or("unpriced".into(), dollars);
             let tokens = format!(
                 "{} tokens in, {} out",
                 answer.usage.prompt_tokens, answer.usage.completion_tokens

@@ -34,7 +34,8 @@ pub struct Args {
 
 impl Args {
     pub fn run(self, sources: &Sources) -> Result<(), Exit> {
-        let (folder, zone) = (sources.load()?.data_dir, TimeZone::system());
+        let folder = sources.load()?.data_dir;
+        let zone = TimeZone::system();
         let since =
             UsageReport::start(&self.since, Timestamp::now(), &zone).map_err(Exit::usage)?;
         let report = Reports::open(&folder, &zone)
@@ -77,7 +78,8 @@ fn table(report: &UsageReport) {
             saving(row.saved_usd),
         ]
     };
-    let (by, total) = (format!("{:?}", report.by), &report.total);
+    let by = format!("{:?}", report.by);
+    let total = &report.total;
     let headings = [
         &by,
         ">requests",

@@ -128,7 +128,8 @@ impl Document {
     /// Where the deepest step of `path` that the file has begins.
     fn offset_of(&self, path: &[String]) -> Option<usize> {
         let root = DeValue::Table(DeTable::parse(&self.text).ok()?.into_inner());
-        let (mut value, mut offset) = (&root, None);
+        let mut value = &root;
+        let mut offset = None;
         for step in path {
             let found = match value {
                 DeValue::Table(table) => table
@@ -143,7 +144,8 @@ impl Document {
                 _ => None,
             };
             let Some((span, inner)) = found else { break };
-            (value, offset) = (inner.get_ref(), Some(span.start));
+            value = inner.get_ref();
+            offset = Some(span.start);
         }
         offset
     }

@@ -234,7 +234,8 @@ fn default_tables(
 
 /// Words figment's error without the rejected value, which could be a key.
 fn flaw(error: figment::Error) -> Flaw {
-    let (mut path, mut correction) = (error.path, None);
+    let mut path = error.path;
+    let mut correction = None;
     let message = match error.kind {
         Kind::UnknownField(name, known) => {
             let message = format!("unknown key; {}", suggestion(&name, known.iter().copied()));

@@ -265,7 +265,8 @@ fn glob_matches(pattern: &str, name: &str) -> bool {
         let Some(found) = name[at..].find(piece) else {
             return false;
         };
-        (at, pattern) = (resume(at + found + piece.len(), piece), rest);
+        at = resume(at + found + piece.len(), piece);
+        pattern = rest;
     }
     name[at..].ends_with(pattern)
 }

@@ -62,7 +62,8 @@ mod tests {
         let windows = "\u{feff}a = \"é\"\r\nb = 1\r\n";
         let wide =
             |unit: fn(u16) -> [u8; 2]| windows.encode_utf16().flat_map(unit).collect::<Vec<_>>();
-        let (little, big) = (wide(u16::to_le_bytes), wide(u16::to_be_bytes));
+        let little = wide(u16::to_le_bytes);
+        let big = wide(u16::to_be_bytes);
         for bytes in [windows.as_bytes(), &little, &big, &little[2..], &big[2..]] {
             assert_eq!(decode(bytes).unwrap(), "a = \"é\"\nb = 1\n");
         }

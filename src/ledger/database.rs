@@ -63,7 +63,8 @@ fn version(connection: &Connection, schema: &Schema) -> Result<usize, DatabaseEr
 }
 
 fn create_private(folder: &Path, path: &Path) -> io::Result<()> {
-    let (mut folders, mut file) = (fs::DirBuilder::new(), fs::OpenOptions::new());
+    let mut folders = fs::DirBuilder::new();
+    let mut file = fs::OpenOptions::new();
     #[cfg(unix)]
     {
         std::os::unix::fs::DirBuilderExt::mode(&mut folders, 0o700);

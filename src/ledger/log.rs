@@ -74,8 +74,9 @@ impl Write for Lines {
 impl Log {
     pub fn start(format: LogFormat) -> Self {
         let lines = Arc::new(Backlog::<Vec<u8>>::new(MAX_WAITING_LINES));
-        let (writer, source, (finished, written)) =
-            (Lines(lines.clone()), lines.clone(), mpsc::channel());
+        let writer = Lines(lines.clone());
+        let source = lines.clone();
+        let (finished, written) = mpsc::channel();
         std::thread::spawn(move || {
             while let Some(batch) = source.next_batch(LINGER) {
                 let _ = io::stderr().write_all(&batch.concat());

@@ -152,13 +152,11 @@ impl Metrics {
             }
         }
         for attempt in &record.attempts {
-            let (model, class) = (
-                model(&attempt.model),
-                attempt
-                    .failure
-                    .as_ref()
-                    .map(|failure| failure.cause.class()),
-            );
+            let model = model(&attempt.model);
+            let class = attempt
+                .failure
+                .as_ref()
+                .map(|failure| failure.cause.class());
             self.calls
                 .get_or_create(&[model.clone(), ("result", Label::Fixed(result(class)))])
                 .inc();

@@ -20,10 +20,8 @@ static ADD_TOTALS: LazyLock<String> = LazyLock::new(|| {
         .iter()
         .map(|column| format!("{column} = {column} + excluded.{column}"))
         .collect();
-    let (columns, holes) = (
-        Totals::COLUMNS.join(", "),
-        ", ?".repeat(Totals::COLUMNS.len()),
-    );
+    let columns = Totals::COLUMNS.join(", ");
+    let holes = ", ?".repeat(Totals::COLUMNS.len());
     format!(
         "INSERT INTO totals (grain, start, route, client, model, {columns}) VALUES (?, ?, ?, ?, ?{holes}) \
          ON CONFLICT DO UPDATE SET {}",
@@ -109,7 +107,8 @@ pub fn prune(connection: &Connection, retention: Duration, now: Timestamp) -> ru
 /// Reads a row of `SELECT * FROM requests`.
 pub fn record(row: &Row) -> rusqlite::Result<Record> {
     let text = |column| row.get::<_, String>(column);
-    let (purpose, outcome) = (text(2)?, text(8)?);
+    let purpose = text(2)?;
+    let outcome = text(8)?;
     Ok(Record {
         at: Timestamp::from_millisecond(row.get(0)?).unwrap_or_default(),
         id: text(1)?,

@@ -89,10 +89,8 @@ impl Totals {
             .iter()
             .filter(|attempt| attempt.made_a_call())
             .map(|attempt| {
-                let (bill, usage) = (
-                    attempt.bill,
-                    attempt.bill.map(|bill| bill.usage).unwrap_or_default(),
-                );
+                let usage = attempt.bill.map(|bill| bill.usage).unwrap_or_default();
+                let bill = attempt.bill;
                 let counts = |cause: Cause| {
                     cause != Cause::StaleConnection && cause.class() != Class::Clients
                 };

@@ -42,7 +42,8 @@ impl Ledger {
         zone: TimeZone,
         on_open: Option<OnOpen>,
     ) -> Self {
-        let (backlog, retention) = (Backlog::new(MAX_WAITING), Mutex::new(retention));
+        let backlog = Backlog::new(MAX_WAITING);
+        let retention = Mutex::new(retention);
         let shared = Arc::new(Shared {
             folder: folder.to_owned(),
             backlog,

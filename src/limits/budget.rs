@@ -149,9 +149,8 @@ impl Spending {
             .chain(nothing_yet);
         accounts
             .flat_map(|(account, spent)| {
-                let (spent, key) = (spent.on(date), |period: String| {
-                    key(&period, account.as_ref())
-                });
+                let spent = spent.on(date);
+                let key = |period: String| key(&period, account.as_ref());
                 spent
                     .periods()
                     .map(key)
@@ -178,7 +177,8 @@ mod tests {
     #[test]
     fn days_and_months_are_local() {
         let mut spending = Spending::new(TimeZone::fixed(jiff::tz::offset(9)));
-        let (ann, at) = (Name::from("team-a"), |time: &str| time.parse().unwrap());
+        let ann = Name::from("team-a");
+        let at = |time: &str| time.parse().unwrap();
         spending.add(Some(&ann), 1.0, at("2026-03-30T14:59:00Z"));
         spending.add(None, 2.0, at("2026-03-30T15:00:00Z"));
         let sums = |account, time| {

@@ -125,10 +125,8 @@ impl Cluster {
             *self.link.lock() = Link::Up(connection);
             tracing::info!("connected to Redis");
         }
-        let (rests, now) = (
-            std::mem::take(&mut *self.untold_rests.lock()),
-            Instant::now(),
-        );
+        let rests = std::mem::take(&mut *self.untold_rests.lock());
+        let now = Instant::now();
         let left =
             |until: &Option<Instant>| until.map_or(0, |until| (until - now).as_millis() as u64);
         let news = json!({

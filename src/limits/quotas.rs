@@ -74,7 +74,8 @@ impl Quotas {
             return;
         };
         if known.quota.wait_for(tokens, Duration::ZERO).is_some() {
-            (known.quota, known.heard) = (Quota::spent_for(FEELING_ITS_WAY), now);
+            known.quota = Quota::spent_for(FEELING_ITS_WAY);
+            known.heard = now;
         }
         known.quota.spend(tokens);
         known.recent_calls.truncate(MAX_RECENT_CALLS - 1);

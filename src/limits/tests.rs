@@ -86,10 +86,8 @@ async fn local_counters_keep_the_contract() {
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn shared_counters_keep_the_contract() {
-    let (redis, folder) = (
-        crate::testing::Redis::start().await.unwrap(),
-        tempfile::tempdir().unwrap(),
-    );
+    let redis = crate::testing::Redis::start().await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let mut config = three_models("");
     config.data_dir = folder.path().into();
     let cluster = Cluster::new(
@@ -114,11 +112,9 @@ fn limited(own: &str, providers: &str) -> [Arc<Model>; 2] {
 
 #[tokio::test(start_paused = true)]
 async fn requests_are_served_in_order_and_a_leaver_frees_its_place() {
-    let (limiter, [model, _], began) = (
-        Limiter::new(None),
-        limited("input_tokens_per_minute = 100", ""),
-        Instant::now(),
-    );
+    let limiter = Limiter::new(None);
+    let [model, _] = limited("input_tokens_per_minute = 100", "");
+    let began = Instant::now();
     let ask = async |tokens, stays| {
         let admitted = timeout(stays, limiter.admit_call(&model, 0, || tokens, MINUTE * 4)).await;
         admitted
@@ -137,14 +133,10 @@ async fn requests_are_served_in_order_and_a_leaver_frees_its_place() {
 
 #[tokio::test(start_paused = true)]
 async fn a_full_model_does_not_hold_up_its_sibling() {
-    let (limiter, [model, sibling]) = (
-        Limiter::new(None),
-        limited("concurrency = 1", "concurrency = 2"),
-    );
-    let (held, began) = (
-        limiter.admit_call(&model, 0, || 1, MINUTE).await.unwrap(),
-        Instant::now(),
-    );
+    let limiter = Limiter::new(None);
+    let [model, sibling] = limited("concurrency = 1", "concurrency = 2");
+    let held = limiter.admit_call(&model, 0, || 1, MINUTE).await.unwrap();
+    let began = Instant::now();
     let ask = async |model| {
         limiter
             .admit_call(model, 0, || 1, MINUTE)
@@ -164,7 +156,8 @@ async fn a_full_model_does_not_hold_up_its_sibling() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hopeless_wait_is_refused_at_once_with_its_length() {
-    let (limiter, [model, _]) = (Limiter::new(None), limited("", "requests_per_minute = 1"));
+    let limiter = Limiter::new(None);
+    let [model, _] = limited("", "requests_per_minute = 1");
     limiter.admit_call(&model, 0, || 1, MINUTE).await.unwrap();
     sleep(Duration::from_secs(20)).await;
     let began = Instant::now();
@@ -181,11 +174,9 @@ async fn a_hopeless_wait_is_refused_at_once_with_its_length() {
 
 #[tokio::test(start_paused = true)]
 async fn a_minute_of_patience_lasts_until_the_next_minute() {
-    let (limiter, [model, _], began) = (
-        Limiter::new(None),
-        limited("", "requests_per_minute = 2"),
-        Instant::now(),
-    );
+    let limiter = Limiter::new(None);
+    let [model, _] = limited("", "requests_per_minute = 2");
+    let began = Instant::now();
     let ask = async |_| {
         limiter
             .admit_call(&model, 0, || 1, MINUTE)
@@ -201,7 +192,9 @@ async fn a_minute_of_patience_lasts_until_the_next_minute() {
 
 #[tokio::test(start_paused = true)]
 async fn a_providers_own_count_is_heeded_and_its_reset_brings_no_stampede() {
-    let (limiter, [model, _], began) = (Limiter::new(None), limited("", ""), Instant::now());
+    let limiter = Limiter::new(None);
+    let [model, _] = limited("", "");
+    let began = Instant::now();
     let hear = |left: &str, sent| {
         let headers = [
             ("x-ratelimit-remaining-requests", left),
@@ -235,10 +228,8 @@ async fn a_providers_own_count_is_heeded_and_its_reset_brings_no_stampede() {
 #[test]
 fn an_instance_keeps_its_name_and_shares_it_with_no_other() {
     let folder = tempfile::tempdir().unwrap();
-    let (first, second) = (
-        Instance::claim(folder.path()),
-        Instance::claim(folder.path()),
-    );
+    let first = Instance::claim(folder.path());
+    let second = Instance::claim(folder.path());
     let name = first.name.clone();
     assert_ne!(name, second.name);
     drop(first);
@@ -250,8 +241,10 @@ proptest! {
 
     #[test]
     fn no_sliding_minute_exceeds_a_limit(arrivals in proptest::collection::vec((0..9000u64, 1..400u64), 1..100)) {
-        let (local, claims) = (Local::default(), [claim("requests_per_minute = 7\ninput_tokens_per_minute = 1000")]);
-        let (mut now, mut admitted) = (Instant::now(), Vec::new());
+        let local = Local::default();
+        let claims = [claim("requests_per_minute = 7\ninput_tokens_per_minute = 1000")];
+        let mut now = Instant::now();
+        let mut admitted = Vec::new();
         for (gap, tokens) in arrivals {
             now += Duration::from_millis(gap);
             let ticket = ticket(tokens, &claims);

@@ -84,8 +84,8 @@ impl Backend {
             Key::from_env(&Env::from_iter([(CLIENT_KEY_ENV, key)]), CLIENT_KEY_ENV).ok()
         });
         let key = key.ok_or("the system gave no random bytes")?;
-        (config.settings.listen, config.admin_key) =
-            (Listen((Ipv4Addr::LOCALHOST, 0).into()), Some(key.clone()));
+        config.settings.listen = Listen((Ipv4Addr::LOCALHOST, 0).into());
+        config.admin_key = Some(key.clone());
         // It starts from the daemon's ledger, so under a name of its own the cluster would count that spend twice.
         config.redis_url = None;
         Ok((
@@ -116,7 +116,8 @@ impl Backend {
         if ask.prompt.trim().is_empty() {
             return Err("The prompt is empty. Say what is to be done.".into());
         }
-        let (client, began) = (self.client().await?, Instant::now());
+        let client = self.client().await?;
+        let began = Instant::now();
         let system = ask
             .system
             .map(|text| json!({ "role": "system", "content": text }));
@@ -136,11 +137,9 @@ impl Backend {
             .header("x-tool-call-depth", ask.tool_depth);
         let lost = |_| "standin went away before it had answered. Try again.".to_owned();
         let response = request.send().await.map_err(lost)?;
-        let (status, headers, body) = (
-            response.status(),
-            response.headers().clone(),
-            response.bytes().await.map_err(lost)?,
-        );
+        let status = response.status();
+        let headers = response.headers().clone();
+        let body = response.bytes().await.map_err(lost)?;
         if !status.is_success() {
             return Err(format!(
                 "{} (HTTP {})",
@@ -149,13 +148,10 @@ impl Backend {
             ));
         }
         let answer: Value = json::decode(&body).unwrap_or_default();
-        let (choice, header) = (&answer["choices"][0], |name| {
-            headers.get(name).and_then(|value| value.to_str().ok())
-        });
-        let (message, usage) = (
-            &choice["message"],
-            Tokens::deserialize(&answer["usage"]).unwrap_or_default(),
-        );
+        let choice = &answer["choices"][0];
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let message = &choice["message"];
+        let usage = Tokens::deserialize(&answer["usage"]).unwrap_or_default();
         let parts = json::each(&message["content"]).filter_map(|part| part["text"].as_str());
         Ok(Completion {
             content: message["content"]

@@ -65,7 +65,8 @@ pub async fn pipeline<F: Future>(
     task: &str,
     progress: impl Fn(&'static str, usize) -> F,
 ) -> Report {
-    let (mut report, mut papers) = (Report::default(), format!("# task\n\n{task}"));
+    let mut report = Report::default();
+    let mut papers = format!("# task\n\n{task}");
     for Role {
         stage,
         route,

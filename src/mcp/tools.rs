@@ -142,10 +142,8 @@ impl Tools {
             ));
         }
         let work = async {
-            let (model, max_tokens) = (
-                self.0.route_or_default("auto").await?,
-                Some(args.max_tokens),
-            );
+            let model = self.0.route_or_default("auto").await?;
+            let max_tokens = Some(args.max_tokens);
             self.0
                 .complete(Ask {
                     model,
@@ -168,10 +166,8 @@ impl Tools {
         Parameters(Named(args)): Parameters<Named<SmartComplete>>,
         context: Context,
     ) -> Result<Json<Completion>, String> {
-        let (model, max_tokens) = (
-            args.model.as_deref().unwrap_or_default(),
-            args.max_tokens.map(u32::from),
-        );
+        let model = args.model.as_deref().unwrap_or_default();
+        let max_tokens = args.max_tokens.map(u32::from);
         let ask = Ask {
             model,
             system: args.system.as_deref(),
@@ -199,7 +195,8 @@ impl Tools {
             return Err("The task is empty. Say what is to be done.".into());
         }
         let progress = |stage: &'static str, done: usize| {
-            let (peer, token) = (context.peer.clone(), context.meta.get_progress_token());
+            let peer = context.peer.clone();
+            let token = context.meta.get_progress_token();
             async move {
                 let news = ProgressNotificationParam::new(token?, done as f64)
                     .with_total(MOST_STAGES.into())
@@ -225,10 +222,8 @@ impl Tools {
     )]
     async fn status(&self) -> Result<Json<Status>, String> {
         let client = self.0.client().await?;
-        let (health, today) = (
-            client.health().await?,
-            client.get::<UsageReport>("/usage?since=today").await.ok(),
-        );
+        let health = client.health().await?;
+        let today = client.get::<UsageReport>("/usage?since=today").await.ok();
         let rows = today.as_ref().map_or(&[][..], |today| &today.rows);
         let unlisted = rows
             .iter()
@@ -240,10 +235,8 @@ impl Tools {
             .map(AsRef::as_ref)
             .chain(unlisted)
             .map(|name| {
-                let (report, row) = (
-                    health.models.get(name),
-                    rows.iter().find(|row| row.name == name),
-                );
+                let report = health.models.get(name);
+                let row = rows.iter().find(|row| row.name == name);
                 ModelStatus {
                     name: name.to_owned(),
                     state: report.map(|report| report.state.name()),

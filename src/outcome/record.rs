@@ -108,10 +108,8 @@ impl Bill {
 
 impl Price {
     pub fn of(&self, usage: &Usage) -> f64 {
-        let (cached, cache_write) = (
-            self.cached_input.unwrap_or(self.input),
-            self.cache_write.unwrap_or(self.input),
-        );
+        let cached = self.cached_input.unwrap_or(self.input);
+        let cache_write = self.cache_write.unwrap_or(self.input);
         let lines = [
             (usage.fresh_input(), self.input),
             (usage.cached, cached),

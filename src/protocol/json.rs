@@ -123,7 +123,8 @@ impl Object {
                     0
                 }
         });
-        let (mut pieces, mut text) = (Vec::new(), Vec::with_capacity(small.sum::<usize>() + 2));
+        let mut pieces = Vec::new();
+        let mut text = Vec::with_capacity(small.sum::<usize>() + 2);
         text.push(b'{');
         for (n, (key, raw)) in self.0.iter().enumerate() {
             if n > 0 {
@@ -167,7 +168,8 @@ pub fn pick_each<'a, const N: usize>(
     array: &'a [u8],
     names: [&str; N],
 ) -> Vec<[Option<&'a [u8]>; N]> {
-    let (mut rows, mut latest) = (Vec::new(), None);
+    let mut rows = Vec::new();
+    let mut latest = None;
     scan::members_of_each(array, |index, key, value| {
         let Some(n) = position(&names, key) else {
             return;
@@ -231,7 +233,8 @@ fn mend_surrogates(json: &[u8]) -> Option<Vec<u8>> {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
     };
-    let (mut mended, mut at) = (None, 0);
+    let mut mended = None;
+    let mut at = 0;
     while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
         at += found;
         at += match (unit(at), unit(at + 6)) {

@@ -14,7 +14,8 @@ pub fn members<'a>(json: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) ->
 
 /// `None` unless `json` is exactly one array.
 pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
-    let (mut scanner, mut items) = (Scanner::new(json), Vec::new());
+    let mut scanner = Scanner::new(json);
+    let mut items = Vec::new();
     scanner.list(*b"[]", |scanner| {
         scanner.value(1).map(|item| items.push(item))
     })?;
@@ -26,13 +27,11 @@ pub fn members_of_each<'a>(
     json: &'a [u8],
     mut visit: impl FnMut(usize, &'a [u8], &'a [u8]),
 ) -> Option<()> {
-    let (mut scanner, mut indexes) = (
-        Scanner {
-            checks_strings: false,
-            ..Scanner::new(json)
-        },
-        0..,
-    );
+    let mut scanner = Scanner {
+        checks_strings: false,
+        ..Scanner::new(json)
+    };
+    let mut indexes = 0..;
     scanner.list(*b"[]", |scanner| match (indexes.next()?, scanner.peek()?) {
         (index, b'{') => scanner.object(2, &mut |key, value| visit(index, key, value)),
         _ => scanner.value(1).map(drop),
@@ -125,7 +124,8 @@ impl<'a> Scanner<'a> {
 
     fn string(&mut self) -> Option<&'a [u8]> {
         self.eat(b'"')?;
-        let (start, rest) = (self.at - 1, &self.json[self.at..]);
+        let start = self.at - 1;
+        let rest = &self.json[self.at..];
         let escaped = |quote: usize| {
             rest[..quote]
                 .iter()

@@ -150,7 +150,8 @@ mod tests {
     use crate::testing::seeded;
 
     fn frames(stream: &[u8], read_size: usize) -> Vec<Frame> {
-        let (mut framer, mut frames) = (Framer::default(), Vec::new());
+        let mut framer = Framer::default();
+        let mut frames = Vec::new();
         for read in stream.chunks(read_size).map(Some).chain([None]) {
             match read {
                 Some(read) => framer.push(Bytes::copy_from_slice(read)),

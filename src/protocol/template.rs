@@ -37,7 +37,8 @@ mod tests {
 
     #[test]
     fn only_the_string_may_differ() {
-        let (mut template, event) = (ChunkTemplate::default(), r#"{"text":"a","end":null}"#);
+        let mut template = ChunkTemplate::default();
+        let event = r#"{"text":"a","end":null}"#;
         assert_eq!(template.text_of(br#""a""#), None);
         template.learn(event.as_bytes(), &event[8..11]);
         assert_eq!(

@@ -35,7 +35,8 @@ pub fn of_text(text: &str) -> u64 {
 
 /// The tokens in a part of a request, with embedded files at a flat rate.
 pub fn of_json(mut json: &[u8]) -> u64 {
-    let (mut tally, mut images) = (Tally::default(), 0);
+    let mut tally = Tally::default();
+    let mut images = 0;
     let markers = [&b";base64,"[..], b"\"data\""].map(memmem::Finder::new);
     let mut starts: Vec<_> = markers
         .iter()
@@ -64,7 +65,9 @@ pub fn of_json(mut json: &[u8]) -> u64 {
         {
             let end = lead + memchr::memchr(b'"', &rest[lead..]).unwrap_or(rest.len() - lead);
             tally.add(text);
-            (json, consumed, images) = (&rest[end..], start + end, images + 1);
+            json = &rest[end..];
+            consumed = start + end;
+            images = images + 1;
         }
     }
     tally.add(json);

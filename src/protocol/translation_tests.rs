@@ -35,10 +35,9 @@ fn with_hello(mut fields: Value, protocol: Protocol) -> Value {
 #[test]
 fn twins_translate_into_each_other() {
     let schema = json!({ "type": "object" });
-    let (function, tool) = (
-        json!([{ "type": "function", "function": { "name": "f", "parameters": schema } }]),
-        json!([{ "name": "f", "input_schema": schema }]),
-    );
+    let function =
+        json!([{ "type": "function", "function": { "name": "f", "parameters": schema } }]);
+    let tool = json!([{ "name": "f", "input_schema": schema }]);
     let text = |text| json!({ "type": "text", "text": text });
     for (openai, anthropic) in [
         (
@@ -80,7 +79,8 @@ fn twins_translate_into_each_other() {
             ] }),
         ),
     ] {
-        let (openai, anthropic) = (with_hello(openai, OpenAi), with_hello(anthropic, Anthropic));
+        let openai = with_hello(openai, OpenAi);
+        let anthropic = with_hello(anthropic, Anthropic);
         assert_eq!(across(&openai, OpenAi), Ok((anthropic.clone(), Vec::new())));
         assert_eq!(across(&anthropic, Anthropic), Ok((openai, Vec::new())));
     }
@@ -224,8 +224,9 @@ fn conversations() -> impl Strategy<Value = Conversation> {
                     schema: json!({ "type": "object" }),
                     strict: one_call_at_a_time,
                 }];
-                let (system, tool_choice, max_tokens) =
-                    (Vec::from_iter(system), Some(choice), Some(9));
+                let system = Vec::from_iter(system);
+                let tool_choice = Some(choice);
+                let max_tokens = Some(9);
                 Conversation {
                     system,
                     turns,

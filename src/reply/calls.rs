@@ -205,7 +205,9 @@ mod tests {
 
     #[test]
     fn every_numbering_gives_the_same_two_calls() {
-        let (a, b, c) = (Some(0), Some(1), Some(2));
+        let a = Some(0);
+        let b = Some(1);
+        let c = Some(2);
         let spellings: [&[Piece]; 10] = [
             &[
                 (a, "1", "f", ""),

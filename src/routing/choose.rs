@@ -104,7 +104,8 @@ impl Choice {
     }
 
     pub fn only(model: Arc<Model>, reason: &str) -> Self {
-        let (route, options) = (model.name.clone(), RouteOptions::default());
+        let route = model.name.clone();
+        let options = RouteOptions::default();
         Self {
             route,
             split: None,
@@ -142,18 +143,22 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
     let baseline = first.clone().or_else(|| usual_first(config, route?));
     let imposed = query.imposed.and_then(|name| config.routes.get(name));
     if let Some(imposed) = imposed {
-        (first, route, reason) = (None, Some(imposed), "over budget".into());
+        first = None;
+        route = Some(imposed);
+        reason = "over budget".into();
     }
 
     let facts = LazyCell::new(|| Facts::new(config, query.request, query.headers, query.client));
-    let (mut models, mut options) = (Vec::from_iter(first), RouteOptions::default());
+    let mut models = Vec::from_iter(first);
+    let mut options = RouteOptions::default();
     let mut name = models
         .first()
         .map(|model| model.name.clone())
         .unwrap_or_default();
     let mut split = None;
     while let Some(current) = route {
-        (name, options) = (current.name.clone(), options.refined_by(&current.settings));
+        name = current.name.clone();
+        options = options.refined_by(&current.settings);
         let next = match &current.target {
             Target::Models(listed) => {
                 models.extend_from_slice(listed);

@@ -126,7 +126,8 @@ pub struct Health {
 
 impl Default for Health {
     fn default() -> Self {
-        let (histories, rests) = (LruCache::new(MAX_REMEMBERED), LruCache::new(MAX_REMEMBERED));
+        let histories = LruCache::new(MAX_REMEMBERED);
+        let rests = LruCache::new(MAX_REMEMBERED);
         Self {
             histories,
             rests,
@@ -322,7 +323,8 @@ impl Health {
     /// A call that began before a rest did says nothing about the time since, so it does not end that rest.
     pub fn call_succeeded(&mut self, model: &Model, key: usize, began: Instant, now: Instant) {
         let history = self.history(model);
-        (history.consecutive_failures, history.last_call_failed) = (0, false);
+        history.consecutive_failures = 0;
+        history.last_call_failed = false;
         let is_first = !std::mem::replace(&mut history.has_answered, true) && !history.down;
         let is_news = history
             .last_failure
@@ -398,10 +400,8 @@ impl Health {
     }
 
     pub fn report(&self, model: &Model, rules: &HealthRules, now: Instant) -> ModelReport {
-        let (standing, history) = (
-            self.standing(model, now),
-            self.histories.peek(&model.fingerprint),
-        );
+        let standing = self.standing(model, now);
+        let history = self.histories.peek(&model.fingerprint);
         let counts = history
             .map(|history| history.shown.counts(rules.window.0, now))
             .unwrap_or_default();

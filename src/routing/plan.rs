@@ -270,7 +270,8 @@ impl Plan {
             }
             Class::Refused if slot.keys.len() > 1 && failure.cause != Cause::UnknownModel => {
                 slot.keys.remove(0);
-                (slot.not_before, self.again) = (None, Some(Duration::ZERO));
+                slot.not_before = None;
+                self.again = Some(Duration::ZERO);
             }
             Class::Fixable => {
                 if failure.cause == Cause::StaleConnection {
@@ -281,7 +282,8 @@ impl Plan {
                 self.again = Some(Duration::ZERO);
             }
             Class::AtLimit if failure.cause == Cause::QuotaSpent && slot.next_key() => {
-                (slot.not_before, self.again) = (None, Some(Duration::ZERO));
+                slot.not_before = None;
+                self.again = Some(Duration::ZERO);
             }
             Class::WrongAnswer => {}
             Class::AtLimit if self.at_limit == AtLimit::Spill && others_untried => {}

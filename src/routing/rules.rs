@@ -90,10 +90,8 @@ impl<'a> Facts<'a> {
             .enumerate()
             .find_map(|(tier, rule)| Some((tier, self.why(rule)?)));
         let (mut tier, mut why) = holding.unwrap_or((rules.len(), "no rule holds".into()));
-        let (turn, position) = (
-            self.conversation ^ Fingerprint::of([name, &self.signals.words]),
-            self.signals.position,
-        );
+        let turn = self.conversation ^ Fingerprint::of([name, &self.signals.words]);
+        let position = self.signals.position;
         // The same words further on are a new turn. Further back, they are the same one in a shortened history.
         let is_this_turn =
             |reached: &&Reached| position <= reached.position && now - reached.at < TIER_KEPT;
@@ -103,7 +101,8 @@ impl<'a> Facts<'a> {
             .filter(is_this_turn)
             .filter(|reached| reached.tier < tier)
         {
-            (tier, why) = (higher.tier, "kept from earlier in this turn".into());
+            tier = higher.tier;
+            why = "kept from earlier in this turn".into();
         }
         tiers.0.insert(
             turn,
@@ -136,7 +135,8 @@ impl<'a> Facts<'a> {
 
     /// The rule's conditions in words, if all of them hold.
     fn why(&self, rule: &Rule) -> Option<String> {
-        let (when, signals) = (&rule.when, &self.signals);
+        let when = &rule.when;
+        let signals = &self.signals;
         let at_least =
             |what: &str, value: usize, least| (value >= least).then(|| format!("{what} {value}"));
         let either = |wanted: bool, is: bool, what: &str| {

@@ -165,7 +165,8 @@ fn speech_in<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
 
 fn without_padding(text: &str) -> String {
     PADDING_TAGS.iter().fold(text.to_owned(), |text, tag| {
-        let (mut kept, mut rest) = (String::new(), text.as_str());
+        let mut kept = String::new();
+        let mut rest = text.as_str();
         while let Some([before, _, after]) = element(rest, tag) {
             kept += before;
             rest = after;

@@ -27,7 +27,8 @@ pub async fn relay(
     endpoint: Endpoint,
 ) -> Response {
     let (head, body) = request.into_parts();
-    let (engine, config) = (&app.engine, app.engine.config());
+    let engine = &app.engine;
+    let config = app.engine.config();
     let received = async {
         let caller = guard::identify(&head.headers, &config)?;
         let (bytes, memory) = body::read(body, &head.headers, &app.body_memory).await?;
@@ -85,7 +86,9 @@ pub async fn relay(
 
 /// A request that no model was asked for is in the ledger all the same.
 fn turn_away(app: &App, error: &ApiError, caller: Caller, protocol: Protocol) -> Response {
-    let (reason, outcome, account) = (error.code.to_string(), Outcome::Failed, caller.account);
+    let reason = error.code.to_string();
+    let outcome = Outcome::Failed;
+    let account = caller.account;
     let record = Record {
         reason,
         outcome,

@@ -88,7 +88,8 @@ impl Client {
             .send()
             .await
             .map_err(failed)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(failed)?);
+        let status = response.status();
+        let body = response.bytes().await.map_err(failed)?;
         if status.is_client_error() {
             return Err(format!(
                 "{} Set {CLIENT_KEY_ENV} to one.",

@@ -3,7 +3,8 @@
 const UNKNOWN: &str = "-";
 
 pub fn dollars(usd: f64) -> String {
-    let (sign, usd) = (if usd < 0.0 { "-" } else { "" }, usd.abs());
+    let sign = if usd < 0.0 { "-" } else { "" };
+    let usd = usd.abs();
     if usd == 0.0 || usd >= 0.1 {
         format!("{sign}${usd:.2}")
     } else {

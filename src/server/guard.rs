@@ -236,10 +236,8 @@ mod tests {
 
     #[test]
     fn only_our_own_site_and_listed_ones_pass() {
-        let (allowed_hosts, allowed_origins) = (
-            vec!["proxy.example".into()],
-            vec!["https://app.example/".into()],
-        );
+        let allowed_hosts = vec!["proxy.example".into()];
+        let allowed_origins = vec!["https://app.example/".into()];
         let settings = Settings {
             allowed_hosts,
             allowed_origins,

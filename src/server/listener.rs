@@ -72,7 +72,8 @@ async fn converse(
 ) {
     let _ = stream.set_nodelay(true);
     let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
-        let (app, router) = (app.clone(), router.clone());
+        let app = app.clone();
+        let router = router.clone();
         async move {
             Ok::<_, Infallible>(
                 guard::front_door(&app, router, request.map(axum::body::Body::new)).await,

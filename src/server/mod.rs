@@ -79,7 +79,8 @@ impl Daemon {
             config_problem: Mutex::default(),
             address,
         });
-        let (draining, connections) = (CancellationToken::new(), TaskTracker::new());
+        let draining = CancellationToken::new();
+        let connections = TaskTracker::new();
         connections.spawn(listener::serve(
             socket,
             app.clone(),

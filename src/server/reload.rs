@@ -69,7 +69,8 @@ impl Reloader {
     }
 
     fn load(&self) -> Result<Config, ConfigError> {
-        let (mut new, old) = (self.sources.load()?.with_keys()?, self.app.engine.config());
+        let mut new = self.sources.load()?.with_keys()?;
+        let old = self.app.engine.config();
         if old.requires_key() && !new.requires_key() {
             tracing::warn!(
                 "no client key is left, so every request is refused until one is added or standin restarts"

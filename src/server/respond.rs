@@ -71,7 +71,8 @@ impl Waiter {
                 Some(Output::Booked(_)) | None => break error(&lost(), self.protocol),
             }
         };
-        let (answered, name) = (response.status().is_success(), HeaderName::from_static);
+        let answered = response.status().is_success();
+        let name = HeaderName::from_static;
         let headers = response.headers_mut();
         headers.insert(REQUEST_ID, self.request_id);
         headers.insert(
@@ -128,7 +129,8 @@ impl Waiter {
 /// From here on a failure is an error event and a properly ended body, even if the relay itself has died.
 fn rest_of_stream(first: Bytes, outputs: Receiver<Output>, protocol: Protocol) -> Body {
     let rest = stream::unfold(Some(outputs), move |outputs| async move {
-        let (mut outputs, deadline) = (outputs?, Instant::now() + KEEP_ALIVE_GAP);
+        let mut outputs = outputs?;
+        let deadline = Instant::now() + KEEP_ALIVE_GAP;
         loop {
             match timeout_at(deadline, outputs.recv())
                 .await
@@ -228,7 +230,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_stream_is_kept_alive_and_then_fails_in_band() {
-        let (request_id, reason) = (header_text("id"), header_text("한\n"));
+        let request_id = header_text("id");
+        let reason = header_text("한\n");
         let waiter = Waiter {
             protocol: Protocol::Anthropic,
             streams: true,
@@ -237,7 +240,8 @@ mod tests {
             reason,
             served: Served::default(),
         };
-        let ((relay, outputs), began) = (tokio::sync::mpsc::channel(1), Instant::now());
+        let (relay, outputs) = tokio::sync::mpsc::channel(1);
+        let began = Instant::now();
         let response = waiter.respond(outputs).await;
         assert_eq!(
             (response.status().as_u16(), began.elapsed().as_secs()),

@@ -153,10 +153,8 @@ impl App {
         &self,
         read: impl FnOnce(Option<&Reports>, &TimeZone) -> Result<T, DatabaseError> + Send + 'static,
     ) -> Result<T, String> {
-        let (folder, zone) = (
-            self.engine.accounting().ledger().folder().to_owned(),
-            TimeZone::system(),
-        );
+        let folder = self.engine.accounting().ledger().folder().to_owned();
+        let zone = TimeZone::system();
         let result = tokio::task::spawn_blocking(move || {
             read(Reports::open(&folder, &zone)?.as_ref(), &zone)
         })

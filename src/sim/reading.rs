@@ -90,7 +90,11 @@ impl Reading {
     }
 
     fn stream(&mut self, wire: Wire, body: &str) {
-        let (mut starts, mut ended, mut id, mut blocks, mut open) = (0, false, None, 0_u64, false);
+        let mut starts = 0;
+        let mut ended = false;
+        let mut id = None;
+        let mut blocks = 0_u64;
+        let mut open = false;
         self.check(body.ends_with("\n\n"), "a torn event");
         for event in body
             .split_terminator("\n\n")
@@ -145,9 +149,8 @@ impl Reading {
     }
 
     fn choice(&mut self, body: &Value, key: &str) {
-        let (choice, text) = (&body["choices"][0], |value: &Value| {
-            value.as_str().unwrap_or_default().to_owned()
-        });
+        let choice = &body["choices"][0];
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         self.check(
             self.finish.is_none() || choice.is_null(),
             "a choice after the finish",

@@ -136,7 +136,8 @@ impl Wire {
                 calls: Vec::new(),
             },
         );
-        (message["stop_reason"], message["usage"]["output_tokens"]) = (Value::Null, 1.into());
+        message["stop_reason"] = Value::Null;
+        message["usage"]["output_tokens"] = 1.into();
         events.push(event("message_start", json!({ "message": message })));
         let text = (!answer.text.is_empty()).then(|| {
             (

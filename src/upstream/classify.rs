@@ -246,7 +246,8 @@ mod tests {
 
     fn cause(status: u16, body: &str) -> Cause {
         let prompt = json!({ "messages": [{ "role": "user", "content": "why is my credit balance so odd" }] });
-        let (config, request) = (&three_models(""), &request(Protocol::OpenAi, prompt));
+        let config = &three_models("");
+        let request = &request(Protocol::OpenAi, prompt);
         let context = Context {
             config,
             request,

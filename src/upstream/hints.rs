@@ -72,7 +72,8 @@ fn in_words(message: &str) -> Option<Duration> {
     let mut words = rest
         .split_whitespace()
         .map(|word| word.trim_end_matches(['.', ',', ')']));
-    let (amount, unit) = (words.next()?, words.next().unwrap_or_default());
+    let amount = words.next()?;
+    let unit = words.next().unwrap_or_default();
     let unit = if unit.starts_with("milli") {
         "ms"
     } else {

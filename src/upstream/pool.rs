@@ -57,7 +57,8 @@ impl Pool {
             return self.build(kind, 0);
         }
         // The pool's own clock stops while a laptop sleeps, and its connections wake up dead.
-        let (mut clients, now) = (self.clients.lock(), SystemTime::now());
+        let mut clients = self.clients.lock();
+        let now = SystemTime::now();
         clients.retain(|_, (_, used)| now.duration_since(*used).unwrap_or_default() < IDLE_LIMIT);
         let client = match clients.get(&kind) {
             Some((client, _)) => client.clone(),

@@ -112,10 +112,8 @@ struct Evidence<'a> {
 pub fn diagnose(failure: &Failure, sent: &Object, tried: &[Fix]) -> Option<(Fix, FixScope)> {
     let curable = [Cause::BadRequest, Cause::Overflow, Cause::NoCredit].contains(&failure.cause);
     let error = failure.provider_error.as_ref().filter(|_| curable)?;
-    let (code, param) = (
-        failure.detail.as_deref().unwrap_or_default(),
-        error.param.as_deref().unwrap_or_default(),
-    );
+    let code = failure.detail.as_deref().unwrap_or_default();
+    let param = error.param.as_deref().unwrap_or_default();
     let text = format!("{code} '{param}' {}", error.message).to_lowercase();
     let evidence = Evidence {
         cause: failure.cause,
@@ -214,7 +212,8 @@ fn named_fields(evidence: &Evidence) -> Option<Fix> {
             .text
             .match_indices(&field.to_lowercase())
             .any(|(at, name)| {
-                let (before, after) = (&evidence.text[..at], &evidence.text[at + name.len()..]);
+                let before = &evidence.text[..at];
+                let after = &evidence.text[at + name.len()..];
                 let set_off = before.ends_with(['\'', '"', '`'])
                     || before.ends_with(": ")
                     || after.starts_with(':');
@@ -364,10 +363,8 @@ mod tests {
                         messages, 4000 in the completion)";
         let thought =
             json!({ "messages": [{ "content": [{ "type": "thinking" }, { "type": "text" }] }] });
-        let (cap, signed) = (
-            |cap| json!({ "max_tokens": cap }),
-            |by| json!({ "messages": [{ "tool_calls": [{ "extra_content": { "google": { "thought_signature": by } } }] }] }),
-        );
+        let cap = |cap| json!({ "max_tokens": cap });
+        let signed = |by| json!({ "messages": [{ "tool_calls": [{ "extra_content": { "google": { "thought_signature": by } } }] }] });
         for (cause, message, before, after) in [
             (
                 Cause::Overflow,

@@ -11,10 +11,8 @@ struct Team {
 }
 
 async fn team(limits: &str, more: &str) -> Team {
-    let (redis, provider) = (
-        Redis::start().await.unwrap(),
-        Provider::start().await.unwrap(),
-    );
+    let redis = Redis::start().await.unwrap();
+    let provider = Provider::start().await.unwrap();
     let config = TWO_MODELS.replace(
         "[routes.default]",
         &format!("limits = {{ {limits} }}\n[routes.default]"),

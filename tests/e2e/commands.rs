@@ -12,14 +12,12 @@ async fn the_demo_needs_nothing() {
 
 #[tokio::test]
 async fn init_writes_a_working_config_once() {
-    let (home, keys) = (
-        Home::empty(),
-        [
-            ("OPENAI_API_KEY", "sk-one#1"),
-            ("HOLYSHEEP_API_KEY", "cr_two"),
-            ("ANTHROPIC_API_KEY", "sk-three"),
-        ],
-    );
+    let home = Home::empty();
+    let keys = [
+        ("OPENAI_API_KEY", "sk-one#1"),
+        ("HOLYSHEEP_API_KEY", "cr_two"),
+        ("ANTHROPIC_API_KEY", "sk-three"),
+    ];
     home.run_with(&keys, &["init"]).await.expect(0, &["Wrote"]);
     assert_eq!(
         home.path(".config/standin/.env")

@@ -281,10 +281,8 @@ async fn a_dead_pooled_connection_is_nobodys_fault() {
 
 #[tokio::test]
 async fn a_proxy_is_used_for_other_hosts_but_never_for_loopback() {
-    let (provider, proxy) = (
-        Provider::start().await.unwrap(),
-        Provider::start().await.unwrap(),
-    );
+    let provider = Provider::start().await.unwrap();
+    let proxy = Provider::start().await.unwrap();
     let home = Home::new(
         &format!(
             "{TWO_MODELS}[providers.far]\nbase_url = 'http://provider.invalid/v1'\n[models.far]\nprovider = 'far'"

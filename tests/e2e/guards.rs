@@ -154,8 +154,8 @@ pub async fn new_key(arguments: &[&str]) -> (String, String) {
 
 #[tokio::test]
 async fn every_route_with_every_kind_of_key() {
-    let ((client, client_entry), (admin, admin_entry)) =
-        (new_key(&["dev"]).await, new_key(&["ops", "--admin"]).await);
+    let (client, client_entry) = new_key(&["dev"]).await;
+    let (admin, admin_entry) = new_key(&["ops", "--admin"]).await;
     let provider = Provider::start().await.unwrap();
     let home = Home::new(
         &format!("{TWO_MODELS}{client_entry}{admin_entry}"),
@@ -163,7 +163,8 @@ async fn every_route_with_every_kind_of_key() {
     );
     home.add_variable("STANDIN_API_KEY", "the-shared-key");
     let standin = Standin::start(home).await;
-    let (api, admins) = ([401, 401, 200, 200, 200], [401, 401, 403, 200, 200]);
+    let api = [401, 401, 200, 200, 200];
+    let admins = [401, 401, 403, 200, 200];
     for (method, path, expected) in [
         (Method::POST, "/v1/chat/completions", api),
         (Method::POST, "/chat/completions", api),
@@ -221,8 +222,8 @@ async fn every_route_with_every_kind_of_key() {
 
 #[tokio::test]
 async fn a_key_has_its_own_routes_limits_and_budget_until_it_is_removed() {
-    let ((paced, paced_entry), (poor, poor_entry)) =
-        (new_key(&["paced"]).await, new_key(&["poor"]).await);
+    let (paced, paced_entry) = new_key(&["paced"]).await;
+    let (poor, poor_entry) = new_key(&["poor"]).await;
     let rest = format!(
         "{TWO_MODELS}[routes.cheap]\nmodels = ['b']\n[retry]\nmax_wait = '0s'\n{poor_entry}budget = {{ daily_limit_usd = 0.01 }}\n"
     );
@@ -313,8 +314,8 @@ async fn a_key_has_its_own_routes_limits_and_budget_until_it_is_removed() {
 
 #[tokio::test]
 async fn a_client_is_held_to_the_tokens_that_it_used_and_to_nobody_elses() {
-    let ((key, entry), (admin, admin_entry)) =
-        (new_key(&["dev"]).await, new_key(&["ops", "--admin"]).await);
+    let (key, entry) = new_key(&["dev"]).await;
+    let (admin, admin_entry) = new_key(&["ops", "--admin"]).await;
     let limits = "limits = { input_tokens_per_minute = 3000 }\n[retry]\nmax_wait = '0s'";
     let (_provider, standin) = start(&format!("{TWO_MODELS}{admin_entry}{entry}{limits}")).await;
     standin

@@ -130,7 +130,8 @@ async fn a_corrupt_or_newer_file_is_reported_and_left_alone() {
                 .execute_batch("PRAGMA user_version = 99")
                 .unwrap();
         }
-        let (before, standin) = (fs::read(home.ledger()).unwrap(), Standin::start(home).await);
+        let before = fs::read(home.ledger()).unwrap();
+        let standin = Standin::start(home).await;
         send(standin.chat()).await.whole(false);
         standin.logged(says, 1).await;
         assert!(

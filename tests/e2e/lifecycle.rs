@@ -35,7 +35,8 @@ async fn a_start_that_cannot_work_says_what_to_do() {
 
 #[tokio::test]
 async fn one_variable_serves_the_built_in_models_and_logs_json_on_request() {
-    let (provider, home) = (Provider::start().await.unwrap(), Home::empty());
+    let provider = Provider::start().await.unwrap();
+    let home = Home::empty();
     let mut command = home.command(&["--listen", "127.0.0.1:0", "--log-format", "json"]);
     command.env("HOLYSHEEP_API_KEY", " \"cr_1\"\n").env(
         "HOLYSHEEP_BASE_URL",
@@ -91,7 +92,8 @@ async fn one_variable_serves_the_built_in_models_and_logs_json_on_request() {
 async fn fifty_reloads_under_load_lose_nothing() {
     let (provider, standin) = two_models("").await;
     provider.script("a", [Act::Slow(std::time::Duration::from_millis(1))]);
-    let (done, answered) = (Cell::new(false), Cell::new(0));
+    let done = Cell::new(false);
+    let answered = Cell::new(0);
     let load = async || {
         while !done.get() {
             standin.ask(Wire::OpenAi, true, true).await.whole(true);
@@ -188,12 +190,11 @@ async fn sigterm_lets_streams_finish_and_ends_the_rest_with_an_error() {
 async fn systemd_is_told_when_the_port_is_open() {
     let provider = Provider::start().await.unwrap();
     let home = Home::new(TWO_MODELS, &provider);
-    let (socket, mut command) = (
-        tokio::net::UnixDatagram::bind(home.path("notify")).unwrap(),
-        home.command(&[]),
-    );
+    let socket = tokio::net::UnixDatagram::bind(home.path("notify")).unwrap();
+    let mut command = home.command(&[]);
     command.env("NOTIFY_SOCKET", home.path("notify"));
-    let (standin, mut message) = (Standin::spawn(home, command).await, [0; 64]);
+    let standin = Standin::spawn(home, command).await;
+    let mut message = [0; 64];
     let size = socket.recv(&mut message).await.unwrap();
     assert_eq!(
         (

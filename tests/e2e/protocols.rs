@@ -71,7 +71,8 @@ async fn anthropics_own_headers_and_fields_pass_only_to_its_own_protocol() {
         "b"
     );
 
-    let (same, other) = (&provider.seen("a")[0], &provider.seen("b")[0]);
+    let same = &provider.seen("a")[0];
+    let other = &provider.seen("b")[0];
     assert_eq!(
         (same.body(), same.target.as_str()),
         (body, "/v1/messages?beta=true")

@@ -126,7 +126,8 @@ impl Args {
                 advice,
             ));
         }
-        let (shell, files) = (&sources.process_env, sources.file_env()?);
+        let shell = &sources.process_env;
+        let files = sources.file_env()?;
         for name in config
             .providers
             .values()

@@ -37,8 +37,10 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
     let Some(first) = models.first().filter(|_| !lacks_keys) else {
         return Vec::new();
     };
-    let (subject, url) = (format!("provider {}", provider.name), provider.public_url());
-    let (mut findings, mut listed) = (Vec::new(), None);
+    let subject = format!("provider {}", provider.name);
+    let url = provider.public_url();
+    let mut findings = Vec::new();
+    let mut listed = None;
     let mut list_url = provider.url("/models");
     for (name, value) in first.protocol.dialect().model_list_query() {
         list_url.query_pairs_mut().append_pair(name, value);
@@ -103,10 +105,8 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
                 _ => Finding::failure(&subject, format!("{url}: {failure}"), "Check `base_url`, or try again later."),
             }),
         }
-        let (under_base, mut at_root) = (
-            provider.url("/dashboard/billing/credit_grants"),
-            provider.base_url.clone(),
-        );
+        let under_base = provider.url("/dashboard/billing/credit_grants");
+        let mut at_root = provider.base_url.clone();
         at_root.set_path("/dashboard/billing/credit_grants");
         for url in [under_base, at_root] {
             let Reply::Json(credit) = get(url).await else {
@@ -142,7 +142,8 @@ fn no_credit(variable: &str) -> Finding {
 }
 
 fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
-    let (subject, id) = (format!("model {}", model.name), model.id.as_str());
+    let subject = format!("model {}", model.name);
+    let id = model.id.as_str();
     // Providers list a snapshot, a tag or a path, and take the plain name for it.
     let stands_for = |listed: &&str| {
         let is_version = |rest: &str| {

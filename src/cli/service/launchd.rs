@@ -21,7 +21,8 @@ impl Manager for Launchd {
     }
 
     fn file(&self, launch: &Launch, config: &Config) -> Result<String, Exit> {
-        let (log, yes) = (home()?.join(LOG), PreEscaped("<true/>"));
+        let log = home()?.join(LOG);
+        let yes = PreEscaped("<true/>");
         let plist = html! {
             plist version="1.0" { "\n" dict {
                 "\n  " key { "Label" } string { (LABEL) }

@@ -92,12 +92,11 @@ impl Args {
 }
 
 fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> Result<(), Exit> {
-    let (config, launch, path) = (
-        sources.load()?.ready_to_serve()?,
-        Launch::of(sources, "serve")?,
-        manager.path()?,
-    );
-    let (file, env_file) = (manager.file(&launch, &config)?, sources.dot_env());
+    let config = sources.load()?.ready_to_serve()?;
+    let launch = Launch::of(sources, "serve")?;
+    let path = manager.path()?;
+    let file = manager.file(&launch, &config)?;
+    let env_file = sources.dot_env();
     let stranded = only_in_this_shell(&config, &sources.process_env, &sources.file_env()?);
     let names = stranded
         .iter()

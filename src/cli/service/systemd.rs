@@ -36,10 +36,8 @@ impl Manager for Systemd {
         let variable = |(name, value): &(_, _)| {
             format!("Environment={}\n", quoted(&format!("{name}={value}")))
         };
-        let (arguments, environment) = (
-            arguments.join(" "),
-            launch.environment.iter().map(variable).collect::<String>(),
-        );
+        let arguments = arguments.join(" ");
+        let environment = launch.environment.iter().map(variable).collect::<String>();
         let stop_seconds = config.settings.timeouts.shutdown.0.as_secs() + 5;
         Ok(format!(
             "[Unit]

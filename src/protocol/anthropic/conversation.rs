@@ -18,7 +18,8 @@ pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslat
     if each(&take(request, "mcp_servers")).next().is_some() || request.contains_key("container") {
         return Err(Untranslatable("tools that run at the provider"));
     }
-    let (choice, output) = (take(request, "tool_choice"), take(request, "output_config"));
+    let choice = take(request, "tool_choice");
+    let output = take(request, "output_config");
     let by_budget = request
         .get("thinking")
         .and_then(|thinking| thinking["budget_tokens"].as_u64())
@@ -54,7 +55,9 @@ pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslat
         turns: Vec::new(),
     };
     for message in each(&take(request, "messages")) {
-        let (mut results, mut calls, mut reasoning) = (Vec::new(), Vec::new(), String::new());
+        let mut results = Vec::new();
+        let mut calls = Vec::new();
+        let mut reasoning = String::new();
         let parts = parts(&message["content"], |block| {
             match block["type"].as_str() {
                 Some("tool_result") => results.push(ToolResult {
@@ -63,7 +66,8 @@ pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslat
                     failed: block["is_error"] == true,
                 }),
                 Some("tool_use") => {
-                    let (id, name) = (string(&block["id"])?, string(&block["name"])?);
+                    let id = string(&block["id"])?;
+                    let name = string(&block["name"])?;
                     calls.push(PastCall {
                         id,
                         name,
@@ -192,8 +196,9 @@ fn write_turn(turn: Turn) -> Result<(&'static str, Vec<Value>), Untranslatable> 
     match turn {
         Turn::User { results, parts } => {
             let result = |ToolResult { id, parts, failed }| {
-                let (id, content, failed) =
-                    (valid_id(&id), write_parts(parts)?, failed.then_some(true));
+                let id = valid_id(&id);
+                let content = write_parts(parts)?;
+                let failed = failed.then_some(true);
                 Ok(compact(
                     json!({ "type": "tool_result", "tool_use_id": id, "content": content, "is_error": failed }),
                 ))

@@ -47,7 +47,8 @@ impl BlockWriter {
     }
 
     fn open(&mut self, kind: BlockKind, raw: Option<&Bytes>, own: Value, out: &mut Vec<u8>) {
-        (self.open, self.signed) = (Some(kind), false);
+        self.open = Some(kind);
+        self.signed = false;
         self.send(START, raw, || json!({ "content_block": own }), out);
     }
 
@@ -153,7 +154,8 @@ impl Writer for BlockWriter {
     }
 
     fn rejoin(&mut self) {
-        (self.rejoined, self.renumbered) = (self.started, self.started);
+        self.rejoined = self.started;
+        self.renumbered = self.started;
     }
 
     fn finish(&mut self, ending: &Ending, out: &mut Vec<u8>) {
@@ -186,8 +188,9 @@ impl Writer for BlockWriter {
 }
 
 pub fn whole(events: &[Event], ending: &Ending) -> Bytes {
-    let (mut head, mut blocks, mut server_input) =
-        (&Head::default(), Vec::<Value>::new(), String::new());
+    let mut head = &Head::default();
+    let mut blocks = Vec::<Value>::new();
+    let mut server_input = String::new();
     for event in events {
         let raw = || {
             event
@@ -250,10 +253,8 @@ pub fn whole(events: &[Event], ending: &Ending) -> Bytes {
         .map(json::encode)
         .chain(ending.calls.iter().map(call))
         .collect();
-    let (mut message, stop) = (
-        Object::from_value(&message(head, &ending.usage)),
-        stop(&ending.finish),
-    );
+    let mut message = Object::from_value(&message(head, &ending.usage));
+    let stop = stop(&ending.finish);
     message.set_raw("content", json::list(&content));
     for key in ["stop_reason", "stop_sequence"] {
         message.set(key, &stop[key]);

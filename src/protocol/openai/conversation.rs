@@ -131,10 +131,8 @@ fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
         .cloned()
         .unwrap_or_default();
     schema.entry("type").or_insert("object".into());
-    let (name, description) = (
-        string(&function["name"])?,
-        string(&function["description"]).ok(),
-    );
+    let name = string(&function["name"])?;
+    let description = string(&function["description"]).ok();
     Ok(Tool {
         name,
         description,

@@ -98,7 +98,9 @@ impl Writer for ChunkWriter {
 }
 
 pub fn whole(events: &[Event], ending: &Ending) -> Option<Bytes> {
-    let (mut head, mut text, mut reasoning) = (&Head::default(), String::new(), String::new());
+    let mut head = &Head::default();
+    let mut text = String::new();
+    let mut reasoning = String::new();
     for event in events {
         match &event.kind {
             Kind::Start(start) => head = start,

@@ -104,10 +104,8 @@ fn repetitive_text_is_quoted_until_it_is_unique() {
         None,
         "two more rows, or an echo of two?"
     );
-    let (row, one_row) = (
-        "\n0,false,0,false,0",
-        "The table that you asked for:\n```csv\nid,flag\n0,false,0,false,0",
-    );
+    let row = "\n0,false,0,false,0";
+    let one_row = "The table that you asked for:\n```csv\nid,flag\n0,false,0,false,0";
     assert_eq!(
         join(one_row, Method::Echo, &row.repeat(3)),
         None,
@@ -138,10 +136,8 @@ fn code_that_happens_to_repeat_the_tail_is_no_preface() {
 
 #[test]
 fn the_end_of_a_wrapper_never_lands_in_the_answer() {
-    let (tail, in_a_tag) = (
-        "    seconds = 2 ** attempt",
-        CODE.replace("```python", "<write_to_file>"),
-    );
+    let tail = "    seconds = 2 ** attempt";
+    let in_a_tag = CODE.replace("```python", "<write_to_file>");
     for (sent, heard) in [
         (CODE, format!("```python\n{tail}\n```")),
         (CODE, format!("**{tail}**\n    return")),

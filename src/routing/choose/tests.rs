@@ -294,7 +294,8 @@ fn a_split_follows_its_weights_and_a_conversation_keeps_its_arm() {
         .route
     };
     let strong = (0..1000).filter(|n| {
-        let (opening, session) = (user(&format!("Task {n}")), n.to_string());
+        let opening = user(&format!("Task {n}"));
+        let session = n.to_string();
         let first = arm(json!([opening]), &[]);
         assert_eq!(
             first,

@@ -36,7 +36,8 @@ impl Bench {
 
     /// One request to model a for each letter: `x` fails, anything else succeeds.
     fn play(&mut self, outcomes: &str) {
-        let (model, rules) = (&self.models[0], &HealthRules::default());
+        let model = &self.models[0];
+        let rules = &HealthRules::default();
         for outcome in outcomes.chars() {
             if outcome == 'x' {
                 self.health

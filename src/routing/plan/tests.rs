@@ -30,7 +30,8 @@ fn calls(
     seed: u64,
     mut failure_of: impl FnMut(&str) -> Failure,
 ) -> Vec<(String, f64)> {
-    let (config, began) = (three_models(""), Instant::now());
+    let config = three_models("");
+    let began = Instant::now();
     let mut plan = Plan::new(
         &config.reachable_models(&config.default_route),
         &Health::default(),
@@ -39,7 +40,8 @@ fn calls(
         seed,
         began,
     );
-    let (mut now, mut calls) = (began, Vec::new());
+    let mut now = began;
+    let mut calls = Vec::new();
     while let Some(step) = plan.next(now) {
         now += step.pause;
         calls.push((step.model.name.to_string(), (now - began).as_secs_f64()));
@@ -86,7 +88,9 @@ fn the_class_of_a_failure_decides_who_is_next() {
 
 #[test]
 fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
-    let (config, now, mut health) = (three_models(""), Instant::now(), Health::default());
+    let config = three_models("");
+    let now = Instant::now();
+    let mut health = Health::default();
     let models: Vec<_> = config.models.values().cloned().collect();
     health.call_failed(&models[0], 0, &Cause::UnknownModel.into(), now);
     health.call_failed(&models[1], 0, &Cause::ServerError.into(), now);
@@ -114,14 +118,13 @@ fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
 
 #[test]
 fn a_route_with_no_call_to_spare_still_gets_a_fix() {
-    let (config, now) = (three_models(""), Instant::now());
-    let (models, retry) = (
-        Vec::from_iter(config.models.into_values()),
-        Retry {
-            max_attempts: 3,
-            ..Retry::default()
-        },
-    );
+    let config = three_models("");
+    let now = Instant::now();
+    let models = Vec::from_iter(config.models.into_values());
+    let retry = Retry {
+        max_attempts: 3,
+        ..Retry::default()
+    };
     for (cause, expected) in [(Cause::Fixable, "aabc"), (Cause::ServerError, "abc")] {
         let mut plan = Plan::new(&models, &Health::default(), retry, AtLimit::Wait, 1, now);
         let steps = std::iter::from_fn(|| {
@@ -150,7 +153,8 @@ proptest! {
     #[test]
     fn limits_and_hints_always_hold(seed: u64, max_attempts in 1..30u32, max_wait in 0..200u64) {
         let causes = [Cause::ServerError, Cause::Stalled, Cause::RateLimited, Cause::BadKey, Cause::Fixable, Cause::Unjoined];
-        let (mut dice, mut hints) = (fastrand::Rng::with_seed(seed), Vec::new());
+        let mut dice = fastrand::Rng::with_seed(seed);
+        let mut hints = Vec::new();
         let calls = calls(Retry { max_attempts, max_wait: Span::seconds(max_wait) }, Duration::ZERO, seed, |_| {
             let cause = dice.choice(causes).unwrap();
             hints.push(if cause == Cause::RateLimited { dice.u64(..20) } else { 0 });

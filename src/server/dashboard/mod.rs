@@ -51,7 +51,8 @@ const RANGES: [Range; 3] = [
 impl Range {
     /// The first second of each bar, oldest first.
     fn starts(self, now: Timestamp, zone: &TimeZone) -> Vec<i64> {
-        let (second, offset) = (now.as_second(), i64::from(zone.to_offset(now).seconds()));
+        let second = now.as_second();
+        let offset = i64::from(zone.to_offset(now).seconds());
         let start = |back: i64| match self.grain {
             Grain::Quarter => second - (second + offset).rem_euclid(HOUR) - back * HOUR,
             // From midday, since not every day has 24 hours.
@@ -121,7 +122,8 @@ pub async fn page(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response {
     let history = app
         .read_ledger(move |reports, zone| History::read(reports, zone, range, now))
         .await;
-    let (nonce, spent) = (random_id(""), app.engine.accounting().spent(None));
+    let nonce = random_id("");
+    let spent = app.engine.accounting().spent(None);
     let page = view::Page {
         config: &app.engine.config(),
         health: &app.health_report(),

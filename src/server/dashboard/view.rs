@@ -98,7 +98,8 @@ impl Page<'_> {
     }
 
     fn history(&self, history: &History) -> Markup {
-        let (total, budget) = (&history.by_model.total, &self.config.settings.budget);
+        let total = &history.by_model.total;
+        let budget = &self.config.settings.budget;
         let charts = [
             Chart {
                 title: "Requests",

@@ -47,7 +47,8 @@ impl Home {
     }
 
     pub fn write(&self, relative: &str, text: &str) {
-        let (path, draft) = (self.path(relative), self.path("draft"));
+        let path = self.path(relative);
+        let draft = self.path("draft");
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, text).unwrap();
         fs::rename(draft, path).unwrap();

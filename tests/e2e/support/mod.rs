@@ -66,10 +66,8 @@ impl Standin {
 
     pub async fn spawn(home: Home, mut command: Command) -> Self {
         let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (mut lines, (logged, log)) = (
-            BufReader::new(child.stderr.take().unwrap()).lines(),
-            watch::channel(String::new()),
-        );
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
+        let (logged, log) = watch::channel(String::new());
         tokio::spawn(async move {
             while let Ok(Some(line)) = lines.next_line().await {
                 logged.send_modify(|log| log.extend([&line, "\n"]));
@@ -160,7 +158,8 @@ impl Standin {
 
     /// Sends these bytes, and returns the start of the response.
     pub async fn raw(&self, request: &str) -> String {
-        let (mut stream, mut response) = (self.connect().await, vec![0; 4096]);
+        let mut stream = self.connect().await;
+        let mut response = vec![0; 4096];
         stream.write_all(request.as_bytes()).await.unwrap();
         let size = stream.read(&mut response).await.unwrap();
         String::from_utf8_lossy(&response[..size]).into()
@@ -218,11 +217,9 @@ pub async fn send(request: RequestBuilder) -> Reply {
 
 pub async fn finish(response: reqwest::Response) -> Reply {
     let wire = Wire::of_path(response.url().path());
-    let (status, headers, body) = (
-        response.status().as_u16(),
-        response.headers().clone(),
-        response.text().await.unwrap(),
-    );
+    let status = response.status().as_u16();
+    let headers = response.headers().clone();
+    let body = response.text().await.unwrap();
     Reply {
         status,
         headers,
