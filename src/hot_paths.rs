@@ -37,10 +37,14 @@ fn request(client: Wire, body: &Bytes) -> Option<Request> {
 /// From a client's body to the provider's: a splice if the two speak the same protocol, else a translation.
 pub fn forward(body: &Bytes, client: Wire, provider: Wire) -> Option<Vec<Bytes>> {
     Some(
-        fit(&request(client, body)?, model(provider)?, None, &[])
-            .ok()?
-            .body
-            .to_pieces(),
+        fit(
+            &request(client, body)?,
+            model(provider)?,
+            Default::default(),
+        )
+        .ok()?
+        .body
+        .to_pieces(),
     )
 }
 
@@ -87,7 +91,7 @@ pub fn judge_error(status: u16, error: &[u8], body: &Bytes) -> Option<String> {
     let failure = classify(status, &headers, error, context);
     Some(format!(
         "{failure} {:?}",
-        diagnose(&failure, &request.body, &[])
+        diagnose(&failure, &request.body, request.dialect(), &[])
     ))
 }
 
@@ -108,6 +112,7 @@ pub fn fill_ledger(folder: &Path, records: u32) {
                 },
                 estimated: false,
                 usd: Some(0.04),
+                overstated: false,
             });
             let attempt = Attempt {
                 model: model.clone(),

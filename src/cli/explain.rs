@@ -75,7 +75,7 @@ impl Args {
         let skipped = |model: &Model| {
             let is_unpriced = config.settings.budget.is_hard() && model.settings.price.is_none();
             let unfit = || {
-                fit(&request, model, None, &[])
+                fit(&request, model, Default::default())
                     .err()
                     .map(|failure| failure.to_string())
             };

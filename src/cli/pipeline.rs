@@ -36,7 +36,14 @@ impl Args {
         }
         for stage in report.stages.iter().filter(|_| !self.json) {
             let answer = &stage.answer;
-            let cost = stage.answer.cost_usd.map_or("unpriced".into(), dollars);
+            let mut cost = stage.answer.cost_usd.map_or("unpriced".into(), dollars);
+            cost.extend(
+                stage
+                    .answer
+                    .cost_note
+                    .iter()
+                    .map(|note| format!(" ({note})")),
+            );
             let tokens = format!(
                 "{} tokens in, {} out",
                 answer.usage.prompt_tokens, answer.usage.completion_tokens

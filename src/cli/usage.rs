@@ -95,6 +95,7 @@ fn table(report: &UsageReport) {
     ];
     output::table(headings, report.rows.iter().chain([total]).map(cells));
     let notes = [
+        total.footnote(),
         total.saved_usd.map(|usd| {
             format!(
                 "Saved {} against sending every request to its first-choice model.",

@@ -284,6 +284,7 @@ pub struct ModelSettings {
     pub protocol: Option<Protocol>,
     pub price: Option<Price>,
     pub prefill: Prefill,
+    pub prompt_cache: PromptCache,
     pub context_window: Option<NonZeroU64>,
     pub max_output_tokens: Option<NonZeroU64>,
     /// Models with the same value make vectors that mix.
@@ -304,6 +305,21 @@ pub struct Price {
     pub output: Amount,
     pub cached_input: Option<Amount>,
     pub cache_write: Option<Amount>,
+    pub cache_write_1h: Option<Amount>,
+}
+
+/// How a model's provider is asked to cache the prompt of a conversation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PromptCache {
+    /// By the model's name and protocol.
+    #[default]
+    Auto,
+    /// With `cache_control`.
+    Marks,
+    /// With `prompt_cache_key`.
+    Key,
+    Off,
 }
 
 /// Whether a model continues a trailing assistant message, and how it wants to be asked.

@@ -10,15 +10,18 @@ use super::alerts::{Alert, Alerts};
 use crate::{
     config::{Config, Endpoint, Fingerprint, Model, Retry},
     limits::Cluster,
-    protocol::ApiError,
+    protocol::{ApiError, Request},
     routing::{
-        Choice, Health, HealthChange, ModelReport, Observation, Plan, RouteQuery, Tiers, choose,
+        Candidate, Choice, Health, HealthChange, ModelReport, Observation, Plan, RouteQuery, Tiers,
+        Warmth, choose,
     },
+    upstream::Report,
 };
 
 pub struct Router {
     health: Mutex<Health>,
     tiers: Mutex<Tiers>,
+    warmth: Mutex<Warmth>,
     alerts: Arc<Alerts>,
     cluster: Option<Arc<Cluster>>,
 }
@@ -28,6 +31,7 @@ impl Router {
         Self {
             health: Mutex::default(),
             tiers: Mutex::default(),
+            warmth: Mutex::default(),
             alerts,
             cluster,
         }
@@ -37,16 +41,49 @@ impl Router {
         choose(config, query, &mut self.tiers.lock())
     }
 
-    pub fn plan(&self, choice: &Choice, retry: Retry, now: Instant) -> Plan {
+    pub fn plan(
+        &self,
+        choice: &Choice,
+        retry: Retry,
+        conversation: impl Fn() -> Fingerprint,
+        now: Instant,
+    ) -> Plan {
         let health = self.health.lock();
+        let warmth = self.warmth.lock();
+        let candidates = choice.models.iter().map(|model| {
+            let warm = Warmth::matters_to(model)
+                .then(|| warmth.of(conversation(), model, now))
+                .flatten();
+            Candidate::new(model, &health, warm, now)
+        });
         Plan::new(
-            &choice.models,
-            &health,
+            candidates.collect(),
             retry,
             choice.options.at_limit,
             fastrand::u64(..),
-            now,
         )
+    }
+
+    /// Notes whose cache an answer has warmed.
+    pub fn note_warmth(
+        &self,
+        report: &Report,
+        conversation: impl Fn() -> Fingerprint,
+        request: &Request,
+    ) {
+        if let Some(bill) = report.bill.filter(|_| Warmth::matters_to(&report.model)) {
+            let Report {
+                model, key, timing, ..
+            } = report;
+            self.warmth.lock().note(
+                conversation(),
+                model,
+                *key,
+                &bill.usage,
+                request.prompt_tokens(),
+                timing.began,
+            );
+        }
     }
 
     pub fn consume(&self, observation: Observation, config: &Config) {

@@ -10,7 +10,7 @@ use crate::outcome::{Outcome, Purpose, Record};
 
 pub const SCHEMA: Schema = Schema {
     file: "ledger.sqlite",
-    migrations: &[include_str!("schema_1.sql")],
+    migrations: &[include_str!("schema_1.sql"), include_str!("schema_2.sql")],
 };
 /// A monthly budget needs the whole month, however short the retention.
 const DAY_TOTALS_KEPT: Duration = Duration::from_secs(35 * 86_400);

@@ -25,6 +25,7 @@ fn record(model: &str, at: Timestamp) -> Record {
         CONFIG.with(|config| Some(config.models.get(model)?.settings.price?.of(&usage)))
     };
     let bill = Some(Bill {
+        overstated: false,
         usage,
         estimated: false,
         usd: cost(model),
@@ -141,13 +142,22 @@ fn retention_removes_requests_but_not_the_months_spend() {
 fn migrations_run_once_and_keep_the_data_or_change_nothing() {
     let (folder, _) = stored(&[record("a", start())]);
     const FIRST: &str = SCHEMA.migrations[0];
+    const SECOND: &str = SCHEMA.migrations[1];
     let broken = Schema {
-        migrations: &[FIRST, "ALTER TABLE requests ADD note TEXT; NONSENSE"],
+        migrations: &[
+            FIRST,
+            SECOND,
+            "ALTER TABLE requests ADD note TEXT; NONSENSE",
+        ],
         ..SCHEMA
     };
     assert!(open(folder.path(), &broken).is_err());
     let next = Schema {
-        migrations: &[FIRST, "ALTER TABLE requests ADD note TEXT DEFAULT 'new'"],
+        migrations: &[
+            FIRST,
+            SECOND,
+            "ALTER TABLE requests ADD note TEXT DEFAULT 'new'",
+        ],
         ..SCHEMA
     };
     for _ in 0..2 {
@@ -160,7 +170,7 @@ fn migrations_run_once_and_keep_the_data_or_change_nothing() {
     }
     assert!(matches!(
         open(folder.path(), &SCHEMA),
-        Err(DatabaseError::Newer { found: 2, known: 1 })
+        Err(DatabaseError::Newer { found: 3, known: 2 })
     ));
 }
 

@@ -60,6 +60,7 @@ totals! {
     /// Answers for which both the real cost and the first choice's are known.
     compared: i64,
     saved_usd: f64,
+    overstated_calls: i64,
 }
 
 impl Totals {
@@ -104,6 +105,7 @@ impl Totals {
                     estimated_calls: bill.is_some_and(|bill| bill.estimated).into(),
                     priced_calls: bill.is_some_and(|bill| bill.usd.is_some()).into(),
                     unpriced_calls: bill.is_some_and(|bill| bill.usd.is_none()).into(),
+                    overstated_calls: bill.is_some_and(|bill| bill.overstated).into(),
                     input_tokens: usage.input as i64,
                     cached_tokens: usage.cached as i64,
                     output_tokens: usage.output as i64,

@@ -46,7 +46,7 @@ impl Quotas {
         recent_calls
             .iter()
             .filter(|(at, _)| *at > sent)
-            .for_each(|(_, tokens)| quota.spend(*tokens));
+            .for_each(|(_, tokens)| quota.spend(*tokens, Duration::ZERO));
         self.0.insert(
             subject,
             Known {
@@ -73,11 +73,11 @@ impl Quotas {
         let Some(known) = self.0.get_mut(&subject) else {
             return;
         };
-        if known.quota.wait_for(tokens, Duration::ZERO).is_some() {
+        if known.quota.relies_on_a_reset(tokens) {
             known.quota = Quota::spent_for(FEELING_ITS_WAY);
             known.heard = now;
         }
-        known.quota.spend(tokens);
+        known.quota.spend(tokens, now - known.heard);
         known.recent_calls.truncate(MAX_RECENT_CALLS - 1);
         known.recent_calls.push_front((now, tokens));
     }

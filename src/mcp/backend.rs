@@ -41,6 +41,8 @@ pub struct Completion {
     pub usage: Tokens,
     /// Null if the model has no price.
     pub cost_usd: Option<f64>,
+    /// Why the cost is too high, if it is.
+    pub cost_note: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -169,6 +171,7 @@ impl Backend {
                 total_tokens: usage.prompt_tokens.saturating_add(usage.completion_tokens),
                 ..usage
             },
+            cost_note: header("x-cost-note").map(Into::into),
             cost_usd: header("x-cost-usd").and_then(|usd| usd.parse().ok()),
         })
     }

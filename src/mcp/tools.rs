@@ -95,6 +95,8 @@ struct Status {
     status: &'static str,
     /// Null without an admin key, or if no model has a price.
     spent_today_usd: Option<f64>,
+    /// Why the costs are too high, if they are.
+    cost_note: Option<String>,
     /// Empty without an admin key.
     models: Vec<ModelStatus>,
 }
@@ -250,6 +252,7 @@ impl Tools {
         Ok(Json(Status {
             status: health.status.name(),
             spent_today_usd,
+            cost_note: today.as_ref().and_then(|today| today.total.footnote()),
             models: models.collect(),
         }))
     }

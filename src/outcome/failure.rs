@@ -43,6 +43,7 @@ pub enum Cause {
     Unjoined,
     LeftOpen,
     CallMissing,
+    NotJson,
     Looped,
     OnlyReasoning,
     Contradicted,
@@ -70,7 +71,7 @@ pub enum Class {
     WrongAnswer,
     /// A limit that we knew of; no call was made.
     AtLimit,
-    /// No model should be expected to serve this request.
+    /// The request is at fault, as far as this model can tell.
     Clients,
 }
 
@@ -112,6 +113,7 @@ impl Cause {
             Self::Unjoined => (WrongAnswer, "continuation did not fit"),
             Self::LeftOpen => (WrongAnswer, "continuation stopped short"),
             Self::CallMissing => (WrongAnswer, "continuation brought no tool call"),
+            Self::NotJson => (WrongAnswer, "answer was not the JSON that was asked for"),
             Self::AtLimit => (AtLimit, "at its configured limit"),
             Self::QuotaSpent => (AtLimit, "at the limit that its provider announced"),
             Self::ContentPolicy => (Clients, "refused by content policy"),

@@ -5,5 +5,5 @@ mod record;
 
 pub use self::{
     failure::{Cause, Class, Failure, ProviderError},
-    record::{Attempt, Bill, Join, Outcome, Purpose, Record},
+    record::{Attempt, Bill, Join, OVERSTATED_NOTE, Outcome, Purpose, Record},
 };

@@ -42,3 +42,22 @@ pub fn substitute_id(id: &str) -> String {
         .map(|rest| char::from(ALPHABET[(rest % 62) as usize]))
         .collect()
 }
+
+/// A tool's name within `limit` letters, digits, `_` and `-`. One that has to change ends in a hash
+/// of itself, so that two names never become one.
+pub fn short_name(name: &str, limit: usize) -> String {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
+    if name.len() <= limit && name.chars().all(is_allowed) {
+        return name.to_owned();
+    }
+    let hash = substitute_id(name);
+    let plain = name.chars().map(|c| if is_allowed(c) { c } else { '_' });
+    let start: String = plain.take(limit.saturating_sub(hash.len() + 1)).collect();
+    format!("{start}_{hash}")
+}
+
+pub fn is_short_name_of(short: &str, name: &str) -> bool {
+    short
+        .rsplit_once('_')
+        .is_some_and(|(_, hash)| hash.len() == 9 && hash == substitute_id(name))
+}

@@ -6,12 +6,12 @@ use http::{HeaderMap, HeaderName};
 use serde_json::{Map, Value};
 
 use super::{
-    ApiError, Continuation, Conversation, Ending, Event, MessageView, OfferedTool, ReadError,
-    Untranslatable, anthropic, json::Object, openai, sse,
+    ApiError, Continuation, Conversation, Editing, Ending, Event, MessageView, OfferedTool,
+    ReadError, Recipient, Untranslatable, anthropic, json::Object, openai, sse,
 };
 use crate::config::{Endpoint, Prefill, Protocol};
 
-pub trait Dialect: Addressing + RequestFormat + ReplyFormat + ErrorFormat + Sync {}
+pub trait Dialect: Addressing + RequestFormat + Editing + ReplyFormat + ErrorFormat + Sync {}
 
 impl Protocol {
     pub const ALL: [Self; 2] = [Self::OpenAi, Self::Anthropic];
@@ -72,6 +72,8 @@ pub struct FieldNames {
     pub history: &'static str,
     /// The system prompt, where it stands apart from the messages.
     pub system: Option<&'static str>,
+    /// The most output to make. The first is the one to set.
+    pub output_caps: &'static [&'static str],
 }
 
 /// What a request says, and how to add to it.
@@ -98,9 +100,6 @@ pub trait RequestFormat {
 
     fn wants_json(&self, body: &Object) -> bool;
 
-    /// Whether it asks for so much reasoning that the model may be silent for minutes.
-    fn thinks_long(&self, body: &Object) -> bool;
-
     /// Makes a stream report its usage, in a protocol that does so only when asked.
     fn ask_for_usage(&self, _body: &mut Object) {}
 
@@ -115,7 +114,11 @@ pub trait RequestFormat {
         request: &mut Map<String, Value>,
     ) -> Result<Conversation, Untranslatable>;
 
-    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable>;
+    fn write_conversation(
+        &self,
+        conversation: Conversation,
+        recipient: Recipient,
+    ) -> Result<Value, Untranslatable>;
 }
 
 /// How answers are read from a provider and written for a client.

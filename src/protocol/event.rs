@@ -34,6 +34,8 @@ pub enum Kind {
     Opaque,
     /// Trimmings that only the provider's protocol can express, such as citations.
     Extra,
+    /// No output, but the protocol shows that the model is thinking or writing a tool call.
+    AtWork,
     /// All the text so far, said again.
     Recap(String),
     /// The provider's own bytes would trip a strict client, so a whole body may not be passed on.
@@ -113,13 +115,19 @@ impl Finish {
 }
 
 /// `cached` and `cache_write` are parts of `input`, and `reasoning` is part of `output`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct Usage {
     pub input: u64,
     pub cached: u64,
     pub cache_write: u64,
+    /// The part of `cache_write` that is kept for an hour.
+    #[serde(default)]
+    pub cache_write_1h: u64,
     pub output: u64,
     pub reasoning: u64,
+    /// What the provider says that the call cost.
+    #[serde(skip)]
+    pub stated_usd: Option<f64>,
 }
 
 impl Usage {
@@ -134,6 +142,7 @@ impl AddAssign for Usage {
         self.input += other.input;
         self.cached += other.cached;
         self.cache_write += other.cache_write;
+        self.cache_write_1h += other.cache_write_1h;
         self.output += other.output;
         self.reasoning += other.reasoning;
     }

@@ -77,6 +77,21 @@ impl Object {
         member.and_then(decode).unwrap_or_default()
     }
 
+    /// Sets a member of the object in `outer`. `null` removes it, and `outer` too if that is then empty.
+    pub fn set_nested(&mut self, outer: &str, inner: &str, value: Value) {
+        let mut members: serde_json::Map<String, Value> = self.get(outer).unwrap_or_default();
+        if members.get(inner).unwrap_or(&Value::Null) == &value {
+            return;
+        }
+        members.insert(inner.to_owned(), value);
+        members.retain(|_, value| !value.is_null());
+        if members.is_empty() {
+            self.remove(outer);
+        } else {
+            self.set(outer, &members);
+        }
+    }
+
     /// Whether these bytes occur in a field, which is far cheaper to learn than what it holds.
     pub fn mentions(&self, key: &str, clue: &str) -> bool {
         self.raw(key)
@@ -228,7 +243,7 @@ pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
 }
 
 /// JavaScript clients cut strings in the middle of an emoji, and Rust's strings cannot hold half of one.
-fn mend_surrogates(json: &[u8]) -> Option<Vec<u8>> {
+pub fn mend_surrogates(json: &[u8]) -> Option<Vec<u8>> {
     let unit = |at: usize| {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()

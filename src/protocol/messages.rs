@@ -8,9 +8,6 @@ use super::{
 };
 use crate::config::{Prefill, PrefillFlag};
 
-/// A thinking budget from which a model may be silent for minutes.
-const LONG_THOUGHT_TOKENS: u64 = 16_000;
-
 pub fn check(body: &Object) -> Result<(), &'static str> {
     let messages = body
         .raw("messages")
@@ -31,16 +28,39 @@ pub fn view(messages: &[u8]) -> Vec<MessageView<'_>> {
         .collect()
 }
 
-/// Gateways take each protocol's spelling in the other's requests too.
-pub fn thinks_long(body: &Object) -> bool {
-    let efforts = [
-        body.get("reasoning_effort").unwrap_or_default(),
-        body.nested("reasoning", "effort"),
-        body.nested("output_config", "effort"),
-    ];
-    let is_high = |effort: &Value| matches!(effort.as_str(), Some("high" | "xhigh" | "max"));
-    let budget = body.nested("thinking", "budget_tokens").as_u64();
-    efforts.iter().any(is_high) || budget >= Some(LONG_THOUGHT_TOKENS)
+/// Sets a cache mark on the last message, and on the one that closed the request before this one: a
+/// provider looks only a few blocks back for an earlier mark. A system message at the start gets one
+/// too, which other conversations can share.
+pub fn mark_for_cache(body: &mut Object) {
+    let history = body.raw("messages").cloned().unwrap_or_default();
+    let items = json::items(&history).unwrap_or_default();
+    let roles: Vec<_> = view(&history).iter().map(|message| message.role).collect();
+    let leading = roles
+        .iter()
+        .take_while(|role| **role == Role::System)
+        .count();
+    let last_answer = roles.iter().rposition(|role| *role == Role::Assistant);
+    let ends = [Some(leading), last_answer, Some(roles.len())];
+    let mut messages: Vec<_> = items.iter().map(|item| history.slice_ref(item)).collect();
+    for at in ends.into_iter().filter_map(|end| end?.checked_sub(1)) {
+        let Some(raw) = messages.get_mut(at) else {
+            continue;
+        };
+        if let Ok(mut message) = Object::parse(raw) {
+            message.edit("content", mark_last_part);
+            *raw = message.to_bytes();
+        }
+    }
+    body.set_raw("messages", json::list(&messages));
+}
+
+pub fn mark_last_part(content: &mut Value) {
+    if content.as_str().is_some_and(|text| !text.trim().is_empty()) {
+        *content = json!([{ "type": "text", "text": content.take() }]);
+    }
+    if let Some(last) = json::objects(Some(content)).last() {
+        last.insert("cache_control".into(), json!({ "type": "ephemeral" }));
+    }
 }
 
 pub fn append_continuation(body: &mut Object, continuation: &Continuation, prefill: Prefill) {

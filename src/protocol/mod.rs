@@ -4,29 +4,33 @@ pub mod anthropic;
 mod calls;
 mod conversation;
 mod dialect;
+pub mod editing;
 mod error;
 mod event;
+mod fields;
 pub mod json;
 mod messages;
 mod openai;
 mod pieces;
+mod reasoning;
 mod request;
 mod scan;
 pub mod sse;
 mod template;
 pub mod tokens;
-#[cfg(test)]
-mod translation_tests;
 mod view;
 
 pub use self::{
-    calls::{CallPiece, CallStyle, ToolCall, substitute_id},
-    conversation::{Conversation, Untranslatable, translate},
+    calls::{CallPiece, CallStyle, ToolCall, is_short_name_of, short_name, substitute_id},
+    conversation::{Conversation, PastCall, Recipient, Untranslatable, translate},
     dialect::{
         Addressing, Dialect, ErrorFormat, FieldNames, Parser, ReplyFormat, RequestFormat, Writer,
     },
+    editing::Editing,
     error::{ApiError, OVERFLOW_CODE, ParsedError, ReadError},
     event::{BlockKind, Ending, Event, Finish, Head, Kind, Usage},
+    fields::as_reminder,
+    reasoning::Reasoning,
     request::Request,
     view::{Continuation, MessageView, OfferedTool, Role},
 };

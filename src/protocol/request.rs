@@ -7,7 +7,7 @@ use http::StatusCode;
 use serde::de::DeserializeOwned;
 
 use super::{
-    ApiError, Dialect, MessageView, OfferedTool, Role,
+    ApiError, Dialect, MessageView, OfferedTool, Reasoning, Role,
     json::{self, Object},
     tokens,
 };
@@ -142,11 +142,30 @@ impl Request {
 
     /// JSON mode and several choices cannot be continued, so none of them may be released early.
     pub fn must_be_held_whole(&self) -> bool {
-        self.choices > 1 || self.dialect().wants_json(&self.body)
+        self.choices > 1 || self.wants_json()
     }
 
+    pub fn wants_json(&self) -> bool {
+        self.dialect().wants_json(&self.body)
+    }
+
+    /// Whether it asks for so much reasoning that the model may be silent for minutes.
     pub fn thinks_long(&self) -> bool {
-        self.dialect().thinks_long(&self.body)
+        self.dialect().reasoning(&self.body) >= Some(Reasoning::High)
+    }
+
+    /// Whether later requests are likely to begin with this one, unlike a one-off question.
+    pub fn is_a_conversation(&self) -> bool {
+        let has_tools = self
+            .body
+            .raw("tools")
+            .is_some_and(|tools| tools.contains(&b'{'));
+        self.endpoint == Endpoint::Chat
+            && (has_tools
+                || self
+                    .messages()
+                    .iter()
+                    .any(|message| message.role == Role::Assistant))
     }
 }
 

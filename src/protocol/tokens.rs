@@ -67,7 +67,7 @@ pub fn of_json(mut json: &[u8]) -> u64 {
             tally.add(text);
             json = &rest[end..];
             consumed = start + end;
-            images = images + 1;
+            images += 1;
         }
     }
     tally.add(json);

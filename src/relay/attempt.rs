@@ -4,6 +4,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Job, deadline::Deadline, delivery::Sink, outlet::Gone};
 use crate::{
+    config::PromptCache,
     engine::Upstreams,
     limits::Permit,
     outcome::{Bill, Cause, Failure},
@@ -13,7 +14,8 @@ use crate::{
     routing::Step,
     stream::Resumption,
     upstream::{
-        Call, CallEnd, Fitted, Fix, Quota, Report, Response, Stop, classify, diagnose, fit,
+        Call, CallEnd, Fitted, Fix, FixScope, Quota, Report, Response, Stop, Tailoring, classify,
+        diagnose, fit,
     },
 };
 
@@ -82,7 +84,13 @@ impl<'a> Attempt<'a> {
             Bill::new(&report.model, metered.usage, metered.is_estimate)
         });
         if let Some(permit) = permit {
-            permit.settle(report.bill.map_or(0, |bill| bill.usage.input));
+            let usage = report.bill.map(|bill| bill.usage).unwrap_or_default();
+            let uncounted = if report.model.counts_cache_reads() {
+                0
+            } else {
+                usage.cached
+            };
+            permit.settle(usage.input.saturating_sub(uncounted));
         }
         report
     }
@@ -94,12 +102,12 @@ impl<'a> Attempt<'a> {
     ) -> Result<(), AttemptError> {
         let Self { job, step, .. } = self;
         sink.announce().await?;
-        let mut fitted = fit(
-            &job.request,
-            &step.model,
-            self.resumption.continuation.as_ref(),
-            &self.fixes,
-        )?;
+        let tailoring = Tailoring {
+            continuation: self.resumption.continuation.as_ref(),
+            fixes: &self.fixes,
+            cache_key: (step.model.prompt_cache() == PromptCache::Key).then(|| job.conversation()),
+        };
+        let mut fitted = fit(&job.request, &step.model, tailoring)?;
         self.wait_for_a_turn(progress).await?;
         progress.report.changes = std::mem::take(&mut fitted.changes);
 
@@ -125,7 +133,13 @@ impl<'a> Attempt<'a> {
             max_queue_time,
             ..
         } = &self.step;
-        let tokens = || self.job.request.prompt_tokens() + self.added_tokens();
+        let tokens = || {
+            self.job
+                .request
+                .prompt_tokens()
+                .saturating_sub(self.step.uncounted_tokens)
+                + self.added_tokens()
+        };
         let admitted = self
             .upstreams
             .limiter()
@@ -212,11 +226,22 @@ impl<'a> Attempt<'a> {
         method: Option<Method>,
         report: &mut Report,
     ) -> Failure {
-        report.fix = diagnose(&failure, &sent.body, &self.fixes);
+        report.fix = diagnose(
+            &failure,
+            &sent.body,
+            self.step.model.protocol.dialect(),
+            &self.fixes,
+        );
         let is_the_clients_own =
             !sent.altered && method.is_none() && self.job.is_first_choice(&self.step.model);
         let cause = match (failure.cause, method) {
-            _ if report.fix.is_some() => Cause::Fixable,
+            _ if report
+                .fix
+                .as_ref()
+                .is_some_and(|(_, scope)| *scope != FixScope::LastResort) =>
+            {
+                Cause::Fixable
+            }
             (Cause::BadRequest, Some(Method::Resume | Method::Prefill)) => Cause::MethodFailed,
             (Cause::BadRequest, _) if !is_the_clients_own => Cause::Rejected,
             (cause, _) => cause,

@@ -34,7 +34,9 @@ pub async fn run(exchange: &mut Exchange) -> End {
         }
         Err(stop) => return stop.into(),
     };
-    let mut plan = engine.router().plan(&job.choice, job.retry, *began);
+    let mut plan = engine
+        .router()
+        .plan(&job.choice, job.retry, || job.conversation(), *began);
     plan.queued(began.elapsed());
     let attempts = Attempts {
         notes: job.choice.models.iter().map(|_| Notes::default()).collect(),
@@ -149,6 +151,9 @@ impl<'a> Attempts<'a> {
                         .upstreams()
                         .learn(job.kind_of_call(&report.model), fix.clone());
                 }
+                self.engine
+                    .router()
+                    .note_warmth(&report, || job.conversation(), &job.request);
                 Then::Answered
             }
             CallEnd::Failed(_) => Then::GoOn,

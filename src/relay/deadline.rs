@@ -18,6 +18,9 @@ pub struct Deadline {
     at: Instant,
     waiting_for: Awaited,
     stall: Duration,
+    /// The most that signs of life can stand in for output.
+    longest_silence: Duration,
+    last_output: Instant,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,6 +51,8 @@ impl Deadline {
             at: began + wait.0,
             waiting_for,
             stall: timeouts.stall.0,
+            longest_silence: timeouts.response.0,
+            last_output: began,
         }
     }
 
@@ -67,9 +72,16 @@ impl Deadline {
         match (activity, self.waiting_for) {
             (Activity::Idle, _)
             | (Activity::SignedOff, Awaited::Usage)
-            | (Activity::Output, Awaited::WholeAnswer) => {}
+            | (Activity::Output | Activity::AtWork, Awaited::WholeAnswer) => {}
             (Activity::SignedOff, _) => self.wait(Awaited::Usage, now + USAGE_WAIT),
-            (Activity::Output, _) => self.wait(Awaited::MoreOutput, now + self.stall),
+            (Activity::AtWork, _) => {
+                let renewed = (now + self.stall).min(self.last_output + self.longest_silence);
+                self.at = self.at.max(renewed);
+            }
+            (Activity::Output, _) => {
+                self.last_output = now;
+                self.wait(Awaited::MoreOutput, now + self.stall);
+            }
         }
     }
 
@@ -110,7 +122,7 @@ mod tests {
             (json!({}), 2, [300, 300]),
         ] {
             body["messages"] = json!([{}]);
-            let mut plan = Plan::new(
+            let mut plan = Plan::of(
                 &models[..model_count],
                 &Health::default(),
                 Retry::default(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use super::{Job, Outlet, Output, Served, attempts};
+use super::{Job, Outlet, Output, Served, attempts, outlet::Cost};
 use crate::{
     config::Endpoint,
     engine::Engine,
@@ -108,10 +108,18 @@ impl Exchange {
         let last_word = match end {
             End::Answered(answer) | End::Cached(answer) => {
                 let baseline = job.choice.baseline.settings.price;
-                record.baseline_usd = baseline.map(|price| price.of(&answer.usage));
+                // Where the provider's figure is the cost, it is also what the first choice costs.
+                let stated = answer
+                    .usage
+                    .stated_usd
+                    .filter(|_| record.model == job.choice.baseline.name);
+                record.baseline_usd = stated.or(baseline.map(|price| price.of(&answer.usage)));
                 Some(Output::Last {
                     bytes: answer.rest,
-                    usd: record.usd(),
+                    cost: record.usd().map(|usd| Cost {
+                        usd,
+                        is_overstated: record.is_overstated(),
+                    }),
                 })
             }
             End::Failed(error) => Some(Output::Failed(Box::new(error))),

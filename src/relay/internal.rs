@@ -33,10 +33,8 @@ impl Engine {
         let request = Request::new(Protocol::OpenAi, endpoint, Object::from_value(body)).ok()?;
         let mut choice = Choice::only(model.clone(), purpose.name());
         choice.route = format!("({})", purpose.name()).into();
-        let job = Job {
-            retry: NO_WAITING,
-            ..Job::new(self.config(), request, choice, caller)
-        };
+        let mut job = Job::new(self.config(), request, choice, caller);
+        job.retry = NO_WAITING;
         let (outlet, mut outputs) = Outlet::new();
         self.spawn_request(
             Exchange::open(self.clone(), job, purpose, outlet.with_record()).serve(),

@@ -1,12 +1,14 @@
 //! A request with all that was decided about it before the first call.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use http::HeaderValue;
 
 use crate::{
     config::{Budget, ClientSettings, Config, Endpoint, Fingerprint, Model, Name, Retry},
     outcome::{Purpose, Record},
     protocol::Request,
-    routing::Choice,
+    routing::{Choice, Signals, conversation_id},
     upstream::{Context, Forwarded},
 };
 
@@ -35,6 +37,9 @@ pub struct Job {
     pub caller: Caller,
     pub retry: Retry,
     pub keeps_a_copy: bool,
+    /// The client's own name for the conversation.
+    pub session: Option<HeaderValue>,
+    signals: OnceLock<Signals>,
 }
 
 impl Job {
@@ -43,6 +48,8 @@ impl Job {
             retry: config.settings.retry,
             forwarded: Forwarded::default(),
             keeps_a_copy: false,
+            session: None,
+            signals: OnceLock::new(),
             config,
             request,
             choice,
@@ -69,6 +76,18 @@ impl Job {
         own.into_iter()
             .chain([&self.config.settings.budget])
             .any(Budget::is_hard)
+    }
+
+    fn signals(&self) -> &Signals {
+        self.signals.get_or_init(|| Signals::of(&self.request))
+    }
+
+    pub(super) fn conversation(&self) -> Fingerprint {
+        conversation_id(
+            self.session.as_ref(),
+            || self.signals().opening,
+            &self.caller.label,
+        )
     }
 
     pub(super) fn kind_of_call(&self, model: &Model) -> Fingerprint {

@@ -18,11 +18,17 @@ pub enum Output {
     /// The end of a whole answer, or all of it.
     Last {
         bytes: Bytes,
-        usd: Option<f64>,
+        cost: Option<Cost>,
     },
     Failed(Box<ApiError>),
     /// Follows the end, if the outlet wants it.
     Booked(Box<Record>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub usd: f64,
+    pub is_overstated: bool,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -1,5 +1,6 @@
 //! Whole requests through the production path, on a paused clock.
 
+mod fitting;
 mod joins;
 mod promise;
 mod replies;

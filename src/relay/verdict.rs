@@ -42,16 +42,15 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
     let failures: Vec<_> = last_words.into_iter().map(|(_, failure)| failure).collect();
     let summary = format!("No model could answer. {}.", record.story());
 
+    // When all refuse, the client hears what it would have heard without us.
     let the_clients = failures
         .iter()
         .find(|failure| failure.cause.class() == Class::Clients);
-    let shared = failures.first().filter(|first| {
-        failures
-            .iter()
-            .all(|failure| reason(failure) == reason(first))
-    });
-    match the_clients
-        .or(shared)
+    let first_refusal = failures
+        .first()
+        .filter(|_| failures.iter().all(|failure| status(failure).is_some()));
+    match first_refusal
+        .or(the_clients)
         .and_then(|failure| Some((*failure, status(failure)?)))
     {
         Some((failure, _)) if failure.cause == Cause::Overflow => {
@@ -68,15 +67,6 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
             }
         }
         None => ApiError::new(StatusCode::BAD_GATEWAY, "all_models_failed", summary),
-    }
-}
-
-/// Causes that mean the same to a client.
-fn reason(failure: &Failure) -> Cause {
-    match failure.cause {
-        Cause::AtLimit | Cause::QuotaSpent => Cause::RateLimited,
-        Cause::Fixable | Cause::Unsupported | Cause::BadRequest => Cause::Rejected,
-        other => other,
     }
 }
 
@@ -110,7 +100,7 @@ fn relayed(failure: &Failure, status: StatusCode, request: &Request, summary: St
         .as_deref()
         .and_then(Failure::code)
         .unwrap_or_else(|| own_code.into());
-    let as_it_came = failure.cause.class() == Class::Clients;
+    let as_it_came = failure.cause.class() == Class::Clients || failure.cause == Cause::Rejected;
     match failure
         .provider_error
         .as_ref()

@@ -2,7 +2,10 @@
 
 use crate::{
     outcome::Cause,
-    protocol::{CallPiece, CallStyle, Finish, Request, ToolCall, json::is_object, random_id},
+    protocol::{
+        CallPiece, CallStyle, Finish, Request, ToolCall, is_short_name_of, json::is_object,
+        random_id,
+    },
 };
 
 const MAX_CALLS: usize = 1024;
@@ -101,6 +104,7 @@ impl Calls {
         let mut calls: Vec<ToolCall> = Vec::new();
         for (n, CallPiece { part: mut call, .. }) in self.0.into_iter().enumerate() {
             let may_be_cut = finish.admits_a_cut() && n + 1 == count;
+            restore_name(&mut call, request);
             let is_whole = match call.style {
                 CallStyle::Freeform => !may_be_cut,
                 _ if ["", "null"].contains(&call.arguments.trim()) => {
@@ -124,6 +128,21 @@ impl Calls {
         }
         let are_as_sent = calls.len() == count && !calls.iter().any(|call| call.irregular);
         Ok(WholeCalls { calls, are_as_sent })
+    }
+}
+
+/// The model may have been offered the tool under a shorter name.
+fn restore_name(call: &mut ToolCall, request: &Request) {
+    if request.tool(&call.name).is_some() {
+        return;
+    }
+    if let Some(tool) = request
+        .tools()
+        .iter()
+        .find(|tool| is_short_name_of(&call.name, &tool.name))
+    {
+        call.name.clone_from(&tool.name);
+        call.irregular = true;
     }
 }
 

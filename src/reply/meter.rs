@@ -45,6 +45,7 @@ impl Meter {
             usage.input = prompt_tokens();
         }
         if !knows_output {
+            usage.stated_usd = None;
             usage.output = usage.output.max(self.produced.tokens());
         }
         let is_estimate = !(knows_input && knows_output);

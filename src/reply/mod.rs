@@ -79,6 +79,8 @@ pub enum Status {
 pub enum Activity {
     /// Headers, role chunks, keep-alives.
     Idle,
+    /// A sign of life from inside reasoning or a tool call.
+    AtWork,
     /// Text, reasoning or a tool call.
     Output,
     /// The answer is over, and only its usage can still come.

@@ -68,6 +68,7 @@ enum LatestOutput {
 struct Frame {
     has_output: bool,
     has_finish: bool,
+    is_at_work: bool,
     is_last: bool,
 }
 
@@ -174,6 +175,8 @@ impl<'a> ReplyReader<'a> {
                 return Ok(None);
             } else if frame.has_output {
                 activity = Activity::Output;
+            } else if frame.is_at_work {
+                activity = activity.max(Activity::AtWork);
             }
         }
         self.events = events;
@@ -238,6 +241,10 @@ impl<'a> ReplyReader<'a> {
                 }
                 return Ok(());
             }
+            Kind::AtWork => {
+                frame.is_at_work = true;
+                return Ok(());
+            }
             Kind::Irregular => {
                 self.is_rewritten = true;
                 return Ok(());
@@ -263,6 +270,9 @@ impl<'a> ReplyReader<'a> {
                 .extend(self.markup.flush().into_iter().map(Item::Event)),
             Kind::Start(ref mut head) => {
                 batch.bookmark.answer_id.clone_from(&head.id);
+                if head.created == 0 {
+                    head.created = self.expected.context.now.as_second().unsigned_abs();
+                }
                 if protocol != request.protocol {
                     head.id = request.dialect().new_answer_id();
                     head.input_tokens = request.prompt_tokens();
@@ -389,8 +399,18 @@ impl<'a> ReplyReader<'a> {
             (Finish::Stop | Finish::Other(_), []) if self.stopped_inside_reasoning() => {
                 return Err(Cause::OnlyReasoning.into());
             }
-            (Finish::Other(_), _) if matches!(doubt, Doubt::None) => {
-                doubt = Doubt::InsideCode(Cause::FailedFinish.into())
+            (Finish::Other(_), calls) => {
+                if matches!(doubt, Doubt::None) {
+                    doubt = Doubt::InsideCode(Cause::FailedFinish.into());
+                }
+                // Another protocol has no such word.
+                if protocol != request.protocol {
+                    reason.finish = if calls.is_empty() {
+                        Finish::Stop
+                    } else {
+                        Finish::Calls
+                    };
+                }
             }
             // Only the provider's own clients know how to ask for the rest.
             (Finish::Paused(word), _) if protocol != request.protocol => {

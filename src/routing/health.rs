@@ -139,9 +139,19 @@ impl Default for Health {
 
 impl Health {
     pub fn standing(&self, model: &Model, now: Instant) -> Standing {
+        self.standing_for(model, None, now)
+    }
+
+    /// The preferred key comes first, unless it rests.
+    pub fn standing_for(
+        &self,
+        model: &Model,
+        preferred_key: Option<usize>,
+        now: Instant,
+    ) -> Standing {
         let history = self.histories.peek(&model.fingerprint);
         let mut keys: Vec<_> = (0..model.provider.key_fingerprints.len()).collect();
-        keys.sort_by_key(|&key| self.rest_of(model, key, now));
+        keys.sort_by_key(|&key| (self.rest_of(model, key, now), Some(key) != preferred_key));
         Standing {
             resting: history.is_some_and(|history| history.tripped.is_some())
                 || keys

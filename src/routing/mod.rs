@@ -5,12 +5,14 @@ mod health;
 mod plan;
 mod rules;
 mod signals;
+mod warmth;
 mod window;
 
 pub use self::{
     choose::{Choice, RouteOptions, RouteQuery, UnprovenSeams, choose, permitted_names},
     health::{Health, HealthChange, ModelReport, Observation, State},
-    plan::{Methods, Plan, Retried, Step},
-    rules::{Facts, Tiers},
+    plan::{Candidate, Methods, Plan, Retried, Step},
+    rules::{Facts, Tiers, conversation_id, session_of},
     signals::Signals,
+    warmth::Warmth,
 };

@@ -4,17 +4,18 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::Health;
+use super::{Health, health::Standing, warmth::Warm};
 use crate::{
     config::{AtLimit, Model, Retry},
     outcome::{Cause, Class, Failure},
-    upstream::{CallEnd, Connection, Report},
+    upstream::{CallEnd, Connection, FixScope, Report},
 };
 
 /// Two failures this quick and the pause between them cost the user about a second.
 const FAST_FAILURE: Duration = Duration::from_millis(400);
 const QUICK_RETRY_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_HINT_TO_WAIT_OUT: Duration = Duration::from_secs(3);
+const MOST_FREE_FIXES: u32 = 12;
 const BACKOFF_SECONDS: [f64; 7] = [0.4, 1.2, 3.0, 7.0, 15.0, 30.0, 60.0];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,8 @@ enum Prospect {
     Untried,
     /// It is well, and has a way to continue the answer that it has not tried.
     Ready,
+    /// It would take the request with something left out.
+    LastResort,
     /// Asked again when the list runs out.
     Spare,
     /// Asked again only if no spare is left.
@@ -29,8 +32,29 @@ enum Prospect {
     Out,
 }
 
+/// A model as it stands when a request begins.
+pub struct Candidate {
+    model: Arc<Model>,
+    standing: Standing,
+    warm: Option<Warm>,
+}
+
+impl Candidate {
+    pub fn new(model: &Arc<Model>, health: &Health, warm: Option<Warm>, now: Instant) -> Self {
+        let standing = health.standing_for(model, warm.map(|warm| warm.key), now);
+        Self {
+            model: model.clone(),
+            standing,
+            warm,
+        }
+    }
+}
+
 struct Slot {
     model: Arc<Model>,
+    warm: Option<Warm>,
+    /// A refusal that teaches a fix costs nothing, so this many do not count as calls.
+    free_fixes: u32,
     /// The first is in use.
     keys: Vec<usize>,
     keys_limited: usize,
@@ -56,6 +80,8 @@ pub struct Step {
     pub slot: usize,
     pub model: Arc<Model>,
     pub key: usize,
+    /// Of the prompt, because the provider has them in its cache.
+    pub uncounted_tokens: u64,
     pub pause: Duration,
     pub connection: Connection,
     /// How long it may queue at one of our own limits.
@@ -89,6 +115,8 @@ pub struct Plan {
     /// A long route has no calls to spare, so each model after the second brings one for a fix or another key.
     cures_left: usize,
     wait_left: Duration,
+    /// A model has found fault with the client's own request, so nothing is worth waiting for.
+    is_refused_as_invalid: bool,
     round: usize,
     current: usize,
     /// The pause before the current model is asked again, if it is to be.
@@ -98,34 +126,33 @@ pub struct Plan {
 
 impl Plan {
     /// Resting models go to the back, and are never left out.
-    pub fn new(
-        models: &[Arc<Model>],
-        health: &Health,
-        retry: Retry,
-        at_limit: AtLimit,
-        seed: u64,
-        now: Instant,
-    ) -> Self {
-        let mut standings: Vec<_> = models
-            .iter()
-            .map(|model| (model, health.standing(model, now)))
-            .collect();
-        standings.sort_by_key(|(_, standing)| standing.resting);
-        let slots = standings.into_iter().map(|(model, standing)| Slot {
-            model: model.clone(),
-            keys: standing.keys,
-            keys_limited: 0,
-            prospect: Prospect::Untried,
-            may_retry_quickly: standing.healthy,
-            may_wait_out_a_hint: true,
-            connection: Connection::Pooled,
-            not_before: None,
-        });
+    pub fn new(mut candidates: Vec<Candidate>, retry: Retry, at_limit: AtLimit, seed: u64) -> Self {
+        candidates.sort_by_key(|candidate| candidate.standing.resting);
+        let cures_left = candidates.len().saturating_sub(2);
+        let slots = candidates.into_iter().map(
+            |Candidate {
+                 model,
+                 standing,
+                 warm,
+             }| Slot {
+                model,
+                warm,
+                keys: standing.keys,
+                keys_limited: 0,
+                free_fixes: MOST_FREE_FIXES,
+                prospect: Prospect::Untried,
+                may_retry_quickly: standing.healthy,
+                may_wait_out_a_hint: true,
+                connection: Connection::Pooled,
+                not_before: None,
+            },
+        );
         Self {
             slots: slots.collect(),
             at_limit,
             calls_left: retry.max_attempts,
-            cures_left: models.len().saturating_sub(2),
+            cures_left,
+            is_refused_as_invalid: false,
             wait_left: retry.max_wait.0,
             round: 0,
             current: 0,
@@ -139,12 +166,13 @@ impl Plan {
         let (index, pause) = match (
             self.again,
             first_with(Prospect::Untried),
-            first_with(Prospect::Ready),
+            first_with(Prospect::Ready).or_else(|| first_with(Prospect::LastResort)),
         ) {
             (Some(pause), ..) => (self.current, pause),
             (_, Some(untried), _) => (untried, Duration::ZERO),
             _ if self.calls_left == 0 => return None,
             (_, _, Some(ready)) => (ready, Duration::ZERO),
+            _ if self.is_refused_as_invalid => return None,
             _ => self.next_round(now)?,
         };
         self.again = None;
@@ -155,10 +183,15 @@ impl Plan {
         let slot = &self.slots[index];
         let is_last = self.count(Prospect::Untried) == 0;
         let spills = self.at_limit == AtLimit::Spill && !is_last;
+        let key = slot.keys.first().copied().unwrap_or_default();
         Some(Step {
+            uncounted_tokens: slot
+                .warm
+                .filter(|warm| warm.key == key)
+                .map_or(0, |warm| warm.uncounted_tokens),
             slot: index,
             model: slot.model.clone(),
-            key: slot.keys.first().copied().unwrap_or_default(),
+            key,
             pause,
             connection: slot.connection,
             max_queue_time: if spills {
@@ -222,6 +255,14 @@ impl Plan {
         };
         self.failed(failure, report.timing.took(), report.timing.ended);
 
+        let slot = &mut self.slots[self.current];
+        if let Some((_, scope)) = report.fix {
+            self.calls_left += u32::from(slot.free_fixes > 0);
+            slot.free_fixes = slot.free_fixes.saturating_sub(1);
+            if scope == FixScope::LastResort {
+                slot.prospect = Prospect::LastResort;
+            }
+        }
         let is_well = failure.cause.class() == Class::WrongAnswer
             || failure.cause.class() == Class::Transient && report.released_text > 0;
         if is_well && methods == Methods::SomeLeft {
@@ -288,6 +329,11 @@ impl Plan {
             Class::WrongAnswer => {}
             Class::AtLimit if self.at_limit == AtLimit::Spill && others_untried => {}
             Class::Refused | Class::Unfit | Class::AtLimit => slot.prospect = Prospect::Out,
+            // No list of wordings tells the client's fault from the provider's, so the next model is asked.
+            Class::Clients if failure.cause == Cause::BadRequest => {
+                slot.prospect = Prospect::Out;
+                self.is_refused_as_invalid = true;
+            }
             Class::Clients => self
                 .slots
                 .iter_mut()

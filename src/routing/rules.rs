@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hashlink::LruCache;
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use tokio::time::Instant;
 
 use super::Signals;
@@ -37,6 +37,19 @@ impl Default for Tiers {
     }
 }
 
+pub fn session_of(headers: &HeaderMap) -> Option<&HeaderValue> {
+    SESSION_HEADERS.iter().find_map(|name| headers.get(*name))
+}
+
+/// The same on every request of a conversation.
+pub fn conversation_id(
+    session: Option<&HeaderValue>,
+    opening: impl FnOnce() -> Fingerprint,
+    client: &str,
+) -> Fingerprint {
+    session.map_or_else(opening, |id| Fingerprint::of([id])) ^ Fingerprint::of([client, ""])
+}
+
 pub struct Facts<'a> {
     request: &'a Request,
     headers: &'a HeaderMap,
@@ -59,9 +72,7 @@ impl<'a> Facts<'a> {
             .and_then(|depth| depth.to_str().ok()?.parse::<u16>().ok());
         signals.tool_depth += usize::from(stated_depth.unwrap_or(0));
         let lowercase = signals.words.to_lowercase();
-        let session = SESSION_HEADERS.iter().find_map(|name| headers.get(*name));
-        let conversation = session.map_or(signals.opening, |id| Fingerprint::of([id]))
-            ^ Fingerprint::of([client, ""]);
+        let conversation = conversation_id(session_of(headers), || signals.opening, client);
         Self {
             hard_keywords: config.hard_keywords.found_in(&lowercase),
             request,

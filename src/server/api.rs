@@ -16,7 +16,7 @@ use crate::{
     outcome::{Outcome, Purpose, Record},
     protocol::{self, ApiError},
     relay::{Caller, Exchange, Job, Outlet},
-    routing::permitted_names,
+    routing::{permitted_names, session_of},
     upstream::Forwarded,
 };
 
@@ -60,11 +60,10 @@ pub async fn relay(
     engine.probe(&choice.models, &config);
 
     let forwarded = Forwarded::select(protocol, &head.headers, head.uri.query());
-    let job = Job {
-        forwarded,
-        retry,
-        ..Job::new(config, request, choice, caller)
-    };
+    let mut job = Job::new(config, request, choice, caller);
+    job.forwarded = forwarded;
+    job.retry = retry;
+    job.session = session_of(&head.headers).cloned();
     let policy = Policy::of(&job, &head.headers);
     let (outlet, outputs) = Outlet::new();
     let exchange = Exchange::open(engine.clone(), job, Purpose::Client, outlet);

@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     config::Protocol,
-    outcome::Record,
+    outcome::{OVERSTATED_NOTE, Record},
     protocol::{ApiError, json},
     relay::{Job, Output, Served},
 };
@@ -63,8 +63,8 @@ impl Waiter {
                 Some(Output::Part(first)) => {
                     break self.answer(rest_of_stream(first, outputs, self.protocol));
                 }
-                Some(Output::Last { bytes, usd }) => {
-                    cost = usd;
+                Some(Output::Last { bytes, cost: known }) => {
+                    cost = known;
                     break self.answer(bytes.into());
                 }
                 Some(Output::Failed(failure)) => break error(&failure, self.protocol),
@@ -100,8 +100,14 @@ impl Waiter {
                 }),
             );
         }
-        if let Some(usd) = cost.filter(|_| !self.streams) {
-            let micros = (usd * 1e6).round() as u64;
+        if let Some(cost) = cost.filter(|_| !self.streams) {
+            if cost.is_overstated {
+                headers.insert(
+                    name("x-cost-note"),
+                    HeaderValue::from_static(OVERSTATED_NOTE),
+                );
+            }
+            let micros = (cost.usd * 1e6).round() as u64;
             let dollars = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
             headers.insert(
                 const { HeaderName::from_static("x-cost-usd") },

@@ -11,6 +11,7 @@ use super::{App, format, guard::Admin, respond};
 use crate::{
     config::{Protocol, Span},
     ledger::{DatabaseError, Dimension, Grain, Reports, Totals},
+    outcome::OVERSTATED_NOTE,
     protocol::ApiError,
 };
 
@@ -52,6 +53,9 @@ pub struct UsageRow {
     pub reasoning_tokens: i64,
     pub cost_usd: Option<f64>,
     pub saved_usd: Option<f64>,
+    /// Their cached tokens are in `cost_usd` at the full input price.
+    #[serde(default)]
+    pub overstated_calls: i64,
 }
 
 impl UsageRow {
@@ -77,14 +81,22 @@ impl UsageRow {
             reasoning_tokens: totals.reasoning_tokens,
             cost_usd: totals.cost().map(tidy),
             saved_usd: totals.saving().map(tidy),
+            overstated_calls: totals.overstated_calls,
         }
     }
 
-    /// The cost, with a `+` if unpriced calls come on top.
+    /// The cost, with a `+` if unpriced calls come on top, and a `*` if it is overstated.
     pub fn cost_text(&self) -> String {
         let more = if self.unpriced_calls > 0 { "+" } else { "" };
-        self.cost_usd
-            .map_or_else(|| "unpriced".into(), |usd| format::dollars(usd) + more)
+        self.cost_usd.map_or_else(
+            || "unpriced".into(),
+            |usd| format::dollars(usd) + more + format::overstated_mark(self.overstated_calls > 0),
+        )
+    }
+
+    /// Says what the `*` means, if there is one.
+    pub fn footnote(&self) -> Option<String> {
+        (self.overstated_calls > 0).then(|| format!("* This cost is {OVERSTATED_NOTE}."))
     }
 }
 

@@ -30,6 +30,8 @@ pub enum Act {
     Disobey(Whim),
     /// Streams in an odd way, and may give up at a share of the answer.
     Odd(Quirk, Option<(f64, Break)>),
+    /// Sends exactly these reads, with a pause before each.
+    Paced(Vec<String>, Duration),
     /// Sends exactly these reads, and then ends this way.
     Raw(Vec<Bytes>, Break),
 }

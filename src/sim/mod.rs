@@ -5,21 +5,25 @@
 //! it checks.
 
 mod act;
+mod billing;
 mod model;
 mod provider;
 mod quirk;
 mod reading;
 mod rig;
+mod session;
 mod simulation;
 mod wire;
 
 pub use self::{
     act::{Act, Answer, Break},
+    billing::{Account, Block, Caching, blocks},
     model::Whim,
     provider::Provider,
     quirk::Quirk,
     reading::{Judgement, Reading},
     rig::{Played, Rig, Setup},
+    session::Offer,
     simulation::{Seen, Simulation},
     wire::Wire,
 };

@@ -242,6 +242,13 @@ impl Call {
             Act::Raw(reads, how) => {
                 return self.broken(reads.iter().cloned().map(Piece::Bytes).collect(), *how);
             }
+            Act::Paced(reads, pause) => {
+                let pause = *pause;
+                let reads = reads.clone().into_iter();
+                return Box::new(
+                    reads.flat_map(move |read| [Piece::Pause(pause), Piece::text(read)]),
+                );
+            }
             Act::Endless(first, rest) => {
                 let texts = [first.clone()]
                     .into_iter()

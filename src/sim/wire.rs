@@ -23,6 +23,14 @@ impl Wire {
         }
     }
 
+    /// As the config has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OpenAi => "openai",
+            Self::Anthropic => "anthropic",
+        }
+    }
+
     pub fn of_path(path: &str) -> Self {
         if path.contains("/messages") {
             Self::Anthropic

@@ -1,6 +1,7 @@
 //! Whether a reply that has finished makes the answer whole, and that answer's last bytes.
 
 use bytes::Bytes;
+use serde::de::IgnoredAny;
 
 use super::{CallsDue, ClientStream, Incoming, State};
 use crate::{
@@ -118,6 +119,9 @@ impl ClientStream<'_> {
             };
         }
         self.end_text(incoming)?;
+        if self.request.wants_json() && incoming.model.protocol != self.request.protocol {
+            check_json(incoming)?;
+        }
         let is_empty = matches!(self.state, State::Blank) && !incoming.has_substance;
         if self.calls_due() != CallsDue::No {
             Err(incoming.wrong_answer(Cause::CallMissing))
@@ -146,6 +150,7 @@ impl ClientStream<'_> {
         usage.cached = usage.cached.min(usage.input);
         usage.cache_write = usage.cache_write.min(usage.input - usage.cached);
         let original = self.partial().and_then(|partial| partial.original_usage);
+        usage.cache_write_1h = usage.cache_write_1h.min(usage.cache_write);
         let usage = Usage {
             output,
             reasoning: usage.reasoning.min(output),
@@ -157,4 +162,21 @@ impl ClientStream<'_> {
             raw: None,
         }
     }
+}
+
+/// Another protocol may have no JSON mode, so that the model was only asked for JSON in words.
+fn check_json(incoming: &mut Incoming) -> Result<(), Cause> {
+    let text: String = incoming.held.texts().collect();
+    let fenced = text
+        .trim()
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    let json = fenced.map_or(&*text, |inside| {
+        inside.trim_start_matches(char::is_alphabetic).trim()
+    });
+    serde_json::from_str::<IgnoredAny>(json).map_err(|_| Cause::NotJson)?;
+    if fenced.is_some() {
+        incoming.held.replace_text(json);
+    }
+    Ok(())
 }

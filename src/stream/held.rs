@@ -39,6 +39,12 @@ impl Held {
         }
     }
 
+    pub fn replace_text(&mut self, text: &str) {
+        self.events
+            .retain(|event| !matches!(event.kind, Kind::Text(_)));
+        self.events.push(Kind::Text(text.to_owned()).into());
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = Event> {
         self.bytes = 0;
         self.events.drain(..)

@@ -5,6 +5,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use jiff::Timestamp;
 
+use super::Quota;
 use crate::{
     config::Span,
     protocol::{ParsedError, json::each},
@@ -13,12 +14,12 @@ use crate::{
 /// A hint is a provider's guess, and a wrong clock can make it absurd.
 const LONGEST_HINT: Duration = Duration::from_secs(86_400);
 
-fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+pub(super) fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok().map(str::trim)
 }
 
 /// Reads seconds, `6m0s`, epoch seconds or milliseconds, an RFC 3339 time, or any of the three HTTP dates.
-fn wait(text: &str, now: Timestamp) -> Option<Duration> {
+pub(super) fn wait(text: &str, now: Timestamp) -> Option<Duration> {
     let until = |at: Timestamp| Duration::try_from(now.duration_until(at)).unwrap_or_default();
     let old_date = |format| {
         let time = jiff::fmt::strtime::parse(format, text)
@@ -84,91 +85,6 @@ fn in_words(message: &str) -> Option<Duration> {
         .or_else(|_| format!("{amount}{unit}").parse::<Span>())
         .ok()?;
     Some(span.0.min(LONGEST_HINT))
-}
-
-/// What a provider's headers say is left of its own limits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Quota {
-    requests: Option<Allowance>,
-    tokens: Option<Allowance>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Allowance {
-    left: u64,
-    resets_in: Duration,
-}
-
-impl Quota {
-    pub fn read(headers: &HeaderMap, now: Timestamp) -> Option<Self> {
-        if !headers
-            .keys()
-            .any(|name| name.as_str().contains("ratelimit"))
-        {
-            return None;
-        }
-        let allowance = |names: &[(&str, &str)]| {
-            names.iter().find_map(|(left, reset)| {
-                Some(Allowance {
-                    left: header(headers, left)?.parse().ok()?,
-                    resets_in: wait(header(headers, reset)?, now)?,
-                })
-            })
-        };
-        Some(Self {
-            requests: allowance(&[
-                (
-                    "x-ratelimit-remaining-requests",
-                    "x-ratelimit-reset-requests",
-                ),
-                (
-                    "anthropic-ratelimit-requests-remaining",
-                    "anthropic-ratelimit-requests-reset",
-                ),
-                ("x-ratelimit-remaining", "x-ratelimit-reset"),
-            ]),
-            tokens: allowance(&[
-                ("x-ratelimit-remaining-tokens", "x-ratelimit-reset-tokens"),
-                (
-                    "anthropic-ratelimit-input-tokens-remaining",
-                    "anthropic-ratelimit-input-tokens-reset",
-                ),
-                (
-                    "anthropic-ratelimit-tokens-remaining",
-                    "anthropic-ratelimit-tokens-reset",
-                ),
-            ]),
-        })
-    }
-
-    pub fn spent_for(resets_in: Duration) -> Self {
-        Self {
-            requests: Some(Allowance { left: 0, resets_in }),
-            tokens: None,
-        }
-    }
-
-    /// How long a request of this size has to wait, `age` after the headers came.
-    pub fn wait_for(&self, tokens: u64, age: Duration) -> Option<Duration> {
-        let short = [(self.requests, 1), (self.tokens, tokens)]
-            .into_iter()
-            .filter_map(|(allowance, needed)| {
-                allowance
-                    .filter(|allowance| allowance.left < needed)?
-                    .resets_in
-                    .checked_sub(age)
-            });
-        short.max().filter(|wait| !wait.is_zero())
-    }
-
-    pub fn spend(&mut self, tokens: u64) {
-        for (allowance, spent) in [(&mut self.requests, 1), (&mut self.tokens, tokens)] {
-            *allowance = allowance.map(|old| Allowance {
-                left: old.left.saturating_sub(spent),
-                ..old
-            });
-        }
-    }
 }
 
 #[cfg(test)]

@@ -7,18 +7,19 @@ mod fit;
 mod fix;
 mod hints;
 mod pool;
+mod quota;
 mod report;
-mod symptoms;
+
 mod transport;
+mod vendor;
 
 pub use self::{
     call::{Call, Forwarded, Response, authorize},
     classify::{Context, classify, quotes_the_prompt},
-    fit::{Fitted, fit},
-    fix::{Fix, LearnedFixes},
-    hints::Quota,
+    fit::{Fitted, Tailoring, fit},
+    fix::{Fix, FixScope, LearnedFixes, diagnose},
     pool::{Connection, Pool},
+    quota::Quota,
     report::{CallEnd, Report, Stop},
-    symptoms::{FixScope, diagnose},
     transport::{Sending, Transport, root_cause},
 };

@@ -88,15 +88,23 @@ async fn every_kind_of_failure_reaches_the_fallback() {
 }
 
 #[tokio::test]
-async fn the_clients_own_mistake_comes_back_as_it_came() {
+async fn a_refusal_goes_to_the_next_model_and_comes_back_as_it_came_if_all_refuse() {
     let (provider, standin) = two_models("").await;
     let body = r#"{"error": {"message": "messages[0].role is odd", "extra": 1}}"#;
     provider.script("a", [reply(422, body)]);
-    let reply = standin.ask(Wire::OpenAi, true, false).await;
     assert_eq!(
-        (reply.status, reply.body.as_str(), provider.seen("b").len()),
-        (422, body, 0)
+        standin.ask(Wire::OpenAi, true, false).await.whole(false),
+        "b"
     );
+    for fallback in [
+        Act::error(400, "x", "No."),
+        Act::error(400, "x", "prompt is too long"),
+        Act::down(),
+    ] {
+        provider.script("b", [fallback]);
+        let reply = standin.ask(Wire::OpenAi, true, false).await;
+        assert_eq!((reply.status, reply.body.as_str()), (422, body));
+    }
 }
 
 #[tokio::test]
@@ -306,5 +314,72 @@ async fn a_proxy_is_used_for_other_hosts_but_never_for_loopback() {
     assert_eq!(
         (proxy.seen("a").len(), proxy.seen("far")[0].target.as_str()),
         (0, "http://provider.invalid/v1/chat/completions")
+    );
+}
+
+#[tokio::test]
+async fn a_conversation_keeps_its_cache_key_and_the_key_that_holds_its_cache() {
+    let provider = Provider::start().await.unwrap();
+    let config = TWO_MODELS.replace("\"SIM_KEY\"", "['SIM_KEY', 'SPARE_KEY']");
+    let home = Home::new(
+        &config.replace("[models.a]", "[models.a]\nid = 'gpt-x'"),
+        &provider,
+    );
+    home.add_variable("SPARE_KEY", "sk-spare");
+    let standin = Standin::start(home).await;
+    provider.script(
+        "gpt-x",
+        [Act::rate_limited(0), Act::rate_limited(0), Act::Answer],
+    );
+    let turn = async |session| {
+        let request = standin.post(
+            Wire::OpenAi,
+            &Wire::OpenAi.request("default", PROMPT, false, true),
+        );
+        send(request.header("x-session-id", session))
+            .await
+            .whole(true);
+        let call = provider.seen("gpt-x").pop().unwrap();
+        (
+            call.headers["authorization"] == "Bearer sk-spare",
+            call.body()["prompt_cache_key"].to_string(),
+        )
+    };
+    let first = turn("one").await;
+    let other = turn("two").await;
+    let second = turn("one").await;
+    assert!(first.0 && !other.0 && first.1 != other.1);
+    assert_eq!(second, first);
+}
+
+#[tokio::test]
+async fn a_cost_that_lacks_the_cached_price_says_so() {
+    let (_provider, standin) = two_models("").await;
+    let ask = |model| {
+        send(standin.post(
+            Wire::OpenAi,
+            &Wire::OpenAi.request(model, PROMPT, false, false),
+        ))
+    };
+    assert_eq!(ask("a").await.header("x-cost-note"), "");
+    assert!(
+        ask("b")
+            .await
+            .header("x-cost-note")
+            .contains("cached_input")
+    );
+    assert_eq!(standin.totals(2).await["overstated_calls"], 1);
+    standin.logged("cached_input", 1).await;
+    standin
+        .home
+        .run(&["usage"])
+        .await
+        .expect(0, &["* This cost is too high"]);
+    assert!(
+        standin
+            .get("/dashboard")
+            .await
+            .body
+            .contains("* This cost is too high")
     );
 }

@@ -1,8 +1,12 @@
 //! Anthropic's Messages API.
 
-mod conversation;
+mod editing;
 mod parser;
+mod plain_blocks;
+mod read_request;
 mod request;
+mod usage;
+mod write_request;
 mod writer;
 
 use bytes::Bytes;

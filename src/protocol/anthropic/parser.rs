@@ -6,8 +6,9 @@ use bytes::Bytes;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json, value::RawValue};
 
+use super::usage::Counts;
 use crate::protocol::{
-    BlockKind, CallPiece, Event, Finish, Head, Kind, Parser, ReadError, ToolCall, Usage, json,
+    BlockKind, CallPiece, Event, Finish, Head, Kind, Parser, ReadError, ToolCall, json,
     pieces::PieceDecoder, sse::Frame, template::ChunkTemplate,
 };
 
@@ -46,14 +47,6 @@ struct Message<'a> {
     usage: Option<Counts>,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
-struct Counts {
-    input_tokens: Option<u32>,
-    cache_read_input_tokens: Option<u32>,
-    cache_creation_input_tokens: Option<u32>,
-    output_tokens: Option<u32>,
-}
-
 enum OpenBlock {
     /// `input` is as the opening event gave it, and holds only if no pieces follow.
     Call {
@@ -62,6 +55,7 @@ enum OpenBlock {
     },
     Content {
         index: usize,
+        kind: BlockKind,
     },
 }
 
@@ -99,6 +93,7 @@ impl Parser for BlockParser {
         let index = event.index;
         let delta = event.delta.unwrap_or_default();
         match (&*event.kind, event.message, event.content_block) {
+            ("ping", ..) if self.is_working_in_silence() => events.push(Kind::AtWork.into()),
             ("ping" | "", ..) => {}
             ("message_start", Some(message), _) if !self.started => {
                 self.start(&serde_json::from_str(message.get())?, Some(data), events);
@@ -148,6 +143,17 @@ impl Parser for BlockParser {
 }
 
 impl BlockParser {
+    /// Hidden thinking, a long argument and a server's tool can each take minutes. Text cannot.
+    fn is_working_in_silence(&self) -> bool {
+        !matches!(
+            self.open,
+            None | Some(OpenBlock::Content {
+                kind: BlockKind::Text,
+                ..
+            })
+        )
+    }
+
     fn start(&mut self, message: &Message, raw: Option<&Bytes>, events: &mut Vec<Event>) {
         self.started = true;
         let id = message.id.clone().unwrap_or_default();
@@ -160,7 +166,7 @@ impl BlockParser {
             })),
             raw: raw.cloned(),
         });
-        events.extend(self.usage(message.usage).map(Event::from));
+        events.extend(self.usage(message.usage.clone()).map(Event::from));
     }
 
     fn open(
@@ -182,7 +188,7 @@ impl BlockParser {
             Some(Value::String(text)) => Some(std::mem::take(text)).filter(|text| !text.is_empty()),
             _ => None,
         };
-        self.open = Some(OpenBlock::Content { index });
+
         // An opening event may already hold content, and that of a whole message holds all of it.
         let (block_kind, content) = match kind.as_str() {
             "text" => (BlockKind::Text, [take("text").map(Kind::Text), None]),
@@ -215,6 +221,10 @@ impl BlockParser {
             }
             _ => (BlockKind::Other, [None, None]),
         };
+        self.open = Some(OpenBlock::Content {
+            index,
+            kind: block_kind,
+        });
         let emptied = || {
             json::encode(
                 &json!({ "type": "content_block_start", "index": index, "content_block": fields }),
@@ -228,6 +238,7 @@ impl BlockParser {
             kind: Kind::Open(block_kind, index),
             raw: Some(raw),
         });
+        events.extend(self.is_working_in_silence().then(|| Kind::AtWork.into()));
         events.extend(content.into_iter().flatten().map(Event::from));
         Ok(())
     }
@@ -248,7 +259,7 @@ impl BlockParser {
         let kind = if let Some(string) = delta.partial_json {
             match &mut self.open {
                 // The input of a tool that runs at the provider.
-                Some(OpenBlock::Content { index: open }) if *open == index => Kind::Opaque,
+                Some(OpenBlock::Content { index: open, .. }) if *open == index => Kind::Opaque,
                 open => {
                     let arguments = decode(string)?;
                     if arguments.is_empty() {
@@ -300,40 +311,9 @@ impl BlockParser {
         }
     }
 
-    /// Counts are cumulative, and a later event may restate some and leave out others.
     fn usage(&mut self, newer: Option<Counts>) -> Option<Kind> {
-        let newer = newer?;
-        let older = self.counts;
-        self.counts = Counts {
-            input_tokens: newer.input_tokens.filter(|&n| n > 0).or(older.input_tokens),
-            cache_read_input_tokens: newer
-                .cache_read_input_tokens
-                .max(older.cache_read_input_tokens),
-            cache_creation_input_tokens: newer
-                .cache_creation_input_tokens
-                .max(older.cache_creation_input_tokens),
-            output_tokens: newer.output_tokens.or(older.output_tokens),
-        };
-        let Counts {
-            input_tokens,
-            cache_read_input_tokens,
-            cache_creation_input_tokens,
-            output_tokens,
-        } = self.counts;
-        let [fresh, cached, cache_write, output] = [
-            input_tokens,
-            cache_read_input_tokens,
-            cache_creation_input_tokens,
-            output_tokens,
-        ]
-        .map(|n| n.map_or(0, u64::from));
-        Some(Kind::Usage(Usage {
-            input: fresh + cached + cache_write,
-            cached,
-            cache_write,
-            output,
-            reasoning: 0,
-        }))
+        self.counts.update(newer?);
+        Some(Kind::Usage(self.counts.usage()))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Anthropic, UNSIGNED, conversation};
+use super::{Anthropic, UNSIGNED, read_request, write_request};
 use crate::{
     config::Prefill,
     protocol::{
-        Continuation, Conversation, FieldNames, MessageView, OfferedTool, RequestFormat,
+        Continuation, Conversation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
         Untranslatable,
         json::{self, Object},
         messages,
@@ -18,6 +18,7 @@ impl RequestFormat for Anthropic {
         &FieldNames {
             history: "messages",
             system: Some("system"),
+            output_caps: &["max_tokens"],
         }
     }
 
@@ -53,10 +54,6 @@ impl RequestFormat for Anthropic {
         body.nested("output_config", "format").is_object() || body.raw("output_format").is_some()
     }
 
-    fn thinks_long(&self, body: &Object) -> bool {
-        messages::thinks_long(body)
-    }
-
     fn remove_own_marks(&self, body: &mut Object) {
         if !body.mentions("messages", UNSIGNED) {
             return;
@@ -87,10 +84,14 @@ impl RequestFormat for Anthropic {
         &self,
         request: &mut Map<String, Value>,
     ) -> Result<Conversation, Untranslatable> {
-        conversation::read(request)
+        read_request::read(request)
     }
 
-    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable> {
-        conversation::write(conversation)
+    fn write_conversation(
+        &self,
+        conversation: Conversation,
+        recipient: Recipient,
+    ) -> Result<Value, Untranslatable> {
+        write_request::write(conversation, recipient)
     }
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{UNSIGNED, valid_id};
+use super::{UNSIGNED, usage, valid_id};
 use crate::protocol::{
     BlockKind, Ending, Event, Finish, Head, Kind, ToolCall, Usage, Writer,
     json::{self, Object},
@@ -178,7 +178,7 @@ impl Writer for BlockWriter {
                             &json!({ "type": "message_delta", "delta": stop(&ending.finish) }),
                         )
                     });
-                event.set("usage", &usage(&ending.usage));
+                event.set("usage", &usage::write(&ending.usage));
                 event.to_bytes()
             }
         };
@@ -271,20 +271,25 @@ fn message(head: &Head, tokens: &Usage) -> Value {
         "content": [],
         "stop_reason": null,
         "stop_sequence": null,
-        "usage": usage(tokens),
+        "stop_details": null,
+        "container": null,
+        "usage": usage::write_in_full(tokens),
     })
 }
 
 fn empty_block(kind: BlockKind) -> Value {
     match kind {
         BlockKind::Reasoning => json!({ "type": "thinking", "thinking": "", "signature": "" }),
-        BlockKind::Text | BlockKind::Other => json!({ "type": "text", "text": "" }),
+        BlockKind::Text | BlockKind::Other => {
+            json!({ "type": "text", "text": "", "citations": null })
+        }
     }
 }
 
 fn tool_use(call: &ToolCall) -> Value {
     let mut block =
         json!({ "type": "tool_use", "id": valid_id(&call.id), "name": call.name, "input": {} });
+    block["caller"] = json!({ "type": "direct" });
     for (key, value) in &call.extra {
         block[key] = value.clone();
     }
@@ -300,14 +305,5 @@ fn stop(finish: &Finish) -> Value {
         Finish::Filtered => ("refusal", None),
         Finish::Paused(word) | Finish::Other(word) => (word.as_str(), None),
     };
-    json!({ "stop_reason": reason, "stop_sequence": sequence })
-}
-
-fn usage(usage: &Usage) -> Value {
-    json!({
-        "input_tokens": usage.fresh_input(),
-        "cache_creation_input_tokens": usage.cache_write,
-        "cache_read_input_tokens": usage.cached,
-        "output_tokens": usage.output,
-    })
+    json!({ "stop_reason": reason, "stop_sequence": sequence, "stop_details": null, "container": null })
 }

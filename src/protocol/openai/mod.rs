@@ -1,12 +1,14 @@
 //! OpenAI's chat completions, which most providers speak.
 
 mod answer_id;
-mod conversation;
 mod delta;
+mod editing;
 mod excerpt;
 mod parser;
+mod read_request;
 mod request;
 mod usage;
+mod write_request;
 mod writer;
 
 use bytes::Bytes;

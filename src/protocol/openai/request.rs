@@ -2,11 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use super::{OpenAi, conversation};
+use super::{OpenAi, read_request, write_request};
 use crate::{
     config::Prefill,
     protocol::{
-        Continuation, Conversation, FieldNames, MessageView, OfferedTool, RequestFormat,
+        Continuation, Conversation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
         Untranslatable,
         json::{self, Object},
         messages,
@@ -18,6 +18,7 @@ impl RequestFormat for OpenAi {
         &FieldNames {
             history: "messages",
             system: None,
+            output_caps: &["max_tokens", "max_completion_tokens"],
         }
     }
 
@@ -56,10 +57,6 @@ impl RequestFormat for OpenAi {
         format.is_string() && format != "text"
     }
 
-    fn thinks_long(&self, body: &Object) -> bool {
-        messages::thinks_long(body)
-    }
-
     fn ask_for_usage(&self, body: &mut Object) {
         if !self.wants_usage(body) {
             let mut options: Map<_, _> = body.get("stream_options").unwrap_or_default();
@@ -81,10 +78,14 @@ impl RequestFormat for OpenAi {
         &self,
         request: &mut Map<String, Value>,
     ) -> Result<Conversation, Untranslatable> {
-        conversation::read(request)
+        read_request::read(request)
     }
 
-    fn write_conversation(&self, conversation: Conversation) -> Result<Value, Untranslatable> {
-        conversation::write(conversation)
+    fn write_conversation(
+        &self,
+        conversation: Conversation,
+        recipient: Recipient,
+    ) -> Result<Value, Untranslatable> {
+        write_request::write(conversation, recipient)
     }
 }

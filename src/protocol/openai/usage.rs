@@ -13,6 +13,11 @@ pub fn read(raw: &RawValue) -> Option<Usage> {
         completion_tokens: Option<u32>,
         total_tokens: Option<u32>,
         prompt_cache_hit_tokens: Option<u32>,
+        #[serde(default)]
+        cost: Value,
+        #[serde(default)]
+        cost_details: Value,
+        is_byok: Option<bool>,
         prompt_tokens_details: Option<Details>,
         completion_tokens_details: Option<Details>,
     }
@@ -30,7 +35,16 @@ pub fn read(raw: &RawValue) -> Option<Usage> {
         .total_tokens
         .zip(counts.prompt_tokens)
         .and_then(|(all, input)| all.checked_sub(input));
+    // OpenRouter gives a number, and Perplexity an object. With the user's own key, OpenRouter's is only its fee.
+    let own_key = counts.cost_details["upstream_inference_cost"]
+        .as_f64()
+        .filter(|_| counts.is_byok == Some(true));
+    let cost = counts.cost.as_f64().or(counts.cost["total_cost"].as_f64());
     let usage = Usage {
+        cache_write_1h: 0,
+        stated_usd: cost
+            .map(|usd| usd + own_key.unwrap_or_default())
+            .filter(|usd| (0.0..1e6).contains(usd)),
         input: count(counts.prompt_tokens),
         cached: count(prompt.cached_tokens.max(counts.prompt_cache_hit_tokens)),
         cache_write: count(prompt.cache_write_tokens),

@@ -56,6 +56,12 @@ impl Writer for ChunkWriter {
                     out,
                 );
             }
+            // The id has to stay, but later chunks can name the model that has taken over.
+            Kind::Start(next) => {
+                if let Some(head) = &mut self.head {
+                    head.model.clone_from(&next.model);
+                }
+            }
             Kind::Text(text) => self.send(raw, || choice(json!({ "content": text }), None), out),
             Kind::Reasoning(text) => self.send(
                 raw,
@@ -116,6 +122,7 @@ pub fn whole(events: &[Event], ending: &Ending) -> Option<Bytes> {
         calls_field(&ending.calls, None)
     };
     message["role"] = "assistant".into();
+    message["refusal"] = Value::Null;
     message["content"] = (ending.calls.is_empty() || !text.is_empty())
         .then_some(text)
         .into();
@@ -131,7 +138,7 @@ pub fn whole(events: &[Event], ending: &Ending) -> Option<Bytes> {
         "object": "chat.completion",
         "created": head.created,
         "model": head.model,
-        "choices": [{ "index": 0, "message": message, "finish_reason": finish_reason(ending) }],
+        "choices": [{ "index": 0, "message": message, "logprobs": null, "finish_reason": finish_reason(ending) }],
         "usage": reported.unwrap_or_else(|| usage::write(&ending.usage)),
     })))
 }

@@ -8,6 +8,22 @@ use crate::{
 
 const FAST: Duration = Duration::from_millis(10);
 
+impl Plan {
+    pub fn of(
+        models: &[Arc<Model>],
+        health: &Health,
+        retry: Retry,
+        at_limit: AtLimit,
+        seed: u64,
+        now: Instant,
+    ) -> Self {
+        let candidates = models
+            .iter()
+            .map(|model| Candidate::new(model, health, None, now));
+        Self::new(candidates.collect(), retry, at_limit, seed)
+    }
+}
+
 fn fail(plan: &mut Plan, step: &Step, failure: Failure, took: Duration, now: Instant) {
     let mut report = Report::new(step.model.clone(), step.key, now - took);
     report.timing.ended = now;
@@ -32,7 +48,7 @@ fn calls(
 ) -> Vec<(String, f64)> {
     let config = three_models("");
     let began = Instant::now();
-    let mut plan = Plan::new(
+    let mut plan = Plan::of(
         &config.reachable_models(&config.default_route),
         &Health::default(),
         retry,
@@ -67,7 +83,8 @@ fn the_class_of_a_failure_decides_who_is_next() {
         (Cause::BadKey.into(), "abbbbbbb"),
         (Cause::Overflow.into(), "abbbbbbb"),
         (Cause::Fixable.into(), "aaaaaaab"),
-        (Cause::BadRequest.into(), "a"),
+        (Cause::BadRequest.into(), "abb"),
+        (Cause::ContentPolicy.into(), "a"),
         (hinted(Cause::RateLimited, 3), "aabbbbab"),
         (hinted(Cause::RateLimited, 600), "abbbbbbb"),
         (hinted(Cause::ServerError, 600), "abbbbbbb"),
@@ -94,7 +111,7 @@ fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
     let models: Vec<_> = config.models.values().cloned().collect();
     health.call_failed(&models[0], 0, &Cause::UnknownModel.into(), now);
     health.call_failed(&models[1], 0, &Cause::ServerError.into(), now);
-    let mut plan = Plan::new(&models, &health, Retry::default(), AtLimit::Spill, 1, now);
+    let mut plan = Plan::of(&models, &health, Retry::default(), AtLimit::Spill, 1, now);
     let steps = [(); 4].map(|()| {
         let step = plan.next(now).unwrap();
         fail(&mut plan, &step, Cause::ServerError.into(), FAST, now);
@@ -126,7 +143,7 @@ fn a_route_with_no_call_to_spare_still_gets_a_fix() {
         ..Retry::default()
     };
     for (cause, expected) in [(Cause::Fixable, "aabc"), (Cause::ServerError, "abc")] {
-        let mut plan = Plan::new(&models, &Health::default(), retry, AtLimit::Wait, 1, now);
+        let mut plan = Plan::of(&models, &Health::default(), retry, AtLimit::Wait, 1, now);
         let steps = std::iter::from_fn(|| {
             plan.next(now)
                 .inspect(|step| fail(&mut plan, step, cause.into(), FAST, now))

@@ -1,11 +1,7 @@
 use proptest::{collection::vec, option, prelude::*};
 use serde_json::{Value, json};
 
-use super::{
-    conversation::{Conversation, Part, PastCall, Tool, ToolChoice, ToolResult, Turn},
-    json::Object,
-    translate,
-};
+use super::*;
 use crate::{
     config::Protocol::{self, Anthropic, OpenAi},
     testing::seeded,
@@ -13,8 +9,9 @@ use crate::{
 
 fn across(request: &Value, from: Protocol) -> Result<(Value, Vec<String>), &'static str> {
     let to = if from == OpenAi { Anthropic } else { OpenAi };
-    let (body, left_out) =
-        translate(&Object::from_value(request), from, to, false).map_err(|what| what.0)?;
+    let Translation { body, left_out } =
+        translate(&Object::from_value(request), from, to, Recipient::default())
+            .map_err(|what| what.0)?;
     Ok((body.to_map().unwrap().into(), left_out))
 }
 
@@ -46,7 +43,15 @@ fn twins_translate_into_each_other() {
         ),
         (
             json!({ "reasoning_effort": "high" }),
-            json!({ "output_config": { "effort": "high" } }),
+            json!({ "thinking": { "type": "adaptive" }, "output_config": { "effort": "high" } }),
+        ),
+        (
+            json!({ "reasoning_effort": "max" }),
+            json!({ "thinking": { "type": "adaptive" }, "output_config": { "effort": "max" } }),
+        ),
+        (
+            json!({ "reasoning_effort": "none" }),
+            json!({ "thinking": { "type": "disabled" } }),
         ),
         (
             json!({ "tools": function, "tool_choice": "none" }),
@@ -124,10 +129,6 @@ fn what_changes_the_meaning_is_refused_and_the_rest_is_named() {
     for (from, fields) in [
         (OpenAi, json!({ "n": 2 })),
         (OpenAi, json!({ "logprobs": true })),
-        (
-            OpenAi,
-            json!({ "response_format": { "type": "json_object" } }),
-        ),
         (OpenAi, json!({ "tools": [{ "type": "custom" }] })),
         (OpenAi, one("user", json!([{ "type": "input_audio" }]))),
         (
@@ -161,6 +162,59 @@ fn what_changes_the_meaning_is_refused_and_the_rest_is_named() {
     )
     .unwrap();
     assert_eq!(left_out, ["seed"]);
+}
+
+#[test]
+fn a_late_system_message_stays_where_it_is() {
+    let says = |role, text| json!({ "role": role, "content": text });
+    let messages = json!([
+        says("user", "A"),
+        says("assistant", "B"),
+        says("system", "C"),
+        says("user", "D")
+    ]);
+    let request = json!({ "messages": messages });
+    assert_eq!(across(&request, Anthropic).unwrap().0["messages"], messages);
+    let (got, _) = across(&request, OpenAi).unwrap();
+    assert_eq!(
+        got["messages"][2]["content"][0]["text"],
+        "<system-reminder>\nC\n</system-reminder>"
+    );
+    assert!(got["system"].is_null());
+}
+
+#[test]
+fn a_real_sessions_special_blocks_become_text() {
+    let found =
+        json!({ "type": "web_search_result", "title": "Docs", "encrypted_content": "SEALED" });
+    let blocks = json!([
+        { "type": "compaction", "content": "We renamed it." },
+        { "type": "server_tool_use", "name": "web_search", "input": { "query": "serde" } },
+        { "type": "web_search_tool_result", "content": [found] },
+        { "type": "tool_use", "id": "1", "name": "ToolSearch", "input": {} },
+    ]);
+    let loaded = json!({ "type": "tool_result", "tool_use_id": "1", "content": [{ "type": "tool_reference", "tool_name": "Fetch" }] });
+    let request = json!({
+        "tools": [{ "name": "Fetch", "input_schema": {}, "defer_loading": true }, { "type": "web_search_20250305", "name": "web_search" }],
+        "messages": [
+            { "role": "user", "content": "FORGOTTEN" },
+            { "role": "assistant", "content": blocks },
+            { "role": "user", "content": [loaded] },
+        ],
+    });
+    let (got, left_out) = across(&request, Anthropic).unwrap();
+    let got = got.to_string();
+    assert!(
+        ["We renamed it.", "serde", "Docs", "The tool Fetch"]
+            .iter()
+            .all(|kept| got.contains(kept)),
+        "{got}"
+    );
+    assert!(
+        !got.contains("SEALED") && !got.contains("FORGOTTEN"),
+        "{got}"
+    );
+    assert_eq!(left_out, ["web_search"]);
 }
 
 fn conversations() -> impl Strategy<Value = Conversation> {
@@ -223,8 +277,9 @@ fn conversations() -> impl Strategy<Value = Conversation> {
                     description: system.clone(),
                     schema: json!({ "type": "object" }),
                     strict: one_call_at_a_time,
+                    cache_mark: None,
                 }];
-                let system = Vec::from_iter(system);
+                let system = Vec::from_iter(system.map(Part::Text));
                 let tool_choice = Some(choice);
                 let max_tokens = Some(9);
                 Conversation {
@@ -248,7 +303,7 @@ proptest! {
     #[test]
     fn there_and_back_changes_nothing(conversation in conversations()) {
         for (home, abroad) in [(OpenAi, Anthropic), (Anthropic, OpenAi)] {
-            let original = home.dialect().write_conversation(conversation.clone()).unwrap();
+            let original = home.dialect().write_conversation(conversation.clone(), Recipient::default()).unwrap();
             let (translated, _) = across(&original, home).unwrap();
             let read = abroad.dialect().read_conversation(&mut translated.as_object().unwrap().clone());
             prop_assert_eq!(read.as_ref(), Ok(&conversation));

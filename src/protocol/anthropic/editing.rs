@@ -1,0 +1,181 @@
+//! Where the parts of a Messages request are, for fixes.
+
+use serde_json::{Value, json};
+
+use super::{Anthropic, plain_blocks};
+use crate::protocol::{
+    Editing, Reasoning,
+    editing::{Node, ReasoningForm, ToolPointers, walk},
+    json::{Object, objects},
+    messages,
+};
+
+/// Claude Code opens its system prompt with this line, which differs on every turn.
+const BILLING_LINE: &str = "x-anthropic-billing-header:";
+const SMALLEST_BUDGET: u64 = 1024;
+
+/// The `thinking` and the effort that say this level.
+pub fn reasoning_fields(reasoning: Reasoning) -> (Value, Option<&'static str>) {
+    match reasoning {
+        Reasoning::Off => (json!({ "type": "disabled" }), None),
+        level => (
+            json!({ "type": "adaptive" }),
+            Some(level.max(Reasoning::Low).name()),
+        ),
+    }
+}
+
+impl Editing for Anthropic {
+    fn node(&self, object: &Value) -> Node {
+        match object["type"].as_str() {
+            Some("tool_use") => Node::Call {
+                id: "/id",
+                name: "/name",
+                arguments: "/input",
+            },
+            Some("tool_result") => Node::Result {
+                id: "/tool_use_id",
+                content: "/content",
+            },
+
+            Some("image") => Node::Image,
+            Some("thinking" | "redacted_thinking") => Node::SealedReasoning,
+            _ => Node::Other,
+        }
+    }
+
+    fn tool_pointers(&self) -> ToolPointers {
+        ToolPointers {
+            name: "/name",
+            schema: "/input_schema",
+        }
+    }
+
+    fn result_entry(&self, call_id: &str, text: &str) -> Value {
+        let result = json!({ "type": "tool_result", "tool_use_id": call_id, "content": text });
+        json!({ "role": "user", "content": [result] })
+    }
+
+    fn reasoning(&self, body: &Object) -> Option<Reasoning> {
+        let thinking = body.get("thinking").unwrap_or_default();
+        Reasoning::read(
+            &body.nested("output_config", "effort"),
+            &Value::Null,
+            &thinking,
+        )
+    }
+
+    fn set_reasoning(&self, body: &mut Object, reasoning: Option<Reasoning>) {
+        let (thinking, effort) = reasoning.map(reasoning_fields).unzip();
+        body.set_nested("output_config", "effort", effort.flatten().into());
+        match thinking {
+            // A budget, or a model that thinks by default, stays as it is.
+            Some(_)
+                if reasoning > Some(Reasoning::Off)
+                    && body.nested("thinking", "type") != "disabled" => {}
+            Some(thinking) if reasoning > Some(Reasoning::Off) => body.set("thinking", &thinking),
+            off => turn_thinking_off(body, off),
+        }
+    }
+
+    fn respell_reasoning(&self, body: &mut Object, form: ReasoningForm) {
+        let Some(level) = self.reasoning(body) else {
+            return;
+        };
+        match (form, body.nested("thinking", "type").as_str()) {
+            (ReasoningForm::Budget, Some("adaptive")) => {
+                let room = body.get::<u64>("max_tokens").unwrap_or_default() / 2;
+                match level.budget().min(room) {
+                    ..SMALLEST_BUDGET => turn_thinking_off(body, None),
+                    budget => body.set(
+                        "thinking",
+                        &json!({ "type": "enabled", "budget_tokens": budget }),
+                    ),
+                }
+            }
+            (ReasoningForm::Effort, Some("enabled")) => {
+                let (thinking, effort) = reasoning_fields(level);
+                body.set("thinking", &thinking);
+                body.set_nested("output_config", "effort", effort.into());
+            }
+            _ => {}
+        }
+    }
+
+    fn use_plain_blocks(&self, body: &mut Object) {
+        body.edit("messages", |messages| {
+            messages.as_array_mut().map(plain_blocks::apply_compaction);
+            walk(messages, &mut |block| {
+                if let Some(text) = plain_blocks::as_text(block) {
+                    *block = self.text_part(&text);
+                }
+            });
+        });
+        body.edit("tools", |tools| {
+            for tool in objects(Some(tools)) {
+                tool.shift_remove("defer_loading");
+            }
+            // Every tool is now in view, so there is none to search for.
+            let searches = |tool: &Value| {
+                tool["type"]
+                    .as_str()
+                    .is_some_and(|kind| kind.starts_with("tool_search"))
+            };
+            tools
+                .as_array_mut()
+                .into_iter()
+                .for_each(|tools| tools.retain(|tool| !searches(tool)));
+        });
+    }
+
+    fn remove_vendor_stamps(&self, body: &mut Object) {
+        if !body.mentions("system", BILLING_LINE) {
+            return;
+        }
+        let unstamp = |text: &mut Value| {
+            if let Some(stamped) = text.as_str().filter(|text| text.starts_with(BILLING_LINE)) {
+                *text = stamped
+                    .split_once('\n')
+                    .map_or("", |(_, rest)| rest.trim_start())
+                    .into();
+            }
+        };
+        body.edit("system", |system| match system {
+            Value::Array(blocks) => {
+                blocks
+                    .iter_mut()
+                    .filter_map(|block| block.get_mut("text"))
+                    .for_each(unstamp);
+                blocks.retain(|block| block["text"] != "");
+            }
+            text => unstamp(text),
+        });
+    }
+
+    fn caches_only_when_asked(&self) -> bool {
+        true
+    }
+
+    fn mark_for_cache(&self, body: &mut Object) {
+        body.edit("system", messages::mark_last_part);
+        messages::mark_for_cache(body);
+    }
+}
+
+/// An edit that clears old thinking is refused unless the model thinks.
+fn turn_thinking_off(body: &mut Object, thinking: Option<Value>) {
+    body.remove("thinking");
+    if let Some(thinking) = thinking {
+        body.set("thinking", &thinking);
+    }
+    let Value::Array(mut edits) = body.nested("context_management", "edits") else {
+        return;
+    };
+    edits.retain(|edit| {
+        !edit["type"]
+            .as_str()
+            .is_some_and(|kind| kind.starts_with("clear_thinking"))
+    });
+    let edits = Some(edits).filter(|edits| !edits.is_empty());
+    body.set_nested("context_management", "edits", edits.into());
+}

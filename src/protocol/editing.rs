@@ -1,0 +1,97 @@
+//! The view of a request on which fixes work, so that one fix serves every protocol.
+
+use serde_json::{Value, json};
+
+use super::{Reasoning, json::Object};
+
+/// What an object in a history is. A `&str` is a JSON pointer into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Node {
+    Call {
+        id: &'static str,
+        name: &'static str,
+        arguments: &'static str,
+    },
+    Result {
+        id: &'static str,
+        content: &'static str,
+    },
+    Image,
+    /// Reasoning that only the vendor which made it can read.
+    SealedReasoning,
+    /// A message, a text, or anything unknown.
+    Other,
+}
+
+/// Where a tool, or a choice of one, has its name and its schema.
+#[derive(Clone, Copy)]
+pub struct ToolPointers {
+    pub name: &'static str,
+    pub schema: &'static str,
+}
+
+pub trait Editing {
+    fn node(&self, object: &Value) -> Node;
+
+    fn tool_pointers(&self) -> ToolPointers;
+
+    /// A part of a user's message.
+    fn text_part(&self, text: &str) -> Value {
+        json!({ "type": "text", "text": text })
+    }
+
+    /// An entry of the history that answers a call.
+    fn result_entry(&self, call_id: &str, text: &str) -> Value;
+
+    fn reasoning(&self, body: &Object) -> Option<Reasoning>;
+
+    /// `None` leaves it to the model. Whatever depends on the setting goes along.
+    fn set_reasoning(&self, body: &mut Object, reasoning: Option<Reasoning>);
+
+    /// Says the same reasoning in the protocol's other form, if it has two.
+    fn respell_reasoning(&self, _body: &mut Object, _form: ReasoningForm) {}
+
+    /// Replaces blocks that only the protocol's own vendor knows by text that says the same.
+    fn use_plain_blocks(&self, _body: &mut Object) {}
+
+    /// Asks for any JSON, and gives the schema as an instruction.
+    fn schema_as_instruction(&self, _body: &mut Object) {}
+
+    /// Takes out what a client writes for the protocol's own vendor and changes on every turn.
+    fn remove_vendor_stamps(&self, _body: &mut Object) {}
+
+    /// Whether every provider of this protocol needs cache marks.
+    fn caches_only_when_asked(&self) -> bool {
+        false
+    }
+
+    /// Marks where the prompt cache should end, in a request that has no marks.
+    fn mark_for_cache(&self, _body: &mut Object) {}
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ReasoningForm {
+    Budget,
+    Effort,
+}
+
+/// The keys under which an object of a history holds more of them.
+const CHILDREN: [&str; 3] = ["content", "tool_calls", "output"];
+
+/// Visits each object in `list`, and then those inside it.
+pub fn walk(list: &mut Value, visit: &mut impl FnMut(&mut Value)) {
+    for object in list
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.is_object())
+    {
+        visit(object);
+        for key in CHILDREN {
+            object
+                .get_mut(key)
+                .into_iter()
+                .for_each(|children| walk(children, visit));
+        }
+    }
+}

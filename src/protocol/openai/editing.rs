@@ -1,0 +1,77 @@
+//! Where the parts of a chat-completions request are, for fixes.
+
+use serde_json::{Value, json};
+
+use super::OpenAi;
+use crate::protocol::{
+    Editing, Reasoning,
+    editing::{Node, ToolPointers},
+    fields::JSON_INSTRUCTION,
+    json::Object,
+    messages,
+};
+
+const REASONING_FIELDS: [&str; 3] = ["reasoning_effort", "reasoning", "thinking"];
+
+impl Editing for OpenAi {
+    fn node(&self, object: &Value) -> Node {
+        match object["type"].as_str() {
+            _ if object.get("tool_call_id").is_some() => Node::Result {
+                id: "/tool_call_id",
+                content: "/content",
+            },
+
+            Some("image_url") => Node::Image,
+            _ if object.get("id").is_some() && object.get("role").is_none() => Node::Call {
+                id: "/id",
+                name: "/function/name",
+                arguments: "/function/arguments",
+            },
+            _ => Node::Other,
+        }
+    }
+
+    fn tool_pointers(&self) -> ToolPointers {
+        ToolPointers {
+            name: "/function/name",
+            schema: "/function/parameters",
+        }
+    }
+
+    fn result_entry(&self, call_id: &str, text: &str) -> Value {
+        json!({ "role": "tool", "tool_call_id": call_id, "content": text })
+    }
+
+    fn reasoning(&self, body: &Object) -> Option<Reasoning> {
+        let [effort, reasoning, thinking] =
+            REASONING_FIELDS.map(|key| body.get(key).unwrap_or_default());
+        Reasoning::read(&effort, &reasoning, &thinking)
+    }
+
+    fn set_reasoning(&self, body: &mut Object, reasoning: Option<Reasoning>) {
+        for key in REASONING_FIELDS {
+            body.remove(key);
+        }
+        if let Some(reasoning) = reasoning {
+            body.set("reasoning_effort", reasoning.name());
+        }
+    }
+
+    fn schema_as_instruction(&self, body: &mut Object) {
+        let format = body.nested("response_format", "json_schema");
+        let Some(schema) = format.get("schema") else {
+            return;
+        };
+        body.set("response_format", &json!({ "type": "json_object" }));
+        let content = format!("{JSON_INSTRUCTION} It must follow this JSON schema: {schema}");
+        body.edit("messages", |messages| {
+            if let Some(messages) = messages.as_array_mut() {
+                messages.insert(0, json!({ "role": "system", "content": content }));
+            }
+        });
+    }
+
+    fn mark_for_cache(&self, body: &mut Object) {
+        messages::mark_for_cache(body);
+    }
+}

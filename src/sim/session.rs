@@ -1,0 +1,180 @@
+//! An agent's session of many turns, and what its prompts cost with standin and without.
+
+use serde_json::{Value, json};
+
+use super::{Account, Caching, Rig, Setup, Wire};
+
+const TURNS: usize = 50;
+
+/// A model, and the protocol in which it is reached.
+#[derive(Clone, Copy, Debug)]
+pub struct Offer {
+    pub model: &'static str,
+    pub wire: Wire,
+    pub caching: Caching,
+}
+
+impl Offer {
+    pub const ALL: [Self; 3] = [
+        Self {
+            model: "gpt-sim",
+            wire: Wire::OpenAi,
+            caching: Caching::ByPrefix,
+        },
+        Self {
+            model: "claude-sim",
+            wire: Wire::Anthropic,
+            caching: Caching::WhenAsked,
+        },
+        Self {
+            model: "anthropic/claude-sim",
+            wire: Wire::OpenAi,
+            caching: Caching::WhenAsked,
+        },
+    ];
+
+    /// The bill of a client that speaks the model's protocol and asks for caching as it should.
+    pub fn direct_bill(self) -> f64 {
+        let habits = Habits {
+            marks: self.caching == Caching::WhenAsked,
+            stamps: false,
+        };
+        let mut account = Account::new(self.caching);
+        (0..TURNS).for_each(|turn| account.charge(&request(self.wire, turn, habits)));
+        account.bill
+    }
+
+    /// The bill of a client like Claude Code in Anthropic's protocol, and like Cline in any other.
+    pub async fn bill_through_standin(self, client: Wire) -> Result<f64, String> {
+        let Self {
+            model,
+            wire,
+            caching,
+        } = self;
+        let rig = Rig::new(&Setup::new(&format!(
+            "providers.p.base_url = 'http://h'\nmodels.m = {{ provider = 'p', id = '{model}', protocol = '{}' }}",
+            wire.name()
+        ))?);
+        // Anthropic's own cache knows of the billing line, and this one does not.
+        let habits = Habits {
+            marks: client == Wire::Anthropic,
+            stamps: client == Wire::Anthropic && wire != client,
+        };
+        let mut account = Account::new(caching);
+        for turn in 0..TURNS {
+            rig.ask(client, &request(client, turn, habits)).await;
+        }
+        let calls = rig.seen(model);
+        calls.iter().for_each(|call| account.charge(&call.body()));
+        (calls.len() == TURNS)
+            .then_some(account.bill)
+            .ok_or_else(|| format!("{} calls", calls.len()))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Habits {
+    marks: bool,
+    /// A line that changes on every turn opens the system prompt.
+    stamps: bool,
+}
+
+fn filler(what: &str, lines: usize) -> String {
+    (0..lines)
+        .map(|line| format!("{what}, line {line:04}: nothing new here.\n"))
+        .collect()
+}
+
+/// About 10,000 tokens at first, and 2,000 more on each turn. Every tenth has a system message.
+fn request(wire: Wire, turn: usize, habits: Habits) -> Value {
+    let text = |text: String| json!([{ "type": "text", "text": text }]);
+    let mark = |parts: &mut Value| {
+        if let Some(last) = parts
+            .as_array_mut()
+            .and_then(|parts| parts.last_mut())
+            .filter(|_| habits.marks)
+        {
+            last["cache_control"] = json!({ "type": "ephemeral" });
+        }
+    };
+    let mut system = text(filler("Rules", 1100));
+    mark(&mut system);
+    if habits.stamps {
+        let stamp = text(format!("x-anthropic-billing-header: cch={turn:05x};"));
+        system = json!([stamp[0], system[0]]);
+    }
+    let mut messages = vec![json!({ "role": "user", "content": text("Tidy the project.".into()) })];
+    for round in 0..turn {
+        let id = format!("call_{round}");
+        let input = json!({ "path": format!("src/file_{round}.rs") });
+        let output = text(filler(&format!("File {round}"), 210));
+        if wire == Wire::Anthropic {
+            let call =
+                json!({ "type": "tool_use", "id": id, "name": "write_file", "input": input });
+            let result = json!({ "type": "tool_result", "tool_use_id": id, "content": output });
+            messages.push(json!({ "role": "assistant", "content": [call] }));
+            messages.push(json!({ "role": "user", "content": [result] }));
+        } else {
+            let function = json!({ "name": "write_file", "arguments": input.to_string() });
+            let call = json!({ "id": id, "type": "function", "function": function });
+            messages.push(json!({ "role": "assistant", "tool_calls": [call] }));
+            messages.push(json!({ "role": "tool", "tool_call_id": id, "content": output }));
+        }
+        if round % 10 == 9 {
+            messages.push(
+                json!({ "role": "system", "content": text(format!("{round} turns are used.")) }),
+            );
+        }
+    }
+    messages
+        .last_mut()
+        .into_iter()
+        .for_each(|last| mark(&mut last["content"]));
+    let mut body = wire.request("m", "", false, true);
+    if wire == Wire::Anthropic {
+        body["system"] = system;
+    } else {
+        messages.insert(0, json!({ "role": "system", "content": system }));
+    }
+    body["messages"] = messages.into();
+    body
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_session_costs_what_it_would_cost_directly() {
+        for offer in Offer::ALL {
+            let direct = offer.direct_bill();
+            for client in Wire::BOTH {
+                let ratio = offer.bill_through_standin(client).await.unwrap() / direct;
+                assert!(
+                    (0.98..1.02).contains(&ratio),
+                    "{client:?} on {offer:?}: {ratio}"
+                );
+            }
+        }
+    }
+
+    #[test]
+    fn the_simulated_cache_punishes_a_careless_client() {
+        let bill = |wire, habits| {
+            let mut account = Account::new(Caching::usual_for(wire));
+            (0..20).for_each(|turn| account.charge(&request(wire, turn, habits)));
+            account.bill
+        };
+        for (wire, marks, stamps) in [(Wire::Anthropic, false, false), (Wire::OpenAi, false, true)]
+        {
+            let careful = bill(
+                wire,
+                Habits {
+                    marks: true,
+                    stamps: false,
+                },
+            );
+            assert!(bill(wire, Habits { marks, stamps }) > 4.0 * careful);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Changes that make a request acceptable to a model without changing what it asks for.
+//!
+//! A fix changes a message in the same way on every turn, so that the prompt cache holds.
+
+mod calls;
+mod evidence;
+mod history;
+mod learned;
+mod parameters;
+mod schema;
+mod symptoms;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+
+pub use self::{
+    calls::IdRule,
+    history::SystemRole,
+    learned::LearnedFixes,
+    parameters::{cap_output, drop_empty_tools},
+    symptoms::diagnose,
+};
+use crate::protocol::{Dialect, Reasoning, editing::ReasoningForm, json::Object};
+
+/// Fixes are applied in this order, whatever the order in which they were found.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fix {
+    MendCharacters,
+    /// For a request that has no cap.
+    SupplyCap(u64),
+    CapOutput(u64),
+    Rename {
+        from: &'static str,
+        to: &'static str,
+    },
+    RespellToolChoice {
+        from: &'static str,
+        to: &'static str,
+    },
+    SchemaAsInstruction,
+    /// Asks for the nearest level, if the request asks for this one or one further from the middle.
+    AvoidReasoning(Reasoning),
+    RespellReasoning(ReasoningForm),
+    DropEffort,
+    /// Leaves reasoning to the model.
+    DropReasoning,
+    NoReasoningWithTools,
+    Drop(Vec<String>),
+    SimplifySchemas,
+    DropSchemaKeywords(Vec<&'static str>),
+    ShortenToolNames(usize),
+    PlainBlocks,
+    DropOldImages,
+    StripSealedReasoning,
+    StripBlankText,
+    DropEmptyLists,
+    /// Drops a field from messages, their parts, their tool calls and the tools.
+    DropInside(&'static str),
+    WrapBrokenArguments,
+    PairCalls,
+    ReplaceIds(IdRule),
+    SupplyReasoning,
+    /// Skips them even where there are some.
+    VoidThoughtSignatures,
+    SkipThoughtSignatures,
+    DeveloperAsSystem,
+    SystemAsUser(SystemRole),
+    AlternateRoles,
+    FlattenContent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FixScope {
+    /// It holds for every request to this model, so it is remembered.
+    Model,
+    /// It depends on the request, or changes how the model works.
+    Request,
+    /// It loses something, so it is made only when no model takes the request as it is.
+    LastResort,
+}
+
+impl Fix {
+    /// Says whether anything changed.
+    pub fn apply(&self, body: &mut Object, dialect: &dyn Dialect) -> bool {
+        let before = body.clone();
+        match self {
+            Self::MendCharacters => parameters::mend_characters(body),
+            Self::SupplyCap(cap) => parameters::supply_cap(body, dialect, *cap),
+            Self::CapOutput(cap) => cap_output(body, dialect, |asked| asked.min(*cap)),
+            Self::Rename { from, to } => parameters::rename(body, from, to),
+            Self::RespellToolChoice { from, to } => parameters::respell_tool_choice(body, from, to),
+            Self::SchemaAsInstruction => dialect.schema_as_instruction(body),
+            Self::AvoidReasoning(level) => parameters::avoid_reasoning(body, dialect, *level),
+            Self::RespellReasoning(form) => dialect.respell_reasoning(body, *form),
+            Self::DropEffort => parameters::drop_effort(body),
+            Self::DropReasoning => dialect.set_reasoning(body, None),
+            Self::NoReasoningWithTools if body.raw("tools").is_none() => {}
+            Self::NoReasoningWithTools => dialect.set_reasoning(body, Some(Reasoning::Off)),
+            Self::Drop(fields) => parameters::drop_fields(body, fields),
+            Self::SimplifySchemas => schema::simplify(body, dialect),
+            Self::DropSchemaKeywords(keywords) => schema::drop_keywords(body, dialect, keywords),
+            Self::ShortenToolNames(limit) => calls::shorten_names(body, dialect, *limit),
+            Self::PlainBlocks => dialect.use_plain_blocks(body),
+            Self::DropOldImages => history::drop_old_images(body, dialect),
+            Self::StripSealedReasoning => history::strip_sealed_reasoning(body, dialect),
+            Self::StripBlankText => history::strip_blank_text(body, dialect),
+            Self::DropEmptyLists => history::drop_empty_lists(body, dialect),
+            Self::DropInside(field) => history::drop_inside(body, dialect, field),
+            Self::WrapBrokenArguments => calls::wrap_broken_arguments(body, dialect),
+            Self::PairCalls => calls::pair(body, dialect),
+            Self::ReplaceIds(rule) => calls::replace_ids(body, dialect, *rule),
+            Self::SupplyReasoning => history::supply_reasoning(body, dialect),
+            Self::SkipThoughtSignatures => history::skip_thought_signatures(body, dialect),
+            Self::VoidThoughtSignatures => {
+                history::drop_inside(body, dialect, "extra_content");
+                history::skip_thought_signatures(body, dialect);
+            }
+            Self::DeveloperAsSystem => history::developer_as_system(body, dialect),
+            Self::SystemAsUser(taken) => history::system_as_user(body, dialect, *taken),
+            Self::AlternateRoles => history::alternate_roles(body, dialect),
+            Self::FlattenContent => history::flatten_content(body, dialect),
+        }
+        *body != before
+    }
+}
+
+impl fmt::Display for Fix {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::CapOutput(cap) | Self::SupplyCap(cap) => {
+                return write!(f, "capped output at {cap}");
+            }
+            Self::Rename { from, to } | Self::RespellToolChoice { from, to } => {
+                return write!(f, "sent {from} as {to}");
+            }
+            Self::AvoidReasoning(level) => {
+                return write!(f, "sent the effort nearest to {}", level.name());
+            }
+            Self::Drop(fields) => return write!(f, "left out {}", fields.join(" and ")),
+            Self::DropSchemaKeywords(keywords) => {
+                return write!(f, "left {} out of schemas", keywords.join(" and "));
+            }
+            Self::DropInside(field) => return write!(f, "left out {field}"),
+            Self::MendCharacters => "replaced half characters",
+            Self::SchemaAsInstruction => "gave the output schema as an instruction",
+            Self::RespellReasoning(ReasoningForm::Budget) => "asked for thinking by budget",
+            Self::RespellReasoning(ReasoningForm::Effort) => "asked for thinking by effort",
+            Self::DropEffort => "left out effort",
+            Self::DropReasoning => "left out the reasoning setting",
+            Self::NoReasoningWithTools => "turned reasoning off",
+            Self::SimplifySchemas => "simplified schemas",
+            Self::ShortenToolNames(_) => "shortened tool names",
+            Self::PlainBlocks => "sent special blocks as text",
+            Self::DropOldImages => "left out past images",
+            Self::StripSealedReasoning => "left out foreign thinking",
+            Self::StripBlankText => "left out blank text",
+            Self::DropEmptyLists => "left out empty lists",
+            Self::WrapBrokenArguments => "wrapped past arguments in JSON",
+            Self::PairCalls => "paired tool calls and results",
+            Self::ReplaceIds(_) => "replaced tool-call ids",
+            Self::SupplyReasoning => "filled in reasoning_content",
+            Self::SkipThoughtSignatures | Self::VoidThoughtSignatures => {
+                "marked foreign tool calls"
+            }
+            Self::DeveloperAsSystem => "sent developer as system",
+            Self::SystemAsUser(_) => "sent system messages as the user's",
+            Self::AlternateRoles => "made the roles alternate",
+            Self::FlattenContent => "joined text parts",
+        })
+    }
+}

@@ -1,0 +1,207 @@
+//! The table of symptoms and fixes. To teach standin a new refusal, add a row here and a case to the
+//! tests.
+
+use super::{
+    Fix, FixScope, IdRule, SystemRole,
+    evidence::{COUNTS_THE_PROMPT, Evidence},
+};
+use crate::{
+    outcome::{Cause, Failure},
+    protocol::{Dialect, editing::ReasoningForm, json::Object},
+};
+
+/// The error must hold one phrase from each group.
+type Phrases = &'static [&'static [&'static str]];
+type Cure = fn(&Evidence) -> Option<Fix>;
+
+struct Symptom {
+    says: Phrases,
+    cure: Cure,
+    scope: FixScope,
+    /// What the failure may have been taken for, besides a bad request.
+    also: Option<Cause>,
+}
+
+impl Symptom {
+    const fn also(self, cause: Cause) -> Self {
+        Self {
+            also: Some(cause),
+            ..self
+        }
+    }
+}
+
+const fn always(says: Phrases, cure: Cure) -> Symptom {
+    Symptom {
+        says,
+        cure,
+        scope: FixScope::Model,
+        also: None,
+    }
+}
+
+const fn once(says: Phrases, cure: Cure) -> Symptom {
+    Symptom {
+        scope: FixScope::Request,
+        ..always(says, cure)
+    }
+}
+
+const fn last_resort(says: Phrases, cure: Cure) -> Symptom {
+    Symptom {
+        scope: FixScope::LastResort,
+        ..always(says, cure)
+    }
+}
+
+#[rustfmt::skip]
+mod phrases {
+    pub const REFUSES: &[&str] = &[
+        "unsupported", "not support", "n't support", "unknown", "unrecognized", "unrecognised",
+        "not permitted", "not allowed", "unexpected", "deprecated", "extra_forbidden",
+        "only the default", "additional properties",
+    ];
+    pub const UNKNOWN: &[&str] = &[
+        "unknown name", "unknown field", "unknown parameter", "unrecognized", "unrecognised",
+        "extra inputs", "extra_forbidden", "additional properties",
+    ];
+    pub const CAP: &[&str] = &[
+        "max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens",
+        "output tokens",
+    ];
+    pub const TOO_HIGH: &[&str] =
+        &["too large", "at most", "range", "maximum", "exceed", "less than", "<=", "too high"];
+    pub const ID: &[&str] = &[
+        "].id", "tool_call_id", "tool call id", "tool_use.id", "tool_use_id", "`tool_use` ids",
+        "call_id",
+    ];
+    pub const NAME: &[&str] = &["function.name", "function name", "tool name", "].name", ".name:"];
+    pub const SCHEMA: &[&str] = &["schema", "parameters", "function_declarations"];
+    pub const SHAPE: &[&str] = &[
+        "missing items", "items: missing", "missing properties", "oneof", "anyof", "allof", "$ref",
+        "$defs", "not repeating", "type 'object'", "type: \"object\"", "not of type 'array'",
+    ];
+    pub const UNPAIRED: &[&str] = &[
+        "followed by", "without `tool_result`", "corresponding `tool_use`", "a preceeding message",
+        "a preceding message", "no tool call found", "no tool output found",
+        "number of function call", "number of function response",
+    ];
+    pub const SPECIAL_BLOCK: &[&str] = &[
+        "tool_reference", "defer_loading", "compaction", "server_tool_use", "_tool_result",
+        "tool_search_tool",
+    ];
+    pub const OUT_OF_PLACE: &[&str] = &[
+        "beginning", "first message", "be first", "the start", "only one", "multiple", "single",
+        "unexpected role", "after role", "only be", "only allowed",
+    ];
+    pub const REASONING: &[&str] = &["reasoning", "thinking", "effort"];
+}
+
+/// The first row that matches, and whose fix would change the request, is taken.
+#[rustfmt::skip]
+const SYMPTOMS: &[Symptom] = {
+    use Cause::{NoCredit, Overflow, ServerError, Unsupported};
+    use phrases::*;
+    &[
+        always(&[&["surrogate"]], |_| Some(Fix::MendCharacters)).also(ServerError),
+
+        // The output cap.
+        once(&[&["can only afford"]], |e| e.affordable_cap()).also(NoCredit),
+        once(&[COUNTS_THE_PROMPT], |e| e.cap_left_by_the_prompt()).also(Overflow),
+        always(&[CAP, TOO_HIGH], |e| e.stated_cap()),
+        always(&[&["max_tokens"], &["max_completion_tokens"], REFUSES], |_| rename("max_tokens", "max_completion_tokens")),
+        always(&[&["max_completion_tokens"], REFUSES], |_| rename("max_completion_tokens", "max_tokens")),
+        once(&[CAP, TOO_HIGH], |e| e.halved_cap()).also(Overflow),
+        always(&[&["max_tokens"], &["max_completion_tokens"]], |_| rename("max_tokens", "max_completion_tokens")),
+
+        // Tools.
+        always(&[NAME, &["long", "length", "pattern", "at most", "must"]], |e| e.shorter_names()),
+        always(&[&["not a 'regex'", "invalid regex", "regex pattern", "lookaround", "lookahead"]], |_| Some(Fix::DropSchemaKeywords(vec!["pattern"]))),
+        always(&[SCHEMA, &["not a valid format"]], |_| Some(Fix::DropSchemaKeywords(vec!["format"]))),
+        always(&[SCHEMA, &["required to be supplied"]], |_| Some(Fix::DropInside("strict"))),
+        always(&[SCHEMA, SHAPE], |_| Some(Fix::SimplifySchemas)).also(ServerError),
+        always(&[SCHEMA], |e| e.named_keywords()),
+        always(&[&["tool_choice"]], |_| Some(Fix::RespellToolChoice { from: "any", to: "required" })),
+        always(&[&["tool_choice"], &["any"]], |_| Some(Fix::RespellToolChoice { from: "required", to: "any" })),
+        always(&[&["tools", "tool_calls"], &["empty array", "is too short", "not be empty"]], |_| Some(Fix::DropEmptyLists)),
+        always(&[&["response_format", "json_schema"], &["unavailable", "not support", "unsupported"]], |_| Some(Fix::SchemaAsInstruction)),
+
+        // The history.
+        always(&[SPECIAL_BLOCK], |_| Some(Fix::PlainBlocks)),
+        always(&[UNPAIRED], |_| Some(Fix::PairCalls)),
+        always(&[&["arguments"], &["json", "parse"]], |_| Some(Fix::WrapBrokenArguments)).also(ServerError),
+        always(&[ID, &["length of 9"]], |_| Some(Fix::ReplaceIds(IdRule::NineAlphanumerics))),
+        always(&[ID, &["too long", "length", "pattern", "unique", "duplicate", "characters"]], |_| Some(Fix::ReplaceIds(IdRule::Plain))),
+        always(&[&["developer"]], |_| Some(Fix::DeveloperAsSystem)),
+        always(&[&["system"], OUT_OF_PLACE], |_| Some(Fix::SystemAsUser(SystemRole::OneAtTheStart))).also(ServerError),
+        always(&[&["must alternate", "unexpected role", "unexpected message role"]], |_| Some(Fix::SystemAsUser(SystemRole::OneAtTheStart))).also(ServerError),
+        always(&[&["system role", "role 'system'", "system message", "developer instruction"], &["not support", "unsupported", "not enabled"]], |_| Some(Fix::SystemAsUser(SystemRole::None))).also(ServerError),
+        always(&[&["alternate", "after role", "successive user", "consecutive"]], |_| Some(Fix::AlternateRoles)).also(ServerError),
+        always(&[&["sequence, expected a string", "be a string", "valid string", "expected string", "expected a string"]], |_| Some(Fix::FlattenContent)),
+        always(&[&["text content blocks must"]], |_| Some(Fix::StripBlankText)),
+        last_resort(&[&["image", "vision", "multimodal"]], |_| Some(Fix::DropOldImages)).also(Unsupported),
+
+        // Past reasoning.
+        always(&[&["reasoning_content"], &["passed back", "missing", "required"]], |_| Some(Fix::SupplyReasoning)),
+        always(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures)),
+        once(&[&["thought_signature", "thought signature"]], |_| Some(Fix::VoidThoughtSignatures)),
+        once(&[&["thinking"], &["signature", "cannot be modified", "different conversation"]], |_| Some(Fix::StripSealedReasoning)),
+        once(&[&["encrypted content", "encrypted_content"]], |_| Some(Fix::StripSealedReasoning)),
+        once(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control"))),
+        always(&[REFUSES], |e| e.named_nested_field()),
+
+        // Reasoning settings. Only what changes nothing in how the model works is remembered.
+        once(&[&["expected `thinking`", "start with a thinking block", "thinking may not be enabled"]], |_| Some(Fix::DropReasoning)),
+        once(&[&["tools with reasoning_effort"]], |_| Some(Fix::NoReasoningWithTools)),
+        always(&[&["adaptive"]], |_| Some(Fix::RespellReasoning(ReasoningForm::Budget))),
+        always(&[&["thinking.type.enabled"]], |_| Some(Fix::RespellReasoning(ReasoningForm::Effort))),
+        once(&[&["clear_thinking"]], |_| Some(Fix::DropReasoning)),
+        always(&[&["effort"]], |e| e.nearest_reasoning()),
+        once(&[&["effort"], &["level", "value"], REFUSES], |_| Some(Fix::DropEffort)),
+        always(&[&["effort", "output_config"], REFUSES], |_| Some(Fix::DropEffort)),
+        always(&[&["does not support thinking"]], |_| Some(Fix::DropReasoning)),
+        always(&[&["reasoning_effort"], UNKNOWN], |_| leave_out("reasoning_effort")),
+        
+
+        // Other fields.
+        once(&[&["top_p"], &["cannot both"]], |_| leave_out("top_p")),
+        once(&[&["only allowed"]], |e| e.named_fields()),
+        always(&[&["only"], &["is allowed"]], |e| e.named_fields()),
+        once(&[&["stream_options"]], |e| leave_out("stream_options").filter(|_| e.sent.get("stream") != Some(true))),
+        always(&[&["include_usage", "stream_options"]], |_| leave_out("stream_options")),
+        always(&[REFUSES], |e| e.named_fields()),
+        once(&[REASONING, REFUSES], |_| Some(Fix::DropReasoning)),
+    ]
+};
+
+/// The fix for the error that `sent` earned, if there is one which has not been tried.
+pub fn diagnose(
+    failure: &Failure,
+    sent: &Object,
+    dialect: &dyn Dialect,
+    tried: &[Fix],
+) -> Option<(Fix, FixScope)> {
+    let error = failure.provider_error.as_ref()?;
+    let code = failure.detail.as_deref().unwrap_or_default();
+    let param = error.param.as_deref().unwrap_or_default();
+    let text = format!("{code} '{param}' {}", error.message).to_lowercase();
+    let evidence = Evidence {
+        text,
+        sent,
+        dialect,
+    };
+    SYMPTOMS
+        .iter()
+        .filter(|symptom| failure.cause == Cause::BadRequest || symptom.also == Some(failure.cause))
+        .filter(|symptom| symptom.says.iter().all(|group| evidence.says_any(group)))
+        .filter_map(|symptom| Some(((symptom.cure)(&evidence)?, symptom.scope)))
+        .find(|(fix, _)| !tried.contains(fix) && fix.apply(&mut sent.clone(), dialect))
+}
+
+fn leave_out(field: &str) -> Option<Fix> {
+    Some(Fix::Drop(vec![field.to_owned()]))
+}
+
+fn rename(from: &'static str, to: &'static str) -> Option<Fix> {
+    Some(Fix::Rename { from, to })
+}
