@@ -71,7 +71,7 @@ fn config(listen: &str, folder: &Path, provider: &Provider) -> Result<Config, Ex
         providers.simulated.base_url = base_url
         models.sim-large = { provider = "simulated", price = { input = 9, output = 27 } }
         models.sim-small = { provider = "simulated", price = { input = 1, output = 3 } }
-        routes.default.models = [PRIMARY, FALLBACK]
+        routes.default = { models = [PRIMARY, FALLBACK], hedge_after = "1s" }
     };
     Ok(Config::from_text(&text.to_string())?.ready_to_serve()?)
 }
@@ -94,6 +94,11 @@ impl Demo {
         for (scene, acts, with_tool) in [
             ("All is well", vec![Act::Answer], false),
             ("The primary blinks", vec![Act::down(), Act::Answer], false),
+            (
+                "The primary hangs, so after a second the fallback is asked as well",
+                vec![Act::hang()],
+                false,
+            ),
             (
                 "The stream is cut inside a code block",
                 cut(0.6, Break::Reset),
@@ -204,7 +209,7 @@ impl Demo {
             let busy = 0.55 + 0.4 * (f64::from(minutes) / 150.0).cos();
             let is_an_outage = (300..400).contains(&minutes);
             let scene = if is_an_outage {
-                dice.usize(2..6)
+                dice.usize(2..7)
             } else {
                 dice.usize(..80)
             };

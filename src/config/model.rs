@@ -182,6 +182,9 @@ impl Model {
             first_token: own.first_token.unwrap_or(usual.first_token),
             stall: own.stall.unwrap_or(usual.stall),
             response: own.response.unwrap_or(usual.response),
+            min_chars_per_second: own
+                .min_chars_per_second
+                .unwrap_or(usual.min_chars_per_second),
             ..usual
         };
         let id = settings.id.as_deref().unwrap_or(name).trim().to_owned();

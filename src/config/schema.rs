@@ -99,6 +99,8 @@ pub struct Timeouts {
     pub stall: Span,
     pub response: Span,
     pub shutdown: Span,
+    /// Output that stays under this is a crawl.
+    pub min_chars_per_second: Amount,
 }
 
 impl Default for Timeouts {
@@ -111,6 +113,7 @@ impl Default for Timeouts {
             stall,
             response,
             shutdown,
+            min_chars_per_second: Amount(2.0),
         }
     }
 }
@@ -122,6 +125,7 @@ pub struct TimeoutOverrides {
     pub first_token: Option<Span>,
     pub stall: Option<Span>,
     pub response: Option<Span>,
+    pub min_chars_per_second: Option<Amount>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -368,6 +372,7 @@ pub struct RouteSettings {
     pub continuation: Option<bool>,
     pub unproven_seams: Option<bool>,
     pub stop_loops: Option<bool>,
+    pub hedge_after: Option<Span>,
     pub continuation_message: Option<Arc<str>>,
     pub at_limit: Option<AtLimit>,
     pub cache: Option<CacheMode>,

@@ -4,7 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::time::Instant;
+use tokio::{
+    sync::{Notify, futures::Notified},
+    time::Instant,
+};
 
 use super::alerts::{Alert, Alerts};
 use crate::{
@@ -12,8 +15,8 @@ use crate::{
     limits::Cluster,
     protocol::{ApiError, Request},
     routing::{
-        Candidate, Choice, Health, HealthChange, ModelReport, Observation, Plan, RouteQuery, Tiers,
-        Warmth, choose,
+        Admission, Candidate, Choice, Health, HealthChange, ModelReport, Observation, Plan,
+        RouteQuery, Thread, Tiers, Vigilance, Warmth, choose,
     },
     upstream::Report,
 };
@@ -22,6 +25,7 @@ pub struct Router {
     health: Mutex<Health>,
     tiers: Mutex<Tiers>,
     warmth: Mutex<Warmth>,
+    recovered: Notify,
     alerts: Arc<Alerts>,
     cluster: Option<Arc<Cluster>>,
 }
@@ -32,6 +36,7 @@ impl Router {
             health: Mutex::default(),
             tiers: Mutex::default(),
             warmth: Mutex::default(),
+            recovered: Notify::new(),
             alerts,
             cluster,
         }
@@ -41,42 +46,68 @@ impl Router {
         choose(config, query, &mut self.tiers.lock())
     }
 
-    pub fn plan(
-        &self,
-        choice: &Choice,
-        retry: Retry,
-        conversation: impl Fn() -> Fingerprint,
-        now: Instant,
-    ) -> Plan {
+    pub fn plan(&self, choice: &Choice, retry: Retry, request: &Request, thread: &Thread) -> Plan {
+        let now = Instant::now();
         let health = self.health.lock();
         let warmth = self.warmth.lock();
+        let is_served_by_another = |model: &Model| {
+            let server = warmth.server_of(thread.user_turn(request), now);
+            thread.is_mid_turn(request) && server.is_some_and(|server| server != model.fingerprint)
+        };
         let candidates = choice.models.iter().map(|model| {
             let warm = Warmth::matters_to(model)
-                .then(|| warmth.of(conversation(), model, now))
+                .then(|| warmth.of(thread.conversation(request), model, now))
                 .flatten();
-            Candidate::new(model, &health, warm, now)
+            let standing = health.standing_for(model, warm.map(|warm| warm.key), now);
+            Candidate {
+                model: model.clone(),
+                vigilance: Vigilance::new(model, request, standing.trust, standing.usual),
+                stands_aside: standing.on_probation && is_served_by_another(model),
+                standing,
+                warm,
+            }
         });
         Plan::new(
             candidates.collect(),
             retry,
-            choice.options.at_limit,
+            &choice.options,
             fastrand::u64(..),
         )
+    }
+
+    pub fn admit(&self, model: &Model) -> Admission {
+        self.health.lock().admit(model, Instant::now())
+    }
+
+    /// Ready when a model that was down has answered a call.
+    pub fn recovery(&self) -> Notified<'_> {
+        self.recovered.notified()
+    }
+
+    pub fn is_answering(&self, model: &Model) -> bool {
+        self.health.lock().standing(model, Instant::now()).healthy
     }
 
     /// Notes whose cache an answer has warmed.
     pub fn note_warmth(
         &self,
         report: &Report,
-        conversation: impl Fn() -> Fingerprint,
+        first_choice: &Model,
         request: &Request,
+        thread: &Thread,
     ) {
-        if let Some(bill) = report.bill.filter(|_| Warmth::matters_to(&report.model)) {
-            let Report {
-                model, key, timing, ..
-            } = report;
-            self.warmth.lock().note(
-                conversation(),
+        let Report {
+            model, key, timing, ..
+        } = report;
+        let is_unsettled = model.fingerprint != first_choice.fingerprint
+            || self.health.lock().is_on_probation(first_choice);
+        let mut warmth = self.warmth.lock();
+        if is_unsettled {
+            warmth.note_server(thread.user_turn(request), model, timing.ended);
+        }
+        if let Some(bill) = report.bill.filter(|_| Warmth::matters_to(model)) {
+            warmth.note(
+                thread.conversation(request),
                 model,
                 *key,
                 &bill.usage,
@@ -140,6 +171,7 @@ impl Router {
             (HealthChange::NoCredit(key), _) => self
                 .alerts
                 .raise(Alert::no_credit(&key, Timestamp::now()), config),
+            (HealthChange::Answering, _) => self.recovered.notify_waiters(),
             (HealthChange::Well(model), Some(_)) => {
                 self.alerts.confirm(Alert::back(&model), config)
             }

@@ -210,6 +210,7 @@ fn result(class: Option<Class>) -> &'static str {
         Some(Class::Fixable) => "fixable",
         Some(Class::WrongAnswer) => "astray",
         Some(Class::AtLimit) => "at_limit",
+        Some(Class::Cancelled) => "cancelled",
         Some(Class::Clients) => "bad_request",
     }
 }

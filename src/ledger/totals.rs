@@ -93,7 +93,8 @@ impl Totals {
                 let usage = attempt.bill.map(|bill| bill.usage).unwrap_or_default();
                 let bill = attempt.bill;
                 let counts = |cause: Cause| {
-                    cause != Cause::StaleConnection && cause.class() != Class::Clients
+                    cause != Cause::StaleConnection
+                        && !matches!(cause.class(), Class::Clients | Class::Cancelled)
                 };
                 let call = Self {
                     calls: 1,

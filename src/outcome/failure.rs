@@ -43,6 +43,10 @@ pub enum Cause {
     Unjoined,
     LeftOpen,
     CallMissing,
+    Crawled,
+    Abandoned,
+    Outpaced,
+    HeldBack,
     NotJson,
     Looped,
     OnlyReasoning,
@@ -69,6 +73,8 @@ pub enum Class {
     Fixable,
     /// The model is well, but what it said does not continue the answer.
     WrongAnswer,
+    /// We ended the call, and nothing is held against the model.
+    Cancelled,
     /// A limit that we knew of; no call was made.
     AtLimit,
     /// The request is at fault, as far as this model can tell.
@@ -95,6 +101,10 @@ impl Cause {
             Self::NoOutput => (Silent, "no output in time"),
             Self::Stalled => (Silent, "stalled"),
             Self::TimedOut => (Silent, "no answer in time"),
+            Self::Crawled => (Silent, "slowed to a crawl"),
+            Self::Abandoned => (Silent, "silent until the client left"),
+            Self::Outpaced => (Cancelled, "cancelled, since another model was quicker"),
+            Self::HeldBack => (Transient, "down, and not asked"),
             Self::RateLimited => (RateLimited, "rate limited"),
             Self::BadKey => (Refused, "key rejected"),
             Self::NoCredit => (Refused, "out of credit"),

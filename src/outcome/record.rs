@@ -216,12 +216,29 @@ impl Record {
 }
 
 impl Attempt {
+    /// A model that was passed over at that time, because it was known to be down.
+    pub fn held_back(model: Name, start_millis: u64) -> Self {
+        Self {
+            model,
+            start_millis,
+            millis: 0,
+            failure: Some(Cause::HeldBack.into()),
+            join: None,
+            changes: Vec::new(),
+            bill: None,
+        }
+    }
+
     /// False if the model was passed over without being asked.
     pub fn made_a_call(&self) -> bool {
         let ruled_out = |failure: &Failure| {
             matches!(
                 failure.cause,
-                Cause::AtLimit | Cause::QuotaSpent | Cause::Untranslatable | Cause::Overflow
+                Cause::AtLimit
+                    | Cause::HeldBack
+                    | Cause::QuotaSpent
+                    | Cause::Untranslatable
+                    | Cause::Overflow
             ) && failure.status.is_none()
         };
         self.bill.is_some() || !self.failure.as_ref().is_some_and(ruled_out)

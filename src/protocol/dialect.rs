@@ -131,6 +131,9 @@ pub trait ReplyFormat {
     fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes>;
 
     fn new_answer_id(&self) -> String;
+
+    /// Whether a stream says that the model has begun to think, even if the thoughts are hidden.
+    fn shows_thinking(&self) -> bool;
 }
 
 /// How a client is told of trouble, and that there is none yet.

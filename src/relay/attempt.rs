@@ -1,7 +1,10 @@
 //! One call to one model, as a future of its own that returns one report.
 
+mod receive;
+
 use tokio::time::{Instant, timeout_at};
 
+use self::receive::receive;
 use super::{Job, deadline::Deadline, delivery::Sink, outlet::Gone};
 use crate::{
     config::PromptCache,
@@ -9,13 +12,13 @@ use crate::{
     limits::Permit,
     outcome::{Bill, Cause, Failure},
     protocol::Continuation,
-    reply::{Activity, Batch, Expectation, Input, ReplyReader, Status},
+    reply::{Expectation, ReplyReader},
     rescue::Method,
     routing::Step,
     stream::Resumption,
     upstream::{
-        Call, CallEnd, Fitted, Fix, FixScope, Quota, Report, Response, Stop, Tailoring, classify,
-        diagnose, fit,
+        Call, CallEnd, Fitted, Fix, FixScope, Quota, Report, Stop, Tailoring, classify, diagnose,
+        fit,
     },
 };
 
@@ -29,7 +32,7 @@ pub struct Attempt<'a> {
 
 pub enum AttemptError {
     Failed(Failure),
-    ClientLeft,
+    Stopped(Stop),
 }
 
 impl From<Failure> for AttemptError {
@@ -40,7 +43,7 @@ impl From<Failure> for AttemptError {
 
 impl From<Gone> for AttemptError {
     fn from(_: Gone) -> Self {
-        Self::ClientLeft
+        Self::Stopped(Stop::ClientLeft)
     }
 }
 
@@ -51,6 +54,14 @@ struct Progress<'a> {
     permit: Option<Permit>,
     /// Set while the provider may charge for the call.
     reader: Option<ReplyReader<'a>>,
+    /// Set once the call has been sent.
+    watch: Option<Watch>,
+}
+
+struct Watch {
+    deadline: Deadline,
+    /// And not for the client.
+    is_waiting_for_the_model: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -60,13 +71,14 @@ impl<'a> Attempt<'a> {
             report,
             permit: None,
             reader: None,
+            watch: None,
         };
         let end = tokio::select! {
             biased;
             result = self.call(&mut progress, &mut sink) => match result {
                 Ok(()) => CallEnd::Answered,
                 Err(AttemptError::Failed(failure)) => CallEnd::Failed(failure),
-                Err(AttemptError::ClientLeft) => CallEnd::Stopped(Stop::ClientLeft),
+                Err(AttemptError::Stopped(stop)) => CallEnd::Stopped(stop),
             },
             stop = stop => CallEnd::Stopped(stop),
         };
@@ -74,9 +86,22 @@ impl<'a> Attempt<'a> {
             mut report,
             permit,
             reader,
+            watch,
         } = progress;
+        let now = Instant::now();
+        let silent_watch = watch.filter(|watch| watch.is_waiting_for_the_model);
+        report.was_overdue = silent_watch.is_some_and(|watch| match end {
+            CallEnd::Stopped(Stop::ClientLeft) => now >= watch.deadline.blamed_from(),
+            CallEnd::Stopped(Stop::Outpaced) => self
+                .step
+                .vigilance
+                .overdue_after
+                .is_some_and(|limit| now - report.timing.began >= limit),
+            _ => false,
+        });
         report.end = end;
-        report.timing.ended = Instant::now();
+        report.timing.ended = now;
+        report.output_bytes = reader.as_ref().map_or(0, ReplyReader::output_bytes);
         report.join = sink.incoming().join();
         report.released_text = sink.incoming().released_text();
         report.bill = reader.map(|reader| {
@@ -101,18 +126,19 @@ impl<'a> Attempt<'a> {
         sink: &mut Sink<'_, '_>,
     ) -> Result<(), AttemptError> {
         let Self { job, step, .. } = self;
-        sink.announce().await?;
+
         let tailoring = Tailoring {
             continuation: self.resumption.continuation.as_ref(),
             fixes: &self.fixes,
-            cache_key: (step.model.prompt_cache() == PromptCache::Key).then(|| job.conversation()),
+            cache_key: (step.model.prompt_cache() == PromptCache::Key)
+                .then(|| job.thread.conversation(&job.request)),
         };
         let mut fitted = fit(&job.request, &step.model, tailoring)?;
         self.wait_for_a_turn(progress).await?;
         progress.report.changes = std::mem::take(&mut fitted.changes);
 
-        let deadline = Deadline::new(&job.request, step, progress.report.timing.began);
-        let result = self.exchange(&fitted, deadline, progress, sink).await;
+        sink.call_begins(progress.report.timing.began).await?;
+        let result = self.exchange(&fitted, progress, sink).await;
         result.map_err(|error| match error {
             AttemptError::Failed(failure) => self
                 .interpret(
@@ -122,7 +148,7 @@ impl<'a> Attempt<'a> {
                     &mut progress.report,
                 )
                 .into(),
-            AttemptError::ClientLeft => error,
+            AttemptError::Stopped(_) => error,
         })
     }
 
@@ -156,7 +182,6 @@ impl<'a> Attempt<'a> {
     async fn exchange(
         &self,
         fitted: &Fitted,
-        deadline: Deadline,
         progress: &mut Progress<'a>,
         sink: &mut Sink<'_, '_>,
     ) -> Result<(), AttemptError> {
@@ -173,8 +198,13 @@ impl<'a> Attempt<'a> {
         };
         progress.report.made_a_call = true;
         let reader = progress.reader.insert(self.reader());
-        let sent = timeout_at(deadline.at(), self.upstreams.send(call)).await;
-        let mut response = match sent.map_err(|_| deadline.failure())? {
+        let deadline = Deadline::new(&job.request, step, progress.report.timing.began);
+        let watch = progress.watch.insert(Watch {
+            deadline,
+            is_waiting_for_the_model: true,
+        });
+        let sent = timeout_at(watch.deadline.at(), self.upstreams.send(call)).await;
+        let mut response = match sent.map_err(|_| watch.deadline.failure())? {
             Ok(response) => response,
             Err(failure) => {
                 progress.reader = None;
@@ -196,7 +226,7 @@ impl<'a> Attempt<'a> {
         if response.is_gzipped() {
             reader.expect_gzip();
         }
-        receive(response, reader, deadline, &mut progress.report, sink).await
+        receive(response, reader, watch, &mut progress.report.timing, sink).await
     }
 
     fn added_tokens(&self) -> u64 {
@@ -247,47 +277,5 @@ impl<'a> Attempt<'a> {
             (cause, _) => cause,
         };
         Failure { cause, ..failure }
-    }
-}
-
-/// Reads a 200 for as long as it makes progress.
-async fn receive(
-    mut response: Response,
-    reader: &mut ReplyReader<'_>,
-    mut deadline: Deadline,
-    report: &mut Report,
-    sink: &mut Sink<'_, '_>,
-) -> Result<(), AttemptError> {
-    let mut batch = Batch::default();
-    loop {
-        let input = match timeout_at(deadline.at(), response.read()).await {
-            Ok(Ok(Some(bytes))) => Input::Bytes(bytes),
-            Ok(Ok(None)) => Input::End,
-            Ok(Err(failure)) => Input::Broken(failure),
-            Err(_) => Input::Broken(deadline.failure()),
-        };
-        let status = reader.read(input, &mut batch);
-        if report.timing.first_output.is_none() && batch.has_output() {
-            report.timing.first_output = Some(Instant::now());
-        }
-        match status {
-            Status::Open(Activity::Idle) => sink.pass(&mut batch).await?,
-            Status::Open(activity) => {
-                sink.pass(&mut batch).await?;
-                // Only now, so that a slow client is not held against the model.
-                deadline.observe(activity, Instant::now());
-            }
-            Status::Finished(finished) => {
-                sink.finish(&mut batch, *finished, reader.reported_usage())
-                    .await?;
-                response.drain();
-                return Ok(());
-            }
-            Status::Cut(failure) => {
-                return sink
-                    .abandon(&mut batch, failure, reader.reported_usage())
-                    .await;
-            }
-        }
     }
 }

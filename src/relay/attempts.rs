@@ -1,17 +1,19 @@
 //! The attempt loop: the same for streamed and whole answers, and for every protocol.
 
+use std::{pin::pin, time::Duration};
+
 use http::StatusCode;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, timeout};
 
 use super::{
     End, Exchange, Job, Outlet, attempt::Attempt, delivery::Delivery, notes::Notes, verdict,
 };
 use crate::{
     engine::Engine,
-    outcome::{Purpose, Record},
+    outcome::{self, Purpose, Record},
     protocol::ApiError,
-    routing::{Observation, Plan, Step},
-    upstream::{CallEnd, Fix, Report, Stop},
+    routing::{Next, Observation, Plan, Step},
+    upstream::{CallEnd, Report, Stop},
 };
 
 pub async fn run(exchange: &mut Exchange) -> End {
@@ -36,7 +38,7 @@ pub async fn run(exchange: &mut Exchange) -> End {
     };
     let mut plan = engine
         .router()
-        .plan(&job.choice, job.retry, || job.conversation(), *began);
+        .plan(&job.choice, job.retry, &job.request, &job.thread);
     plan.queued(began.elapsed());
     let attempts = Attempts {
         notes: job.choice.models.iter().map(|_| Notes::default()).collect(),
@@ -67,83 +69,140 @@ struct Attempts<'a> {
     notes: Vec<Notes>,
 }
 
-/// What follows an attempt.
-enum Then {
-    GoOn,
-    Answered,
-    Stop(Stop),
-}
+/// A report, and the slot of its model.
+type Numbered = (usize, Report);
 
 impl<'a> Attempts<'a> {
     async fn run(mut self) -> End {
+        let mut delivery = Delivery::new(self.job, self.outlet);
+        while delivery.stream().can_go_on() {
+            let stop = match self
+                .plan
+                .next(Instant::now(), |model| self.engine.router().admit(model))
+            {
+                Next::GiveUp => break,
+                Next::Wait(pause) => self.wait(pause).await.err(),
+                Next::Call(step) => {
+                    delivery.begin_a_race();
+                    let (lead, hedge) = self.race(step, &delivery).await;
+                    let reports = [lead].into_iter().chain(hedge);
+                    reports
+                        .filter_map(|(slot, report)| self.consume(slot, report, &mut delivery))
+                        .last()
+                }
+            };
+            if let Some(stop) = stop {
+                return stop.into();
+            }
+        }
+        match delivery.into_answer() {
+            Some(answer) => End::Answered(answer),
+            None => self.give_up(),
+        }
+    }
+
+    /// The wait is cut short when another request finds that a model is back.
+    async fn wait(&mut self, pause: Duration) -> Result<(), Stop> {
+        let router = self.engine.router();
+        let recovery =
+            unless_stopped(timeout(pause, router.recovery()), self.engine, self.outlet).await?;
+        if recovery.is_ok() {
+            self.plan
+                .wake(Instant::now(), |model| router.is_answering(model));
+        }
+        Ok(())
+    }
+
+    /// Makes the step's attempt, and a second beside it if the first shows no work in time.
+    async fn race(&mut self, step: Step, delivery: &Delivery<'a>) -> (Numbered, Option<Numbered>) {
+        let hedge_after = step.hedge_after;
+        let mut lead = pin!(self.attempt(step, delivery));
+        if let Some(time) = hedge_after {
+            tokio::select! {
+                biased;
+                report = &mut lead => return (report, None),
+                () = delivery.out_for(time) => {}
+            }
+            let may_hedge = delivery.while_unclaimed(|_| ()).is_some()
+                && self.engine.is_within_budgets(self.job);
+            if let Some(step) = may_hedge.then(|| self.plan.hedge()).flatten() {
+                // Boxed, so that a request which needs no hedge does not carry the room for one.
+                let (lead, hedge) = tokio::join!(lead, Box::pin(self.attempt(step, delivery)));
+                return (lead, Some(hedge));
+            }
+        }
+        (lead.await, None)
+    }
+
+    fn attempt<'d>(
+        &mut self,
+        step: Step,
+        delivery: &'d Delivery<'a>,
+    ) -> impl Future<Output = Numbered> + use<'d, 'a> {
         let Self {
             engine,
             job,
             outlet,
             ..
-        } = self;
-        let mut delivery = Delivery::new(job, outlet);
-        while delivery.stream().can_go_on()
-            && let Some(step) = self.plan.next(Instant::now())
-        {
-            if !step.pause.is_zero()
-                && let Err(stop) = unless_stopped(sleep(step.pause), engine, outlet).await
-            {
-                return stop.into();
-            }
-            let slot = step.slot;
-            let approach = self.notes[slot].approach(&step, delivery.stream());
-            let (incoming, resumption) = delivery.stream().expect(&step.model, approach);
+        } = *self;
+        let slot = step.slot;
+        let notes = &mut self.notes[slot];
+        let expected = delivery
+            .while_unclaimed(|stream| stream.expect(&step.model, notes.approach(&step, stream)));
+        let mut fixes = engine
+            .upstreams()
+            .learned_fixes(job.kind_of_call(&step.model));
+        fixes.extend(notes.fixes().cloned());
+        async move {
+            let Some((incoming, resumption)) = expected else {
+                return (slot, Report::new(step.model, step.key, Instant::now()));
+            };
+            let stop = async {
+                let outpaced = unless_stopped(delivery.outpaces(slot), engine, outlet);
+                outpaced.await.err().unwrap_or(Stop::Outpaced)
+            };
             let attempt = Attempt {
                 upstreams: engine.upstreams(),
                 job,
-                fixes: self.fixes(&step),
                 step,
+                fixes,
                 resumption,
             };
-            let report = attempt
-                .run(delivery.sink(incoming), stopped(engine, outlet))
-                .await;
-            match self.consume(slot, report, &mut delivery) {
-                Then::GoOn => {}
-                Then::Answered => break,
-                Then::Stop(stop) => return stop.into(),
-            }
-        }
-        match delivery.into_answer() {
-            Some(answer) => End::Answered(answer),
-            None => End::Failed(verdict::error(self.record, job)),
+            (slot, attempt.run(delivery.sink(slot, incoming), stop).await)
         }
     }
 
-    fn fixes(&self, step: &Step) -> Vec<Fix> {
-        let mut fixes = self
-            .engine
-            .upstreams()
-            .learned_fixes(self.job.kind_of_call(&step.model));
-        fixes.extend(self.notes[step.slot].fixes().cloned());
-        fixes
+    fn give_up(self) -> End {
+        let now = self.began.elapsed().as_millis() as u64;
+        let held_back = self
+            .plan
+            .held_back()
+            .map(|model| outcome::Attempt::held_back(model.name.clone(), now));
+        self.record.attempts.extend(held_back);
+        End::Failed(verdict::error(self.record, self.job))
     }
 
-    /// Hands the report to each part that learns from it.
-    fn consume(&mut self, slot: usize, report: Report, delivery: &mut Delivery) -> Then {
+    /// Hands the report to each part that learns from it. Says why the request must end, if it must.
+    fn consume(&mut self, slot: usize, report: Report, delivery: &mut Delivery) -> Option<Stop> {
         let job = self.job;
         let notes = &mut self.notes[slot];
         notes.consume(&report);
-        let retried = self
-            .plan
-            .consume(&report, notes.methods(&report.model, delivery.stream()));
+        let retried = self.plan.consume(
+            slot,
+            &report,
+            notes.methods(&report.model, delivery.stream()),
+        );
         if job.reflects_on(&report.model) {
             let observation = Observation {
                 report: &report,
-                endpoint: job.request.endpoint,
+                request: &job.request,
                 is_probe: self.record.purpose == Purpose::Probe,
                 retried,
                 failure_counted_at: &mut notes.failure_counted_at,
             };
             self.engine.router().consume(observation, &job.config);
         }
-        let then = match report.end {
+        let stop = match report.end {
             CallEnd::Answered => {
                 // Only now is it known that the fixes were right.
                 for fix in notes.fixes_to_remember() {
@@ -151,30 +210,28 @@ impl<'a> Attempts<'a> {
                         .upstreams()
                         .learn(job.kind_of_call(&report.model), fix.clone());
                 }
-                self.engine
-                    .router()
-                    .note_warmth(&report, || job.conversation(), &job.request);
-                Then::Answered
+                self.engine.router().note_warmth(
+                    &report,
+                    job.first_choice(),
+                    &job.request,
+                    &job.thread,
+                );
+                None
             }
-            CallEnd::Failed(_) => Then::GoOn,
-            CallEnd::Stopped(stop) => Then::Stop(stop),
+            CallEnd::Failed(_) | CallEnd::Stopped(Stop::Outpaced) => None,
+            CallEnd::Stopped(stop) => Some(stop),
         };
         let first_output = report
             .timing
             .first_output
             .map(|at| (at - self.began).as_millis() as u64);
         self.record.first_token_millis = self.record.first_token_millis.or(first_output);
-        self.record.model = report.model.name.clone();
+        // A hedge that lost or failed is not who served.
+        if matches!(report.end, CallEnd::Answered) || !delivery.stream().is_whole() {
+            self.record.model = report.model.name.clone();
+        }
         self.record.attempts.extend(report.into_entry(self.began));
-        then
-    }
-}
-
-async fn stopped(engine: &Engine, outlet: &Outlet) -> Stop {
-    tokio::select! {
-        biased;
-        () = outlet.closed() => Stop::ClientLeft,
-        () = engine.stopped() => Stop::Shutdown,
+        stop
     }
 }
 
@@ -186,14 +243,15 @@ async fn unless_stopped<T>(
     tokio::select! {
         biased;
         done = work => Ok(done),
-        stop = stopped(engine, outlet) => Err(stop),
+        () = outlet.closed() => Err(Stop::ClientLeft),
+        () = engine.stopped() => Err(Stop::Shutdown),
     }
 }
 
 impl From<Stop> for End {
     fn from(stop: Stop) -> Self {
         match stop {
-            Stop::ClientLeft => Self::ClientLeft,
+            Stop::ClientLeft | Stop::Outpaced => Self::ClientLeft,
             Stop::Shutdown => Self::Failed(ApiError::new(
                 StatusCode::SERVICE_UNAVAILABLE,
                 "shutting_down",

@@ -1,26 +1,32 @@
-//! When a silent model is given up on, and under what name. Is handed the time.
+//! When a silent or crawling model is given up on, and under what name. Is handed the time.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::{
+    config::Timeouts,
     outcome::{Cause, Failure},
     protocol::Request,
     reply::Activity,
-    routing::Step,
+    routing::{Step, Vigilance},
 };
 
 /// How long the usage may take to follow the finish reason.
 const USAGE_WAIT: Duration = Duration::from_secs(1);
+/// A client that leaves after this much silence was most likely driven away by it.
+const SILENCE_THAT_DRIVES_AWAY: Duration = Duration::from_secs(20);
 
 pub struct Deadline {
-    at: Instant,
+    timeouts: Timeouts,
     waiting_for: Awaited,
-    stall: Duration,
-    /// The most that signs of life can stand in for output.
-    longest_silence: Duration,
+    at: Instant,
+    /// When the call began, or last showed work.
+    last_work: Instant,
+    /// When the call began, or last had output.
     last_output: Instant,
+    /// `None` for the last model: a slow answer is better than none.
+    pace: Option<Pace>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +36,29 @@ enum Awaited {
     FirstOutput,
     MoreOutput,
     Usage,
+}
+
+/// Output is counted one period at a time.
+struct Pace {
+    vigilance: Vigilance,
+    began: Instant,
+    /// The call's output before `began`.
+    bytes_before: usize,
+    bytes_so_far: usize,
+    /// Pieces since `began` that were under the floor by themselves.
+    slow_pieces: u32,
+}
+
+impl Pace {
+    fn new(vigilance: Vigilance, output_bytes: usize, now: Instant) -> Self {
+        Self {
+            vigilance,
+            began: now,
+            bytes_before: output_bytes,
+            bytes_so_far: output_bytes,
+            slow_pieces: 0,
+        }
+    }
 }
 
 impl Deadline {
@@ -47,12 +76,14 @@ impl Deadline {
         } else {
             (Awaited::FirstOutput, timeouts.first_token)
         };
+        let pace = Pace::new(step.vigilance, 0, began);
         Self {
-            at: began + wait.0,
+            timeouts,
             waiting_for,
-            stall: timeouts.stall.0,
-            longest_silence: timeouts.response.0,
+            at: began + wait.0,
+            last_work: began,
             last_output: began,
+            pace: (!step.is_last).then_some(pace),
         }
     }
 
@@ -68,20 +99,84 @@ impl Deadline {
         })
     }
 
-    pub fn observe(&mut self, activity: Activity, now: Instant) {
+    /// From then on, a client that leaves has the model's silence to blame.
+    pub fn blamed_from(&self) -> Instant {
+        self.last_work + SILENCE_THAT_DRIVES_AWAY.min((self.at - self.last_work) / 2)
+    }
+
+    /// `output_bytes` is all the call's output so far.
+    pub fn observe(
+        &mut self,
+        activity: Activity,
+        output_bytes: usize,
+        now: Instant,
+    ) -> Result<(), Cause> {
+        let stall = self.timeouts.stall.0;
         match (activity, self.waiting_for) {
             (Activity::Idle, _)
             | (Activity::SignedOff, Awaited::Usage)
-            | (Activity::Output | Activity::AtWork, Awaited::WholeAnswer) => {}
+            | (Activity::Output | Activity::AtWork, Awaited::WholeAnswer) => return Ok(()),
             (Activity::SignedOff, _) => self.wait(Awaited::Usage, now + USAGE_WAIT),
             (Activity::AtWork, _) => {
-                let renewed = (now + self.stall).min(self.last_output + self.longest_silence);
-                self.at = self.at.max(renewed);
+                self.at = self
+                    .at
+                    .max((now + stall).min(self.last_output + self.timeouts.response.0));
+                self.begin_a_period(output_bytes, now);
             }
             (Activity::Output, _) => {
+                self.check_pace(output_bytes, now)?;
                 self.last_output = now;
-                self.wait(Awaited::MoreOutput, now + self.stall);
+                self.wait(Awaited::MoreOutput, now + stall);
             }
+        }
+        self.last_work = now;
+        Ok(())
+    }
+
+    /// Time that was spent waiting for a slow client is not held against the model.
+    pub fn excuse(&mut self, time: Duration) {
+        let pace_began = self.pace.as_mut().map(|pace| &mut pace.began);
+        for instant in [&mut self.at, &mut self.last_work, &mut self.last_output]
+            .into_iter()
+            .chain(pace_began)
+        {
+            *instant += time;
+        }
+    }
+
+    fn check_pace(&mut self, output_bytes: usize, now: Instant) -> Result<(), Cause> {
+        let Some(pace) = self
+            .pace
+            .as_mut()
+            .filter(|_| self.waiting_for == Awaited::MoreOutput)
+        else {
+            self.begin_a_period(output_bytes, now);
+            return Ok(());
+        };
+        let floor = self.timeouts.min_chars_per_second.0;
+        let is_slow = |bytes: usize, time: Duration| (bytes as f64) < floor * time.as_secs_f64();
+        pace.slow_pieces += u32::from(is_slow(
+            output_bytes - pace.bytes_so_far,
+            now - self.last_output,
+        ));
+        pace.bytes_so_far = output_bytes;
+        let elapsed = now - pace.began;
+        if elapsed < pace.vigilance.crawl_period {
+            return Ok(());
+        }
+        if !is_slow(output_bytes - pace.bytes_before, elapsed) {
+            self.begin_a_period(output_bytes, now);
+        } else if pace.slow_pieces >= pace.vigilance.crawl_pieces
+            || elapsed >= self.timeouts.stall.0
+        {
+            return Err(Cause::Crawled);
+        }
+        Ok(())
+    }
+
+    fn begin_a_period(&mut self, output_bytes: usize, now: Instant) {
+        if let Some(pace) = &mut self.pace {
+            *pace = Pace::new(pace.vigilance, output_bytes, now);
         }
     }
 
@@ -132,11 +227,13 @@ mod tests {
             );
             let mut deadline = Deadline::new(
                 &request(Protocol::OpenAi, body),
-                &plan.next(now).unwrap(),
+                &plan.next_call(&mut now.clone()).unwrap(),
                 now,
             );
             let at_first = deadline.at();
-            deadline.observe(Activity::Output, now + Duration::from_secs(10));
+            deadline
+                .observe(Activity::Output, 1, now + Duration::from_secs(10))
+                .unwrap();
             assert_eq!(
                 [at_first, deadline.at()].map(|at| (at - now).as_secs()),
                 expected

@@ -1,6 +1,11 @@
 //! Connects attempts to the client stream, and the client stream to the client.
 
-use tokio::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+use tokio::{
+    sync::{Mutex, MutexGuard, Notify},
+    time::{Instant, sleep_until},
+};
 
 use super::{Job, Outlet, Output, Served, attempt::AttemptError};
 use crate::{
@@ -9,6 +14,7 @@ use crate::{
     protocol::Usage,
     reply::{Batch, Finished},
     stream::{Answer, ClientStream, Incoming},
+    upstream::Stop,
 };
 
 pub struct Delivery<'a> {
@@ -16,6 +22,17 @@ pub struct Delivery<'a> {
     outlet: &'a Outlet,
     /// An attempt locks this from its first output to its end, so two can never both write.
     client: Mutex<Client<'a>>,
+    race: parking_lot::Mutex<Race>,
+    won: Notify,
+}
+
+/// Between an attempt and its hedge, if it gets one.
+#[derive(Default)]
+struct Race {
+    /// When the first of them was sent.
+    began: Option<Instant>,
+    /// The slot of the first to show work. Only that one ever writes.
+    winner: Option<usize>,
 }
 
 struct Client<'a> {
@@ -29,6 +46,7 @@ pub struct Sink<'d, 'a> {
     delivery: &'d Delivery<'a>,
     client: Option<MutexGuard<'d, Client<'a>>>,
     incoming: Incoming,
+    slot: usize,
 }
 
 impl<'a> Delivery<'a> {
@@ -42,6 +60,8 @@ impl<'a> Delivery<'a> {
             job,
             outlet,
             client: Mutex::new(Client { stream, serving }),
+            race: parking_lot::Mutex::default(),
+            won: Notify::new(),
         }
     }
 
@@ -50,11 +70,49 @@ impl<'a> Delivery<'a> {
         &self.client.get_mut().stream
     }
 
-    pub fn sink(&self, incoming: Incoming) -> Sink<'_, 'a> {
+    pub fn begin_a_race(&mut self) {
+        *self.race.get_mut() = Race::default();
+    }
+
+    /// `None` once an attempt has shown work.
+    pub fn while_unclaimed<T>(&self, look: impl FnOnce(&ClientStream<'a>) -> T) -> Option<T> {
+        let client = self
+            .client
+            .try_lock()
+            .ok()
+            .filter(|_| self.race.lock().winner.is_none())?;
+        Some(look(&client.stream))
+    }
+
+    pub fn sink(&self, slot: usize, incoming: Incoming) -> Sink<'_, 'a> {
         Sink {
             delivery: self,
             client: None,
             incoming,
+            slot,
+        }
+    }
+
+    /// Ready when the call has been out for this long. Time in a queue of our own does not count.
+    pub async fn out_for(&self, time: Duration) {
+        const QUEUE_CHECK: Duration = Duration::from_millis(50);
+        loop {
+            let began = self.race.lock().began;
+            match began {
+                Some(began) => return sleep_until(began + time).await,
+                None => sleep_until(Instant::now() + QUEUE_CHECK).await,
+            }
+        }
+    }
+
+    /// Ready when another slot's attempt has shown work.
+    pub async fn outpaces(&self, slot: usize) {
+        loop {
+            let won = self.won.notified();
+            if self.race.lock().winner.is_some_and(|winner| winner != slot) {
+                return;
+            }
+            won.await;
         }
     }
 
@@ -84,20 +142,20 @@ impl<'a> Sink<'_, 'a> {
     }
 
     /// Says which model is being asked, for headers that cannot wait for its output.
-    pub async fn announce(&mut self) -> Result<(), AttemptError> {
-        let Ok(mut client) = self.delivery.client.try_lock() else {
-            return Ok(());
-        };
-        self.delivery
-            .announce(&mut client, &self.incoming.model().name)
-            .await
+    pub async fn call_begins(&mut self, now: Instant) -> Result<(), AttemptError> {
+        let is_a_hedge = *self.delivery.race.lock().began.get_or_insert(now) != now;
+        match self.delivery.client.try_lock() {
+            Ok(mut client) if !is_a_hedge => {
+                self.delivery
+                    .announce(&mut client, &self.incoming.model().name)
+                    .await
+            }
+            _ => Ok(()),
+        }
     }
 
-    /// Waits for a slow client, which slows the provider down in turn.
+    /// For a reply that has shown work. Waits for a slow client, which slows the provider down in turn.
     pub async fn pass(&mut self, batch: &mut Batch) -> Result<(), AttemptError> {
-        if self.client.is_none() && !batch.has_output() {
-            return Ok(());
-        }
         let (stream, incoming) = self.claim().await?;
         let accepted = stream.accept(incoming, batch);
         self.flush().await?;
@@ -136,6 +194,10 @@ impl<'a> Sink<'_, 'a> {
         let client = match self.client.take() {
             Some(client) => client,
             None => {
+                if *self.delivery.race.lock().winner.get_or_insert(self.slot) != self.slot {
+                    return Err(AttemptError::Stopped(Stop::Outpaced));
+                }
+                self.delivery.won.notify_waiters();
                 let mut client = self.delivery.client.lock().await;
                 self.delivery
                     .announce(&mut client, &self.incoming.model().name)

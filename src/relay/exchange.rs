@@ -151,7 +151,11 @@ fn outcome(end: &End, record: &Record) -> Outcome {
         .filter_map(|attempt| attempt.failure.as_ref());
     match end {
         End::Answered(_) if record.model != record.first_choice => Outcome::Rescued,
-        End::Answered(_) if failures.any(|failure| failure.cause != Cause::StaleConnection) => {
+        End::Answered(_)
+            if failures.any(|failure| {
+                !matches!(failure.cause, Cause::StaleConnection | Cause::Outpaced)
+            }) =>
+        {
             Outcome::Rescued
         }
         End::Answered(_) => Outcome::Answered,

@@ -73,6 +73,21 @@ impl Engine {
         Ok(choice)
     }
 
+    /// Whether no hard limit has been reached, by now.
+    pub(super) fn is_within_budgets(&self, job: &Job) -> bool {
+        let own = job
+            .caller
+            .settings(&job.config)
+            .map(|client| (job.caller.account.as_ref(), &client.budget));
+        let mut budgets = [(None, &job.config.settings.budget)].into_iter().chain(own);
+        budgets.all(|(account, budget)| {
+            self.accounting()
+                .spent(account)
+                .limit_reached(budget)
+                .is_none()
+        })
+    }
+
     pub(super) async fn admit_client(&self, job: &Job) -> Result<Option<Permit>, ApiError> {
         let Some((name, client)) = job
             .caller

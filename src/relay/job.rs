@@ -1,14 +1,12 @@
 //! A request with all that was decided about it before the first call.
 
-use std::sync::{Arc, OnceLock};
-
-use http::HeaderValue;
+use std::sync::Arc;
 
 use crate::{
     config::{Budget, ClientSettings, Config, Endpoint, Fingerprint, Model, Name, Retry},
     outcome::{Purpose, Record},
     protocol::Request,
-    routing::{Choice, Signals, conversation_id},
+    routing::{Choice, Thread},
     upstream::{Context, Forwarded},
 };
 
@@ -37,9 +35,7 @@ pub struct Job {
     pub caller: Caller,
     pub retry: Retry,
     pub keeps_a_copy: bool,
-    /// The client's own name for the conversation.
-    pub session: Option<HeaderValue>,
-    signals: OnceLock<Signals>,
+    pub thread: Thread,
 }
 
 impl Job {
@@ -48,8 +44,7 @@ impl Job {
             retry: config.settings.retry,
             forwarded: Forwarded::default(),
             keeps_a_copy: false,
-            session: None,
-            signals: OnceLock::new(),
+            thread: Thread::new(None, caller.label.clone()),
             config,
             request,
             choice,
@@ -76,18 +71,6 @@ impl Job {
         own.into_iter()
             .chain([&self.config.settings.budget])
             .any(Budget::is_hard)
-    }
-
-    fn signals(&self) -> &Signals {
-        self.signals.get_or_init(|| Signals::of(&self.request))
-    }
-
-    pub(super) fn conversation(&self) -> Fingerprint {
-        conversation_id(
-            self.session.as_ref(),
-            || self.signals().opening,
-            &self.caller.label,
-        )
     }
 
     pub(super) fn kind_of_call(&self, model: &Model) -> Fingerprint {

@@ -2,6 +2,7 @@
 
 mod fitting;
 mod joins;
+mod outages;
 mod promise;
 mod replies;
 
@@ -32,8 +33,22 @@ fn play(client: Wire, request: &Value, settings: &str, replies: &[Act]) -> Playe
     );
     on_a_paused_clock(async {
         let rig = Rig::new(&Setup::new(&config).unwrap());
-        rig.script("m", replies.to_vec());
-        rig.ask(client, request).await
+        // Progress earns more attempts than that, so there is a refusal to end them.
+        rig.script(
+            "m",
+            replies
+                .iter()
+                .cloned()
+                .chain([Act::error(400, "content_filter", "No.")]),
+        );
+        let mut played = rig.ask(client, request).await;
+        played
+            .record
+            .as_mut()
+            .unwrap()
+            .attempts
+            .truncate(replies.len());
+        played
     })
 }
 

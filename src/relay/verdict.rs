@@ -1,5 +1,7 @@
 //! The error that a client gets when no model has answered.
 
+use std::time::Duration;
+
 use http::StatusCode;
 
 use super::Job;
@@ -8,6 +10,8 @@ use crate::{
     protocol::{ApiError, OVERFLOW_CODE, Request},
     upstream::quotes_the_prompt,
 };
+
+const USUAL_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub fn error(record: &Record, job: &Job) -> ApiError {
     let request = &job.request;
@@ -33,7 +37,7 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
     }
     // That a made-up name is unknown, or that a model could not be asked, says nothing about the request.
     let says_little = |(attempt, failure): &(&Attempt, &Failure)| {
-        failure.cause == Cause::Untranslatable
+        matches!(failure.cause, Cause::Untranslatable | Cause::Outpaced)
             || failure.cause == Cause::UnknownModel && is_unlisted(attempt)
     };
     if !last_words.iter().all(says_little) {
@@ -57,17 +61,34 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
             overflow(failure, request, summary)
         }
         Some((failure, status)) => {
-            let retry_after = failures
-                .iter()
-                .filter_map(|failure| failure.retry_after)
-                .min();
+            let retry_after =
+                retry_after(&failures).filter(|_| status == StatusCode::TOO_MANY_REQUESTS);
             ApiError {
                 retry_after,
                 ..relayed(failure, status, request, summary)
             }
         }
-        None => ApiError::new(StatusCode::BAD_GATEWAY, "all_models_failed", summary),
+        None => ApiError {
+            retry_after: retry_after(&failures),
+            ..ApiError::new(StatusCode::BAD_GATEWAY, "all_models_failed", summary)
+        },
     }
+}
+
+/// `None` unless one of the failures may pass. A client that is more patient than we are can then
+/// do as well as it would without us.
+fn retry_after(failures: &[&Failure]) -> Option<Duration> {
+    let may_pass = |failure: &&&Failure| {
+        matches!(
+            failure.cause.class(),
+            Class::Transient | Class::Silent | Class::RateLimited | Class::AtLimit
+        )
+    };
+    failures
+        .iter()
+        .filter(may_pass)
+        .map(|failure| failure.retry_after.unwrap_or(USUAL_RETRY_AFTER))
+        .min()
 }
 
 /// The 4xx that stands for a failure, if one does.

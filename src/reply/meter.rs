@@ -6,7 +6,8 @@ use crate::protocol::{Usage, tokens::Tally};
 
 #[derive(Default)]
 pub struct Meter {
-    pub produced: Tally,
+    pub output_bytes: usize,
+    produced: Tally,
     reported: Usage,
     raw: Option<Bytes>,
     /// A finish reason has come, so the reported output is not just the count so far.
@@ -22,6 +23,11 @@ pub struct Metered {
 }
 
 impl Meter {
+    pub fn add_output(&mut self, output: &[u8]) {
+        self.output_bytes += output.len();
+        self.produced.add(output);
+    }
+
     pub fn report(&mut self, usage: Usage, raw: Option<Bytes>) {
         self.reported = usage;
         self.raw = raw;

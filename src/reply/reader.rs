@@ -147,6 +147,11 @@ impl<'a> ReplyReader<'a> {
             .read(|| request.prompt_tokens() + self.expected.added_tokens)
     }
 
+    /// Of text, reasoning and tool calls.
+    pub fn output_bytes(&self) -> usize {
+        self.meter.output_bytes
+    }
+
     pub fn reported_usage(&self) -> Option<Usage> {
         self.meter.reported()
     }
@@ -295,7 +300,7 @@ impl<'a> ReplyReader<'a> {
     ) -> Result<(), Cause> {
         frame.has_output = true;
         self.finish.saw_output();
-        self.meter.produced.add(output);
+        self.meter.add_output(output);
         if kind == LatestOutput::OpenReasoning
             || output.is_empty()
             || !output.trim_ascii().is_empty()

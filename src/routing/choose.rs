@@ -1,6 +1,6 @@
 //! From the name that a request gives to the list of models that may serve it.
 
-use std::{cell::LazyCell, sync::Arc};
+use std::{cell::LazyCell, sync::Arc, time::Duration};
 
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
@@ -46,6 +46,7 @@ pub struct RouteOptions {
     pub continuation: bool,
     pub unproven_seams: UnprovenSeams,
     pub stop_loops: bool,
+    pub hedge_after: Option<Duration>,
     pub continuation_message: Option<Arc<str>>,
     pub at_limit: AtLimit,
     pub cache: CacheMode,
@@ -66,6 +67,7 @@ impl Default for RouteOptions {
             continuation: true,
             unproven_seams: UnprovenSeams::Mark,
             stop_loops: true,
+            hedge_after: None,
             continuation_message: None,
             at_limit: AtLimit::default(),
             cache: CacheMode::default(),
@@ -83,6 +85,7 @@ impl RouteOptions {
                 Some(false) => UnprovenSeams::Refuse,
                 None => self.unproven_seams,
             },
+            hedge_after: route.hedge_after.map(|span| span.0).or(self.hedge_after),
             stop_loops: route.stop_loops.unwrap_or(self.stop_loops),
             continuation_message: route
                 .continuation_message

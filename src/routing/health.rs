@@ -1,21 +1,36 @@
 //! What is remembered about models and keys between requests.
 
+mod condition;
+mod report;
+
 use std::{collections::HashMap, time::Duration};
 
 use hashlink::LruCache;
-use serde::{Deserialize, Serialize};
+
 use tokio::time::Instant;
 
-use super::{Retried, window::Window};
+use self::condition::Condition;
+pub use self::report::{ModelReport, State};
+use super::{
+    Admission, Retried,
+    habit::{Habit, Trust, Usual},
+    window::Window,
+};
 use crate::{
     config::{Endpoint, Fingerprint, HealthRules, Model, Name},
     outcome::{Cause, Class, Failure},
+    protocol::Request,
     upstream::{CallEnd, Report},
 };
 
 const MAX_REMEMBERED: usize = 4096;
-const FIRST_PROBE: Duration = Duration::from_secs(5);
-const LONGEST_PROBE_GAP: Duration = Duration::from_secs(20);
+/// A provider's word on when to come back is checked at least this often, by the next request.
+const LONGEST_HINTED_REST: Duration = Duration::from_secs(900);
+/// How long a model is watched closely after it has gone silent on a call.
+const DOUBT_KEPT: Duration = Duration::from_secs(300);
+/// After this many failed calls in a row, only one call in each `SCOUT_GAP` is let through.
+const CALLS_THAT_SHOW_AN_OUTAGE: u32 = 8;
+const SCOUT_GAP: Duration = Duration::from_secs(1);
 const REFUSED_REST: Duration = Duration::from_secs(300);
 /// For a 429 that gives no hint.
 const RATE_LIMITED_REST: Duration = Duration::from_secs(5);
@@ -33,12 +48,14 @@ pub enum HealthChange {
     NoCredit(String),
     Rested(Fingerprint, Instant),
     Cleared(Fingerprint),
+    /// A model that requests may be waiting for has answered a call.
+    Answering,
 }
 
 /// An attempt's report, and its place in its request.
 pub struct Observation<'a> {
     pub report: &'a Report,
-    pub endpoint: Endpoint,
+    pub request: &'a Request,
     pub is_probe: bool,
     pub retried: Retried,
     /// When this request counted a failure of this model, which it does only once.
@@ -54,18 +71,14 @@ struct History {
     consecutive_failures: u32,
     last_call_failed: bool,
     last_failure: Option<(Instant, String)>,
-    tripped: Option<Tripped>,
+    condition: Condition,
+    habit: Habit,
+    last_silence: Option<Instant>,
+    failed_calls_in_a_row: u32,
+    next_scout: Option<Instant>,
     /// It was reported as down, and has not answered since.
     down: bool,
     has_answered: bool,
-}
-
-/// A rest that ends only with a success.
-struct Tripped {
-    since: Instant,
-    next_probe: Instant,
-    probe_gap: Duration,
-    endpoint: Endpoint,
 }
 
 struct Rest {
@@ -81,38 +94,9 @@ pub struct Standing {
     pub healthy: bool,
     /// Indexes of its keys, those that rest last.
     pub keys: Vec<usize>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Healthy,
-    /// Its last call failed, but it is still asked in its turn.
-    Failing,
-    Resting,
-}
-
-impl State {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Healthy => "healthy",
-            Self::Failing => "failing",
-            Self::Resting => "resting",
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize, Serialize)]
-pub struct ModelReport {
-    pub state: State,
-    pub provider: Name,
-    pub successes: u64,
-    pub failures: u64,
-    pub failure_rate: f64,
-    /// `None` unless the rest ends by itself.
-    pub resting_for_seconds: Option<u64>,
-    pub last_failure: Option<String>,
-    pub last_failure_seconds_ago: Option<u64>,
+    pub on_probation: bool,
+    pub trust: Trust,
+    pub usual: Option<Usual>,
 }
 
 pub struct Health {
@@ -152,8 +136,18 @@ impl Health {
         let history = self.histories.peek(&model.fingerprint);
         let mut keys: Vec<_> = (0..model.provider.key_fingerprints.len()).collect();
         keys.sort_by_key(|&key| (self.rest_of(model, key, now), Some(key) != preferred_key));
+        let on_probation = history.is_some_and(|history| history.condition.is_on_probation());
+        let last_silence = history.and_then(|history| history.last_silence);
+        let is_doubted = on_probation || last_silence.is_some_and(|at| now - at < DOUBT_KEPT);
         Standing {
-            resting: history.is_some_and(|history| history.tripped.is_some())
+            on_probation,
+            trust: if is_doubted {
+                Trust::Doubted
+            } else {
+                Trust::Sound
+            },
+            usual: history.and_then(|history| history.habit.usual()),
+            resting: history.is_some_and(|history| history.condition.is_resting())
                 || keys
                     .first()
                     .is_some_and(|&key| self.rest_of(model, key, now).is_some()),
@@ -194,7 +188,7 @@ impl Health {
     pub fn consume(&mut self, observation: Observation, rules: &HealthRules) {
         let Observation {
             report,
-            endpoint,
+            request,
             is_probe,
             retried,
             failure_counted_at,
@@ -202,8 +196,10 @@ impl Health {
         let Report {
             model, key, timing, ..
         } = report;
+        let unfinished = report.failure_when_stopped().filter(|_| report.was_overdue);
         let failure = match &report.end {
-            CallEnd::Stopped(_) => return,
+            CallEnd::Stopped(_) if unfinished.is_none() => return,
+            CallEnd::Stopped(_) => unfinished.as_ref(),
             CallEnd::Answered => None,
             // A model that objects to the probe itself is there to object.
             CallEnd::Failed(failure)
@@ -217,10 +213,15 @@ impl Health {
             self.call_succeeded(model, *key, timing.began, timing.ended);
             if !is_probe {
                 self.count_success(model, *failure_counted_at, rules, timing.ended);
+                self.history(model).habit.note(report, request);
             }
             return;
         };
         self.call_failed(model, *key, failure, timing.ended);
+        if report.released_text > 0 {
+            // A model that breaks off is unwell, but not down.
+            self.history(model).failed_calls_in_a_row = 0;
+        }
         let is_the_models = matches!(
             failure.cause.class(),
             Class::Transient | Class::Silent | Class::RateLimited | Class::Refused
@@ -232,35 +233,42 @@ impl Health {
             && failure_counted_at.is_none()
         {
             *failure_counted_at = Some(timing.ended);
-            self.count_failure(model, failure.cause, endpoint, rules, timing.ended);
+            self.count_failure(model, failure.cause, request.endpoint, rules, timing.ended);
         }
     }
 
     /// One call failed. This decides rests; [`Self::count_failure`] feeds the window, once for each request.
     pub fn call_failed(&mut self, model: &Model, key: usize, failure: &Failure, now: Instant) {
         let [pair, whole_key, _] = Self::subjects(model, key);
+        let hint = failure
+            .retry_after
+            .map(|hint| hint.min(LONGEST_HINTED_REST));
+        let refused_rest = REFUSED_REST.max(hint.unwrap_or_default());
         let (subjects, length): (&[_], _) = match (failure.cause, failure.cause.class()) {
-            (Cause::BadKey | Cause::NoCredit, _) => (&[pair, whole_key], REFUSED_REST),
-            (_, Class::Refused) => (&[pair], REFUSED_REST),
-            (_, Class::RateLimited) => (&[pair], failure.retry_after.unwrap_or(RATE_LIMITED_REST)),
+            (Cause::BadKey | Cause::NoCredit, _) => (&[pair, whole_key], refused_rest),
+            (_, Class::Refused) => (&[pair], refused_rest),
+            (_, Class::RateLimited) => (&[pair], hint.unwrap_or(RATE_LIMITED_REST)),
             (_, Class::Transient | Class::Silent) => (&[], Duration::ZERO),
             _ => return,
         };
         for &subject in subjects {
-            self.rests.insert(
-                subject,
-                Rest {
-                    since: now,
-                    until: now + length,
-                },
-            );
-            self.changes
-                .push(HealthChange::Rested(subject, now + length));
+            // A reply that was overtaken on its way must not cut a longer rest short.
+            let known = self.rests.peek(&subject).map(|rest| rest.until);
+            let until = (now + length).max(known.unwrap_or(now));
+            self.rests.insert(subject, Rest { since: now, until });
+            self.changes.push(HealthChange::Rested(subject, until));
         }
         let out_of_keys =
             failure.cause.class() == Class::Refused && self.standing(model, now).resting;
         let history = self.history(model);
         history.last_call_failed = true;
+        match failure.cause.class() {
+            Class::Transient => {
+                history.failed_calls_in_a_row = history.failed_calls_in_a_row.saturating_add(1)
+            }
+            Class::Silent => history.last_silence = Some(now),
+            _ => {}
+        }
         history.last_failure = Some((now, failure.to_string()));
         if out_of_keys {
             self.report_down(model, failure.cause);
@@ -300,17 +308,15 @@ impl Health {
         let counts = history.judged.counts(rules.window.0, now);
         let too_often = counts.total() >= rules.min_samples.into()
             && counts.failure_rate() > rules.failure_rate.0;
-        if history.tripped.is_none()
-            && (too_often || history.consecutive_failures >= rules.consecutive)
-        {
-            history.tripped = Some(Tripped {
-                since: now,
-                next_probe: now + FIRST_PROBE,
-                probe_gap: FIRST_PROBE,
-                endpoint,
-            });
-            self.changes
-                .push(HealthChange::Rested(model.fingerprint, now + SHARED_REST));
+        let has_run_out = too_often
+            || history.consecutive_failures >= rules.consecutive
+            || history.condition.is_on_probation();
+        if has_run_out && !history.condition.is_resting() {
+            let length = history.condition.rest(cause.class(), endpoint, now);
+            self.changes.push(HealthChange::Rested(
+                model.fingerprint,
+                now + length.max(SHARED_REST),
+            ));
             self.report_down(model, cause);
         }
     }
@@ -324,6 +330,7 @@ impl Health {
         now: Instant,
     ) {
         let history = self.history(model);
+        history.condition.request_succeeded();
         for window in [&mut history.shown, &mut history.judged] {
             replaces.into_iter().for_each(|at| window.retract(at));
             window.add(true, rules.window.0, now);
@@ -340,20 +347,24 @@ impl Health {
             .last_failure
             .as_ref()
             .is_none_or(|(at, _)| *at <= began);
-        let recovered = history
-            .tripped
-            .take_if(|tripped| tripped.since <= began)
-            .is_some();
+        let was_resting = history.condition.is_resting();
+        history.condition.call_succeeded(began);
+        let recovered = was_resting && !history.condition.is_resting();
+        let was_in_an_outage =
+            std::mem::take(&mut history.failed_calls_in_a_row) >= CALLS_THAT_SHOW_AN_OUTAGE;
         if recovered {
             history.judged = Window::default();
         }
-        if (recovered || is_news && history.tripped.is_none())
+        if (recovered || is_news && !history.condition.is_resting())
             && std::mem::take(&mut history.down)
             && !model.is_unlisted
         {
             self.changes.push(HealthChange::Back(model.name.clone()));
         } else if is_first && !model.is_unlisted {
             self.changes.push(HealthChange::Well(model.name.clone()));
+        }
+        if recovered || was_in_an_outage {
+            self.changes.push(HealthChange::Answering);
         }
         for subject in Self::subjects(model, key)
             .into_iter()
@@ -374,17 +385,32 @@ impl Health {
 
     /// Says what to probe `model` with if a probe is due, and schedules the next.
     pub fn claim_probe(&mut self, model: &Model, now: Instant) -> Option<Endpoint> {
-        let tripped = self
+        let endpoint = self
             .histories
             .peek_mut(&model.fingerprint)?
-            .tripped
-            .as_mut()
-            .filter(|t| t.next_probe <= now)?;
-        tripped.probe_gap = (tripped.probe_gap * 2).min(LONGEST_PROBE_GAP);
-        tripped.next_probe = now + tripped.probe_gap;
+            .condition
+            .claim_probe(now)?;
         self.changes
             .push(HealthChange::Rested(model.fingerprint, now + SHARED_REST));
-        Some(tripped.endpoint)
+        Some(endpoint)
+    }
+
+    pub fn is_on_probation(&self, model: &Model) -> bool {
+        self.histories
+            .peek(&model.fingerprint)
+            .is_some_and(|history| history.condition.is_on_probation())
+    }
+
+    pub fn admit(&mut self, model: &Model, now: Instant) -> Admission {
+        let history = self.histories.peek_mut(&model.fingerprint);
+        match history.filter(|history| history.failed_calls_in_a_row >= CALLS_THAT_SHOW_AN_OUTAGE) {
+            Some(history) if history.next_scout.is_some_and(|at| now < at) => {
+                return Admission::HeldBack;
+            }
+            Some(history) => history.next_scout = Some(now + SCOUT_GAP),
+            None => {}
+        }
+        Admission::Granted
     }
 
     pub fn take_changes(&mut self) -> Vec<HealthChange> {
@@ -407,33 +433,6 @@ impl Health {
             )
         };
         self.shared_rests = rests.into_iter().map(heard).collect();
-    }
-
-    pub fn report(&self, model: &Model, rules: &HealthRules, now: Instant) -> ModelReport {
-        let standing = self.standing(model, now);
-        let history = self.histories.peek(&model.fingerprint);
-        let counts = history
-            .map(|history| history.shown.counts(rules.window.0, now))
-            .unwrap_or_default();
-        let last_failure = history.and_then(|history| history.last_failure.as_ref());
-        let timed_rest = standing
-            .keys
-            .first()
-            .and_then(|&key| self.rest_of(model, key, now));
-        ModelReport {
-            state: match (standing.resting, standing.healthy) {
-                (true, _) => State::Resting,
-                (false, false) if counts.failures > 0 => State::Failing,
-                _ => State::Healthy,
-            },
-            provider: model.provider.name.clone(),
-            successes: counts.successes,
-            failures: counts.failures,
-            failure_rate: counts.failure_rate(),
-            resting_for_seconds: timed_rest.map(|until| (until - now).as_secs_f64().ceil() as u64),
-            last_failure: last_failure.map(|(_, words)| words.clone()),
-            last_failure_seconds_ago: last_failure.map(|(at, _)| (now - *at).as_secs()),
-        }
     }
 }
 

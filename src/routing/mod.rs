@@ -1,18 +1,22 @@
 //! Which models are asked, in which order. No I/O: the time and the dice are handed in.
 
 mod choose;
+mod habit;
 mod health;
 mod plan;
 mod rules;
 mod signals;
+mod thread;
 mod warmth;
 mod window;
 
 pub use self::{
     choose::{Choice, RouteOptions, RouteQuery, UnprovenSeams, choose, permitted_names},
+    habit::Vigilance,
     health::{Health, HealthChange, ModelReport, Observation, State},
-    plan::{Candidate, Methods, Plan, Retried, Step},
-    rules::{Facts, Tiers, conversation_id, session_of},
+    plan::{Admission, Candidate, Methods, Next, Plan, Retried, Step},
+    rules::{Facts, Tiers, session_of},
     signals::Signals,
+    thread::Thread,
     warmth::Warmth,
 };

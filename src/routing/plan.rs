@@ -1,77 +1,31 @@
 //! The order of one request's attempts: whom to ask next, after how long, and when to stop.
 
+mod pause;
+mod slot;
+#[cfg(test)]
+mod tests;
+
 use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
-use super::{Health, health::Standing, warmth::Warm};
+pub use self::slot::Candidate;
+use self::slot::{Prospect, Slot};
+use super::{RouteOptions, Vigilance};
 use crate::{
     config::{AtLimit, Model, Retry},
-    outcome::{Cause, Class, Failure},
-    upstream::{CallEnd, Connection, FixScope, Report},
+    outcome::{Cause, Class},
+    upstream::{CallEnd, Connection, FixScope, Report, Stop},
 };
 
-/// Two failures this quick and the pause between them cost the user about a second.
-const FAST_FAILURE: Duration = Duration::from_millis(400);
-const QUICK_RETRY_PAUSE: Duration = Duration::from_millis(200);
-const LONGEST_HINT_TO_WAIT_OUT: Duration = Duration::from_secs(3);
-const MOST_FREE_FIXES: u32 = 12;
-const BACKOFF_SECONDS: [f64; 7] = [0.4, 1.2, 3.0, 7.0, 15.0, 30.0, 60.0];
+/// Less new text than this is not worth another prompt.
+const LEAST_PROGRESS_BYTES: usize = 32;
+const MOST_RENEWALS: u32 = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Prospect {
-    Untried,
-    /// It is well, and has a way to continue the answer that it has not tried.
-    Ready,
-    /// It would take the request with something left out.
-    LastResort,
-    /// Asked again when the list runs out.
-    Spare,
-    /// Asked again only if no spare is left.
-    Silent,
-    Out,
-}
-
-/// A model as it stands when a request begins.
-pub struct Candidate {
-    model: Arc<Model>,
-    standing: Standing,
-    warm: Option<Warm>,
-}
-
-impl Candidate {
-    pub fn new(model: &Arc<Model>, health: &Health, warm: Option<Warm>, now: Instant) -> Self {
-        let standing = health.standing_for(model, warm.map(|warm| warm.key), now);
-        Self {
-            model: model.clone(),
-            standing,
-            warm,
-        }
-    }
-}
-
-struct Slot {
-    model: Arc<Model>,
-    warm: Option<Warm>,
-    /// A refusal that teaches a fix costs nothing, so this many do not count as calls.
-    free_fixes: u32,
-    /// The first is in use.
-    keys: Vec<usize>,
-    keys_limited: usize,
-    prospect: Prospect,
-    may_retry_quickly: bool,
-    may_wait_out_a_hint: bool,
-    connection: Connection,
-    not_before: Option<Instant>,
-}
-
-impl Slot {
-    /// Says whether it is one that has not been found at its limit.
-    fn next_key(&mut self) -> bool {
-        self.keys.rotate_left(1);
-        self.keys_limited += 1;
-        self.keys_limited < self.keys.len()
-    }
+pub enum Next {
+    Call(Step),
+    Wait(Duration),
+    GiveUp,
 }
 
 #[derive(Debug)]
@@ -82,10 +36,12 @@ pub struct Step {
     pub key: usize,
     /// Of the prompt, because the provider has them in its cache.
     pub uncounted_tokens: u64,
-    pub pause: Duration,
     pub connection: Connection,
     /// How long it may queue at one of our own limits.
     pub max_queue_time: Duration,
+    pub vigilance: Vigilance,
+    /// With no sign of work for this long, the next model is asked as well.
+    pub hedge_after: Option<Duration>,
     /// No model is left that has not been asked.
     pub is_last: bool,
     /// No other model is known to be well and has something left to try.
@@ -108,101 +64,293 @@ pub enum Retried {
     LaterOrNever,
 }
 
+/// Whether a model that is down may be called now. Only a few calls are let through to find out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Granted,
+    HeldBack,
+}
+
 pub struct Plan {
     slots: Vec<Slot>,
+    retry: Retry,
     at_limit: AtLimit,
+    hedge_after: Option<Duration>,
     calls_left: u32,
-    /// A long route has no calls to spare, so each model after the second brings one for a fix or another key.
+    /// A long route has no calls to spare, so each model after the second brings one for another key
+    /// or method.
     cures_left: usize,
     wait_left: Duration,
+    renewals: u32,
+    /// How often the list has run out.
+    round: usize,
     /// A model has found fault with the client's own request, so nothing is worth waiting for.
     is_refused_as_invalid: bool,
-    round: usize,
+    /// The slot that was last chosen.
     current: usize,
-    /// The pause before the current model is asked again, if it is to be.
-    again: Option<Duration>,
+    /// The next call, if it has been decided. Its pause has been taken off `wait_left`.
+    due: Option<Due>,
     dice: fastrand::Rng,
+}
+
+#[derive(Clone, Copy)]
+struct Due {
+    slot: usize,
+    at: Instant,
 }
 
 impl Plan {
     /// Resting models go to the back, and are never left out.
-    pub fn new(mut candidates: Vec<Candidate>, retry: Retry, at_limit: AtLimit, seed: u64) -> Self {
-        candidates.sort_by_key(|candidate| candidate.standing.resting);
-        let cures_left = candidates.len().saturating_sub(2);
-        let slots = candidates.into_iter().map(
-            |Candidate {
-                 model,
-                 standing,
-                 warm,
-             }| Slot {
-                model,
-                warm,
-                keys: standing.keys,
-                keys_limited: 0,
-                free_fixes: MOST_FREE_FIXES,
-                prospect: Prospect::Untried,
-                may_retry_quickly: standing.healthy,
-                may_wait_out_a_hint: true,
-                connection: Connection::Pooled,
-                not_before: None,
-            },
-        );
+    pub fn new(
+        mut candidates: Vec<Candidate>,
+        retry: Retry,
+        options: &RouteOptions,
+        seed: u64,
+    ) -> Self {
+        candidates.sort_by_key(Candidate::rank);
         Self {
-            slots: slots.collect(),
-            at_limit,
+            cures_left: candidates.len().saturating_sub(2),
+            slots: candidates.into_iter().map(Slot::new).collect(),
+            retry,
+            at_limit: options.at_limit,
+            hedge_after: options.hedge_after,
             calls_left: retry.max_attempts,
-            cures_left,
-            is_refused_as_invalid: false,
             wait_left: retry.max_wait.0,
+            renewals: 0,
             round: 0,
+            is_refused_as_invalid: false,
             current: 0,
-            again: None,
+            due: None,
             dice: fastrand::Rng::with_seed(seed),
         }
     }
 
-    pub fn next(&mut self, now: Instant) -> Option<Step> {
-        let first_with = |prospect| self.slots.iter().position(|slot| slot.prospect == prospect);
-        let (index, pause) = match (
-            self.again,
-            first_with(Prospect::Untried),
-            first_with(Prospect::Ready).or_else(|| first_with(Prospect::LastResort)),
-        ) {
-            (Some(pause), ..) => (self.current, pause),
-            (_, Some(untried), _) => (untried, Duration::ZERO),
-            _ if self.calls_left == 0 => return None,
-            (_, _, Some(ready)) => (ready, Duration::ZERO),
-            _ if self.is_refused_as_invalid => return None,
-            _ => self.next_round(now)?,
+    pub fn next(&mut self, now: Instant, mut admit: impl FnMut(&Model) -> Admission) -> Next {
+        loop {
+            let Some(due) = self.due.take().or_else(|| self.decide(now)) else {
+                return Next::GiveUp;
+            };
+            if due.at > now {
+                self.due = Some(due);
+                return Next::Wait(due.at - now);
+            }
+            self.current = due.slot;
+            let slot = &mut self.slots[due.slot];
+            slot.has_had_its_last_turn = self.wait_left.is_zero();
+            let can_wait = !self.retry.max_wait.0.is_zero();
+            if can_wait && admit(&slot.model) == Admission::HeldBack {
+                slot.prospect = Prospect::Down;
+            } else {
+                return Next::Call(self.step(due.slot));
+            }
+        }
+    }
+
+    /// The step that races the current one. It waits at no limit.
+    pub fn hedge(&mut self) -> Option<Step> {
+        let step = self.step(self.rival()?);
+        Some(Step {
+            max_queue_time: Duration::ZERO,
+            hedge_after: None,
+            ..step
+        })
+    }
+
+    /// Ends the wait at once, if `is_back` holds for a model that this request found down.
+    pub fn wake(&mut self, now: Instant, is_back: impl Fn(&Model) -> bool) {
+        let is_worth_a_call = |slot: &Slot| {
+            slot.prospect == Prospect::Down
+                && slot.not_before.is_none_or(|at| at <= now)
+                && is_back(&slot.model)
         };
-        self.again = None;
-        self.current = index;
-        self.calls_left = self.calls_left.saturating_sub(1);
+        if let (Some(due), Some(slot)) =
+            (&mut self.due, self.slots.iter().position(is_worth_a_call))
+        {
+            self.wait_left += due.at - now;
+            *due = Due { slot, at: now };
+        }
+    }
+
+    pub fn queued(&mut self, time: Duration) {
+        self.wait_left = self.wait_left.saturating_sub(time);
+    }
+
+    /// The models that were known to be down, and that this request never called.
+    pub fn held_back(&self) -> impl Iterator<Item = &Model> {
+        let slots = self
+            .slots
+            .iter()
+            .filter(|slot| slot.prospect == Prospect::Down && !slot.was_asked);
+        slots.map(|slot| &*slot.model)
+    }
+
+    /// Takes the report of the step for this slot.
+    pub fn consume(&mut self, index: usize, report: &Report, methods: Methods) -> Retried {
+        self.queued(report.timing.queued);
+        // A step that made no call does not use one up.
+        self.calls_left += u32::from(!report.made_a_call);
+        let failure = match &report.end {
+            CallEnd::Failed(failure) => failure,
+            CallEnd::Stopped(Stop::Outpaced) => {
+                self.slots[index].prospect = if report.was_overdue {
+                    Prospect::Silent
+                } else {
+                    Prospect::Ready
+                };
+                return Retried::LaterOrNever;
+            }
+            CallEnd::Answered | CallEnd::Stopped(_) => return Retried::LaterOrNever,
+        };
+        let class = failure.cause.class();
+        let may_spill = self.at_limit == AtLimit::Spill && self.count(Prospect::Untried) > 0;
+        let slot = &mut self.slots[index];
+        let mut again = slot.react(failure, report.timing, self.wait_left, &mut self.dice);
+        match (class, &report.fix) {
+            (_, Some((_, scope))) => {
+                self.calls_left += u32::from(slot.take_a_free_fix());
+                if *scope == FixScope::LastResort {
+                    slot.prospect = Prospect::LastResort;
+                }
+            }
+            (Class::AtLimit, _) if index != self.current => slot.prospect = Prospect::Untried,
+            (Class::AtLimit, _) if may_spill => slot.prospect = Prospect::Spare,
+            (Class::WrongAnswer, _) if methods == Methods::SomeLeft => {
+                slot.prospect = Prospect::Ready
+            }
+            // No list of wordings tells the client's fault from the provider's, so the others are asked.
+            _ if failure.cause == Cause::BadRequest => self.is_refused_as_invalid = true,
+            (Class::Clients, _) => self
+                .slots
+                .iter_mut()
+                .for_each(|slot| slot.prospect = Prospect::Out),
+            _ => {}
+        }
+        if report.released_text >= LEAST_PROGRESS_BYTES && self.renewals < MOST_RENEWALS {
+            self.renew();
+            if class == Class::Transient && failure.retry_after.is_none() {
+                again = Some(Duration::ZERO);
+            }
+        }
+        again.map_or(Retried::LaterOrNever, |pause| {
+            self.ask_again(index, pause, report.timing.ended)
+        })
+    }
+
+    /// The answer has grown, so what has failed so far was not in vain.
+    fn renew(&mut self) {
+        self.renewals += 1;
+        self.calls_left = self.calls_left.max(self.retry.max_attempts);
+        self.wait_left = self.retry.max_wait.0;
+        self.round = 0;
+    }
+
+    /// One call is kept back for each model that has had none.
+    fn ask_again(&mut self, slot: usize, pause: Duration, now: Instant) -> Retried {
+        let has_a_call_to_spare = self.calls_left as usize > self.count(Prospect::Untried);
+        let takes_a_cure = pause.is_zero() && !has_a_call_to_spare && self.cures_left > 0;
+        let is_affordable = takes_a_cure || has_a_call_to_spare && pause <= self.wait_left;
+        if self.due.is_some() || !is_affordable {
+            return Retried::LaterOrNever;
+        }
+        self.cures_left -= usize::from(takes_a_cure);
+        self.due = Some(self.after(pause, slot, now));
+        Retried::AtOnce
+    }
+
+    fn decide(&mut self, now: Instant) -> Option<Due> {
+        let first_with = |prospect| self.slots.iter().position(|slot| slot.prospect == prospect);
+        let untried = first_with(Prospect::Untried);
+        let ready = first_with(Prospect::Ready).or_else(|| first_with(Prospect::LastResort));
+        match untried.or(ready.filter(|_| self.calls_left > 0)) {
+            Some(slot) => Some(Due { slot, at: now }),
+            None if self.calls_left == 0 || self.is_refused_as_invalid => None,
+            None => self.next_round(now),
+        }
+    }
+
+    /// The next model in turn, unless its provider asked for a longer wait than another's.
+    fn next_round(&mut self, now: Instant) -> Option<Due> {
+        // When the wait is over, each model that is down gets one last call.
+        let end = now + self.wait_left;
+        let gets_a_last_call = |slot: &&Slot| {
+            slot.prospect == Prospect::Down && slot.not_before.is_none_or(|at| at <= end)
+        };
+        let last_calls = self.slots.iter().filter(gets_a_last_call).count();
+        let backoff = pause::Backoff {
+            round: self.round,
+            wait_left: self.wait_left,
+            pauses_left: (self.calls_left as usize + 1).saturating_sub(last_calls),
+        };
+        let spread = backoff.spread(&mut self.dice);
+        let short = backoff.short(&mut self.dice);
+        let has_waited = self.round > 0;
+        self.round += 1;
+        let count = self.slots.len();
+        let soonest = |is_silent: bool| {
+            let in_turn = (1..=count).map(|offset| (self.current + offset) % count);
+            let pauses = in_turn.filter_map(|index| {
+                let slot = &self.slots[index];
+                let pause = match slot.prospect {
+                    Prospect::Down if !is_silent => spread,
+                    Prospect::Spare if !is_silent => short,
+                    Prospect::Silent if is_silent => short,
+                    _ => return None,
+                };
+                let is_over =
+                    self.wait_left.is_zero() && (slot.has_had_its_last_turn || !has_waited);
+                let hinted = slot.not_before.map_or(Duration::ZERO, |at| at - now);
+                Some((index, pause.max(hinted)))
+                    .filter(|(_, pause)| *pause <= self.wait_left && !is_over)
+            });
+            pauses.min_by_key(|(_, pause)| *pause)
+        };
+        let (slot, pause) = soonest(false).or_else(|| soonest(true))?;
+        Some(self.after(pause, slot, now))
+    }
+
+    fn after(&mut self, pause: Duration, slot: usize, now: Instant) -> Due {
         self.wait_left = self.wait_left.saturating_sub(pause);
+        Due {
+            slot,
+            at: now + pause,
+        }
+    }
+
+    fn step(&mut self, index: usize) -> Step {
+        self.calls_left = self.calls_left.saturating_sub(1);
         self.slots[index].prospect = Prospect::Spare;
+        self.slots[index].was_asked = true;
         let slot = &self.slots[index];
         let is_last = self.count(Prospect::Untried) == 0;
         let spills = self.at_limit == AtLimit::Spill && !is_last;
-        let key = slot.keys.first().copied().unwrap_or_default();
-        Some(Step {
-            uncounted_tokens: slot
-                .warm
-                .filter(|warm| warm.key == key)
-                .map_or(0, |warm| warm.uncounted_tokens),
+        let soonest_hedge = self
+            .hedge_after
+            .into_iter()
+            .chain(slot.vigilance.overdue_after)
+            .min();
+        Step {
             slot: index,
             model: slot.model.clone(),
-            key,
-            pause,
+            key: slot.key(),
+            uncounted_tokens: slot.uncounted_tokens(),
             connection: slot.connection,
             max_queue_time: if spills {
                 Duration::ZERO
             } else {
                 self.wait_left
             },
+            vigilance: slot.vigilance,
+            hedge_after: soonest_hedge.filter(|_| self.rival().is_some()),
             is_last,
             is_only_hope: is_last && self.count(Prospect::Ready) == 0,
             is_final_call: is_last && self.calls_left == 0,
-        })
+        }
+    }
+
+    fn rival(&self) -> Option<usize> {
+        self.slots
+            .iter()
+            .position(|slot| slot.prospect == Prospect::Untried && !slot.is_resting)
     }
 
     fn count(&self, prospect: Prospect) -> usize {
@@ -211,136 +359,4 @@ impl Plan {
             .filter(|slot| slot.prospect == prospect)
             .count()
     }
-
-    /// The next model in turn, unless its provider asked for a longer wait than another's.
-    fn next_round(&mut self, now: Instant) -> Option<(usize, Duration)> {
-        let seconds = BACKOFF_SECONDS[self.round.min(BACKOFF_SECONDS.len() - 1)];
-        let backoff = self.jitter(Duration::from_secs_f64(seconds));
-        self.round += 1;
-        let soonest = |prospect| {
-            let in_turn =
-                (1..=self.slots.len()).map(|offset| (self.current + offset) % self.slots.len());
-            let pause = |index: usize| {
-                backoff.max(
-                    self.slots[index]
-                        .not_before
-                        .map_or(Duration::ZERO, |at| at - now),
-                )
-            };
-            let pauses = in_turn
-                .filter(|&index| self.slots[index].prospect == prospect)
-                .map(|index| (index, pause(index)));
-            pauses
-                .filter(|(_, pause)| *pause <= self.wait_left)
-                .min_by_key(|(_, pause)| *pause)
-        };
-        soonest(Prospect::Spare).or_else(|| soonest(Prospect::Silent))
-    }
-
-    fn jitter(&mut self, pause: Duration) -> Duration {
-        pause.mul_f64(0.8 + 0.4 * self.dice.f64())
-    }
-
-    pub fn queued(&mut self, time: Duration) {
-        self.wait_left = self.wait_left.saturating_sub(time);
-    }
-
-    /// Takes the report of the current step.
-    pub fn consume(&mut self, report: &Report, methods: Methods) -> Retried {
-        self.queued(report.timing.queued);
-        // A step that made no call does not use one up.
-        self.calls_left += u32::from(!report.made_a_call);
-        let CallEnd::Failed(failure) = &report.end else {
-            return Retried::LaterOrNever;
-        };
-        self.failed(failure, report.timing.took(), report.timing.ended);
-
-        let slot = &mut self.slots[self.current];
-        if let Some((_, scope)) = report.fix {
-            self.calls_left += u32::from(slot.free_fixes > 0);
-            slot.free_fixes = slot.free_fixes.saturating_sub(1);
-            if scope == FixScope::LastResort {
-                slot.prospect = Prospect::LastResort;
-            }
-        }
-        let is_well = failure.cause.class() == Class::WrongAnswer
-            || failure.cause.class() == Class::Transient && report.released_text > 0;
-        if is_well && methods == Methods::SomeLeft {
-            self.slots[self.current].prospect = Prospect::Ready;
-        }
-        // One call is kept back for each model that has had none.
-        let has_a_call_to_spare = self.calls_left as usize > self.count(Prospect::Untried);
-        let takes_a_cure =
-            self.again == Some(Duration::ZERO) && !has_a_call_to_spare && self.cures_left > 0;
-        self.cures_left -= usize::from(takes_a_cure);
-        self.again = self
-            .again
-            .filter(|pause| takes_a_cure || has_a_call_to_spare && *pause <= self.wait_left);
-        if self.again.is_some() {
-            Retried::AtOnce
-        } else {
-            Retried::LaterOrNever
-        }
-    }
-
-    fn failed(&mut self, failure: &Failure, took: Duration, now: Instant) {
-        let quick_pause = self.jitter(QUICK_RETRY_PAUSE);
-        let others_untried = self
-            .slots
-            .iter()
-            .any(|slot| slot.prospect == Prospect::Untried);
-        let slot = &mut self.slots[self.current];
-        let hint = failure.retry_after;
-        slot.not_before = hint.map(|hint| now + hint);
-        match failure.cause.class() {
-            Class::Transient => {
-                let worth_it = took <= FAST_FAILURE && hint.is_none_or(|hint| hint <= FAST_FAILURE);
-                if std::mem::take(&mut slot.may_retry_quickly) && worth_it {
-                    self.again = Some(quick_pause.max(hint.unwrap_or_default()));
-                }
-            }
-            Class::Silent => slot.prospect = Prospect::Silent,
-            Class::RateLimited => {
-                let short =
-                    hint.filter(|hint| *hint <= LONGEST_HINT_TO_WAIT_OUT.min(self.wait_left));
-                if short.is_some() && std::mem::take(&mut slot.may_wait_out_a_hint) {
-                    self.again = short;
-                } else {
-                    self.again = slot.next_key().then_some(Duration::ZERO);
-                }
-            }
-            Class::Refused if slot.keys.len() > 1 && failure.cause != Cause::UnknownModel => {
-                slot.keys.remove(0);
-                slot.not_before = None;
-                self.again = Some(Duration::ZERO);
-            }
-            Class::Fixable => {
-                if failure.cause == Cause::StaleConnection {
-                    // A slow one has used up the time that a quick retry would have had.
-                    slot.may_retry_quickly &= took < QUICK_RETRY_PAUSE / 2;
-                    slot.connection = Connection::New;
-                }
-                self.again = Some(Duration::ZERO);
-            }
-            Class::AtLimit if failure.cause == Cause::QuotaSpent && slot.next_key() => {
-                slot.not_before = None;
-                self.again = Some(Duration::ZERO);
-            }
-            Class::WrongAnswer => {}
-            Class::AtLimit if self.at_limit == AtLimit::Spill && others_untried => {}
-            Class::Refused | Class::Unfit | Class::AtLimit => slot.prospect = Prospect::Out,
-            // No list of wordings tells the client's fault from the provider's, so the next model is asked.
-            Class::Clients if failure.cause == Cause::BadRequest => {
-                slot.prospect = Prospect::Out;
-                self.is_refused_as_invalid = true;
-            }
-            Class::Clients => self
-                .slots
-                .iter_mut()
-                .for_each(|slot| slot.prospect = Prospect::Out),
-        }
-    }
 }
-
-#[cfg(test)]
-mod tests;

@@ -15,8 +15,12 @@ const MAX_REMEMBERED: usize = 10_000;
 const KEY_KEPT: Duration = Duration::from_secs(3600);
 const MINUTES_KEPT: Duration = Duration::from_secs(300);
 
-/// By one conversation on one model.
-pub struct Warmth(LruCache<Fingerprint, LastTurn>);
+pub struct Warmth {
+    /// By one conversation on one model.
+    last_turns: LruCache<Fingerprint, LastTurn>,
+    /// By one user turn: the model that has been serving it, and when it last did.
+    servers: LruCache<Fingerprint, (Fingerprint, Instant)>,
+}
 
 struct LastTurn {
     at: Instant,
@@ -37,7 +41,10 @@ pub struct Warm {
 
 impl Default for Warmth {
     fn default() -> Self {
-        Self(LruCache::new(MAX_REMEMBERED))
+        Self {
+            last_turns: LruCache::new(MAX_REMEMBERED),
+            servers: LruCache::new(MAX_REMEMBERED),
+        }
     }
 }
 
@@ -49,7 +56,7 @@ impl Warmth {
 
     pub fn of(&self, conversation: Fingerprint, model: &Model, now: Instant) -> Option<Warm> {
         let last = self
-            .0
+            .last_turns
             .peek(&(conversation ^ model.fingerprint))
             .filter(|last| now - last.at < KEY_KEPT)?;
         let is_spared = !model.counts_cache_reads() && now - last.at < last.cache_lifetime;
@@ -57,6 +64,16 @@ impl Warmth {
             key: last.key,
             uncounted_tokens: if is_spared { last.cached_tokens } else { 0 },
         })
+    }
+
+    /// The model whose cache is still warm with this user turn.
+    pub fn server_of(&self, user_turn: Fingerprint, now: Instant) -> Option<Fingerprint> {
+        let (model, at) = self.servers.peek(&user_turn)?;
+        (now - *at < MINUTES_KEPT).then_some(*model)
+    }
+
+    pub fn note_server(&mut self, user_turn: Fingerprint, model: &Model, now: Instant) {
+        self.servers.insert(user_turn, (model.fingerprint, now));
     }
 
     /// A turn whose prompt we estimated at `prompt_tokens` has been answered.
@@ -80,6 +97,7 @@ impl Warmth {
                 MINUTES_KEPT
             },
         };
-        self.0.insert(conversation ^ model.fingerprint, turn);
+        self.last_turns
+            .insert(conversation ^ model.fingerprint, turn);
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     outcome::{Outcome, Purpose, Record},
     protocol::{self, ApiError},
     relay::{Caller, Exchange, Job, Outlet},
-    routing::{permitted_names, session_of},
+    routing::{Thread, permitted_names, session_of},
     upstream::Forwarded,
 };
 
@@ -63,7 +63,7 @@ pub async fn relay(
     let mut job = Job::new(config, request, choice, caller);
     job.forwarded = forwarded;
     job.retry = retry;
-    job.session = session_of(&head.headers).cloned();
+    job.thread = Thread::new(session_of(&head.headers).cloned(), job.caller.label.clone());
     let policy = Policy::of(&job, &head.headers);
     let (outlet, outputs) = Outlet::new();
     let exchange = Exchange::open(engine.clone(), job, Purpose::Client, outlet);

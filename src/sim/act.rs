@@ -11,6 +11,8 @@ use super::{Quirk, Whim};
 #[derive(Clone, Debug)]
 pub enum Act {
     Answer,
+    /// Says nothing for this long, and then does that.
+    Late(Duration, Box<Act>),
     /// Answers with a pause before each event.
     Slow(Duration),
     /// Stops at this share of the events until the semaphore is closed or has a permit, then goes on.
@@ -70,6 +72,14 @@ impl Act {
             headers: Vec::new(),
             body: body.to_string(),
         }
+    }
+
+    pub fn hang() -> Self {
+        Self::BreakAt(0.0, Break::Stall)
+    }
+
+    pub fn after(self, time: Duration) -> Self {
+        Self::Late(time, Box::new(self))
     }
 
     pub fn down() -> Self {

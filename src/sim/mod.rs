@@ -6,6 +6,7 @@
 
 mod act;
 mod billing;
+mod hour;
 mod model;
 mod provider;
 mod quirk;
@@ -18,6 +19,7 @@ mod wire;
 pub use self::{
     act::{Act, Answer, Break},
     billing::{Account, Block, Caching, blocks},
+    hour::{Toll, Trouble},
     model::Whim,
     provider::Provider,
     quirk::Quirk,

@@ -38,10 +38,6 @@ pub struct Played {
     wire: Wire,
     /// Each attempt, as the log has it.
     pub attempts: Vec<String>,
-    #[cfg_attr(
-        not(test),
-        expect(dead_code, reason = "only the unit tests can read it")
-    )]
     pub(crate) record: Option<Record>,
 }
 

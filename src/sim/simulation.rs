@@ -242,6 +242,13 @@ impl Call {
             Act::Raw(reads, how) => {
                 return self.broken(reads.iter().cloned().map(Piece::Bytes).collect(), *how);
             }
+            Act::Late(time, act) => {
+                return Box::new(
+                    [Piece::Pause(*time)]
+                        .into_iter()
+                        .chain(self.perform(Act::clone(act))),
+                );
+            }
             Act::Paced(reads, pause) => {
                 let pause = *pause;
                 let reads = reads.clone().into_iter();

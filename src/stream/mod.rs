@@ -109,6 +109,10 @@ impl<'a> ClientStream<'a> {
         }
     }
 
+    pub fn is_whole(&self) -> bool {
+        matches!(self.state, State::Whole(_))
+    }
+
     /// The bytes that are ready for the client.
     pub fn take_output(&mut self) -> Option<Bytes> {
         (!self.out.is_empty()).then(|| std::mem::take(&mut self.out).into())

@@ -130,6 +130,8 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
         .message
         .truncate(parsed.message.floor_char_boundary(MAX_MESSAGE_BYTES));
 
+    // An API refuses in JSON. A page is a CDN's challenge, which passes.
+    let is_from_a_cdn = body.trim_start().starts_with('<') || headers.contains_key("cf-mitigated");
     let in_a_200 = status < 300;
     let stated = if in_a_200 {
         parsed.status
@@ -139,6 +141,7 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
     let cause = by_signs(stated, &parsed, context.request).unwrap_or(match stated {
         Some(300..400) => Cause::Redirect,
         Some(401) => Cause::BadKey,
+        Some(403) if is_from_a_cdn => Cause::ServerError,
         Some(402) => Cause::NoCredit,
         Some(403 | 407 | 451) => Cause::Forbidden,
         Some(404 | 405 | 410) => Cause::UnknownModel,
@@ -343,6 +346,14 @@ mod tests {
             let body = json!({ "error": { "code": code, "message": message } }).to_string();
             assert_eq!(cause(status, &body), expected, "{status} {body}");
         }
+    }
+
+    #[test]
+    fn a_cdns_page_is_no_refusal() {
+        assert_eq!(
+            cause(403, "\n<!DOCTYPE html><title>Just a moment</title>"),
+            Cause::ServerError
+        );
     }
 
     #[test]

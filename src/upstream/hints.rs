@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use jiff::Timestamp;
+use serde_json::Value;
 
 use super::Quota;
 use crate::{
@@ -60,8 +61,28 @@ pub fn retry_after(headers: &HeaderMap, parsed: &ParsedError, now: Timestamp) ->
                 .into_iter()
                 .find_map(|text| wait(text?, now))
         })
+        .or_else(|| in_fields(&parsed.error, now))
         .or_else(|| in_words(&parsed.message))
         .or_else(spent)
+}
+
+/// A time or a wait in a field of the error, as a number or a string.
+fn in_fields(error: &Value, now: Timestamp) -> Option<Duration> {
+    #[rustfmt::skip]
+    const FIELDS: [&str; 12] = [
+        "resets_in_seconds", "reset_in_seconds", "resets_in", "reset_seconds", "reset_after",
+        "retry_after_seconds", "retry_after", "retryAfter", "resets_at", "reset_at", "resetAt",
+        "reset_time",
+    ];
+    let holders = [error, &error["details"], &error["metadata"]];
+    let mut values = FIELDS
+        .iter()
+        .flat_map(|field| holders.map(|holder| &holder[field]));
+    values.find_map(|value| match value {
+        Value::String(text) => wait(text, now),
+        Value::Number(number) => wait(&number.to_string(), now),
+        _ => None,
+    })
 }
 
 /// "Please retry in 21.5s", "try again in 20ms", "retry after 6 seconds".
@@ -134,6 +155,9 @@ mod tests {
         for body in [
             r#"[{"error":{"details":[{},{"retryDelay":"2s"}]}}]"#,
             r#"{"error":{"message":"Please retry after 2 seconds."}}"#,
+            r#"{"error":{"resets_at":1,"resets_in_seconds":2}}"#,
+            r#"{"error":{"resets_at":1772366402}}"#,
+            r#"{"error":{"details":{"reset_at":"2026-03-01T12:00:02Z"}}}"#,
             r#"{"error":{"message":"Try again in 2000ms. Or not"}}"#,
             r#"{"error":{"metadata":{"headers":{"X-RateLimit-Reset":"1772366402000"}}}}"#,
         ] {

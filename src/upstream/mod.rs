@@ -20,6 +20,6 @@ pub use self::{
     fix::{Fix, FixScope, LearnedFixes, diagnose},
     pool::{Connection, Pool},
     quota::Quota,
-    report::{CallEnd, Report, Stop},
+    report::{CallEnd, Report, Stop, Timing},
     transport::{Sending, Transport, root_cause},
 };

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Fix, FixScope};
 use crate::{
     config::Model,
-    outcome::{Attempt, Bill, Failure, Join},
+    outcome::{Attempt, Bill, Cause, Failure, Join},
 };
 
 pub struct Report {
@@ -26,6 +26,10 @@ pub struct Report {
     pub join: Option<Join>,
     /// Bytes of text that it added to what the client has.
     pub released_text: usize,
+    /// Of text, reasoning and tool calls.
+    pub output_bytes: usize,
+    /// When it was stopped, it had been silent for so long that this counts against the model.
+    pub was_overdue: bool,
 }
 
 pub enum CallEnd {
@@ -39,6 +43,8 @@ pub enum CallEnd {
 pub enum Stop {
     ClientLeft,
     Shutdown,
+    /// The call that it raced showed work first.
+    Outpaced,
 }
 
 #[derive(Clone, Copy)]
@@ -46,6 +52,8 @@ pub struct Timing {
     /// At our own limits, before `began`.
     pub queued: Duration,
     pub began: Instant,
+    /// The first output, or the first sign of thinking before that.
+    pub first_work: Option<Instant>,
     pub first_output: Option<Instant>,
     pub ended: Instant,
 }
@@ -57,16 +65,17 @@ impl Timing {
 }
 
 impl Report {
-    /// The report of an attempt that has done nothing yet.
+    /// The report of an attempt that has done nothing, as if another had made it needless.
     pub fn new(model: Arc<Model>, key: usize, now: Instant) -> Self {
         Self {
             model,
             key,
-            end: CallEnd::Stopped(Stop::ClientLeft),
+            end: CallEnd::Stopped(Stop::Outpaced),
             made_a_call: false,
             timing: Timing {
                 queued: Duration::ZERO,
                 began: now,
+                first_work: None,
                 first_output: None,
                 ended: now,
             },
@@ -75,15 +84,32 @@ impl Report {
             bill: None,
             join: None,
             released_text: 0,
+            output_bytes: 0,
+            was_overdue: false,
+        }
+    }
+
+    /// What there is to say against a call that was ended from outside.
+    pub fn failure_when_stopped(&self) -> Option<Failure> {
+        match (&self.end, self.was_overdue) {
+            (CallEnd::Stopped(Stop::ClientLeft), true) => Some(Cause::Abandoned.into()),
+            (CallEnd::Stopped(Stop::Outpaced), true) => Some(Failure::with_detail(
+                Cause::NoOutput,
+                "another model was quicker",
+            )),
+            (CallEnd::Stopped(Stop::Outpaced), false) => Some(Cause::Outpaced.into()),
+            _ => None,
         }
     }
 
     /// Its line in the ledger. `None` if it was stopped while it waited its turn.
     pub fn into_entry(self, request_began: Instant) -> Option<Attempt> {
+        let when_stopped = self.failure_when_stopped();
         let failure = match self.end {
             CallEnd::Failed(failure) => Some(failure),
             CallEnd::Stopped(_) if !self.made_a_call => return None,
-            CallEnd::Answered | CallEnd::Stopped(_) => None,
+            CallEnd::Stopped(_) => when_stopped,
+            CallEnd::Answered => None,
         };
         Some(Attempt {
             model: self.model.name.clone(),

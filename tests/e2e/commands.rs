@@ -7,7 +7,7 @@ async fn the_demo_needs_nothing() {
     Home::empty()
         .run(&["demo"])
         .await
-        .expect(0, &["continued by echo", "7 of 7 answers arrived whole"]);
+        .expect(0, &["continued by echo", "8 of 8 answers arrived whole"]);
 }
 
 #[tokio::test]

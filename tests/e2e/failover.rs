@@ -112,13 +112,17 @@ async fn when_all_fail_the_error_says_how_and_leaks_nothing() {
     let (provider, standin) = two_models("[retry]\nmax_attempts = 2").await;
     let echo = format!("Key {KEY} ({}***) cannot do: {PROMPT}", &KEY[..12]);
     let mut told = String::new();
-    for (statuses, expected) in [([500, 503], 502), ([401, 401], 401)] {
+    for (statuses, expected, advice) in [
+        ([500, 503], 502, ["", "5"]),
+        ([401, 401], 401, ["false", ""]),
+    ] {
         provider.script("a", [Act::error(statuses[0], "oops", &echo)]);
         provider.script("b", [Act::error(statuses[1], "oops", &echo)]);
         let reply = send(standin.chat()).await;
+        assert_eq!(reply.status, expected);
         assert_eq!(
-            (reply.status, reply.header("x-should-retry")),
-            (expected, "false")
+            ["x-should-retry", "retry-after"].map(|name| reply.header(name)),
+            advice
         );
         assert!(
             reply
@@ -381,5 +385,24 @@ async fn a_cost_that_lacks_the_cached_price_says_so() {
             .await
             .body
             .contains("* This cost is too high")
+    );
+}
+
+#[tokio::test]
+async fn a_hedge_serves_and_the_silent_call_is_ended() {
+    let (provider, standin) =
+        start(&TWO_MODELS.replace("[models.a]", "hedge_after = '100ms'\n[models.a]")).await;
+    provider.script("a", [Act::hang()]);
+    for stream in [true, false] {
+        assert_eq!(
+            standin.ask(Wire::Anthropic, stream, true).await.whole(true),
+            "b"
+        );
+        provider.until_open(0).await;
+    }
+    assert_eq!(standin.totals(2).await["calls"], 4);
+    assert_eq!(
+        standin.get("/health").await.json()["models"]["a"]["failures"],
+        0
     );
 }

@@ -127,7 +127,7 @@ async fn fixes_are_learned_for_one_model_and_remembered() {
     }
     standin
         .logged(
-            "sent max_tokens as max_completion_tokens, capped output at 1000",
+            "capped output at 1000, sent max_tokens as max_completion_tokens",
             2,
         )
         .await;

@@ -65,6 +65,10 @@ impl ReplyFormat for Anthropic {
         Some(writer::whole(events, ending))
     }
 
+    fn shows_thinking(&self) -> bool {
+        true
+    }
+
     fn new_answer_id(&self) -> String {
         random_id("msg_")
     }

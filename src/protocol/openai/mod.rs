@@ -56,6 +56,10 @@ impl ReplyFormat for OpenAi {
         writer::whole(events, ending)
     }
 
+    fn shows_thinking(&self) -> bool {
+        false
+    }
+
     fn new_answer_id(&self) -> String {
         random_id("chatcmpl-")
     }

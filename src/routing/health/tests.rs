@@ -132,7 +132,7 @@ fn a_success_ends_the_rest_and_the_old_failures_stop_counting() {
         .health
         .call_succeeded(&bench.models[0], 0, long_ago, bench.now);
     assert!(bench.rests(), "a call from before the rest proves nothing");
-    bench.play(".x");
+    bench.play("...x");
     assert!(!bench.rests());
     let mut told = bench.health.take_changes();
     told.retain(|news| matches!(news, HealthChange::Down(..) | HealthChange::Back(_)));
@@ -239,5 +239,44 @@ fn only_a_call_that_began_in_a_rest_ends_it_whoever_found_it() {
         };
         assert_eq!(after_success(before), (1, false));
         assert_eq!(after_success(during), (0, true));
+    }
+}
+
+#[test]
+fn on_probation_one_failure_doubles_the_rest_up_to_a_cap() {
+    let mut bench = Bench::new();
+    bench.play("xx");
+    let rests = [(); 9].map(|()| {
+        bench.play("x");
+        let mut rested = 0;
+        while bench
+            .health
+            .claim_probe(&bench.models[0], bench.now)
+            .is_none()
+        {
+            bench.pass(1);
+            rested += 1;
+        }
+        bench.play("..");
+        assert!(bench.report().on_probation);
+        rested
+    });
+    assert_eq!(rests, [5, 10, 20, 40, 80, 160, 320, 640, 900]);
+}
+
+#[test]
+fn a_stated_reset_is_capped_and_never_cut_short() {
+    let mut bench = Bench::new();
+    for hint in [7200, 4] {
+        let failure = Failure {
+            retry_after: Some(Duration::from_secs(hint)),
+            ..Cause::RateLimited.into()
+        };
+        for key in 0..2 {
+            bench
+                .health
+                .call_failed(&bench.models[0], key, &failure, bench.now);
+        }
+        assert_eq!(bench.report().resting_for_seconds, Some(900));
     }
 }

@@ -2,7 +2,9 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::{
-    config::{Span, tests::three_models},
+    config::{Protocol, Span, tests::three_models},
+    outcome::Failure,
+    routing::Health,
     testing::seeded,
 };
 
@@ -17,10 +19,39 @@ impl Plan {
         seed: u64,
         now: Instant,
     ) -> Self {
-        let candidates = models
-            .iter()
-            .map(|model| Candidate::new(model, health, None, now));
-        Self::new(candidates.collect(), retry, at_limit, seed)
+        let request =
+            crate::testing::request(Protocol::OpenAi, serde_json::json!({ "messages": [{}] }));
+        let candidates = models.iter().map(|model| {
+            let standing = health.standing(model, now);
+            let vigilance = Vigilance::new(model, &request, standing.trust, standing.usual);
+            Candidate {
+                model: model.clone(),
+                standing,
+                vigilance,
+                warm: None,
+                stands_aside: false,
+            }
+        });
+        Self::new(
+            candidates.collect(),
+            retry,
+            &RouteOptions {
+                at_limit,
+                ..RouteOptions::default()
+            },
+            seed,
+        )
+    }
+
+    /// Moves the clock past any wait.
+    pub fn next_call(&mut self, now: &mut Instant) -> Option<Step> {
+        loop {
+            match self.next(*now, |_| Admission::Granted) {
+                Next::Call(step) => return Some(step),
+                Next::Wait(pause) => *now += pause,
+                Next::GiveUp => return None,
+            }
+        }
     }
 }
 
@@ -29,7 +60,7 @@ fn fail(plan: &mut Plan, step: &Step, failure: Failure, took: Duration, now: Ins
     report.timing.ended = now;
     report.made_a_call = true;
     report.end = CallEnd::Failed(failure);
-    plan.consume(&report, Methods::AllTried);
+    plan.consume(step.slot, &report, Methods::AllTried);
 }
 
 fn hinted(cause: Cause, seconds: u64) -> Failure {
@@ -58,8 +89,7 @@ fn calls(
     );
     let mut now = began;
     let mut calls = Vec::new();
-    while let Some(step) = plan.next(now) {
-        now += step.pause;
+    while let Some(step) = plan.next_call(&mut now) {
         calls.push((step.model.name.to_string(), (now - began).as_secs_f64()));
         now += took;
         fail(&mut plan, &step, failure_of(&step.model.name), took, now);
@@ -85,7 +115,7 @@ fn the_class_of_a_failure_decides_who_is_next() {
         (Cause::Fixable.into(), "aaaaaaab"),
         (Cause::BadRequest.into(), "abb"),
         (Cause::ContentPolicy.into(), "a"),
-        (hinted(Cause::RateLimited, 3), "aabbbbab"),
+        (hinted(Cause::RateLimited, 3), "aabbbaba"),
         (hinted(Cause::RateLimited, 600), "abbbbbbb"),
         (hinted(Cause::ServerError, 600), "abbbbbbb"),
     ] {
@@ -106,14 +136,14 @@ fn the_class_of_a_failure_decides_who_is_next() {
 #[test]
 fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
     let config = three_models("");
-    let now = Instant::now();
+    let mut now = Instant::now();
     let mut health = Health::default();
     let models: Vec<_> = config.models.values().cloned().collect();
     health.call_failed(&models[0], 0, &Cause::UnknownModel.into(), now);
     health.call_failed(&models[1], 0, &Cause::ServerError.into(), now);
     let mut plan = Plan::of(&models, &health, Retry::default(), AtLimit::Spill, 1, now);
     let steps = [(); 4].map(|()| {
-        let step = plan.next(now).unwrap();
+        let step = plan.next_call(&mut now).unwrap();
         fail(&mut plan, &step, Cause::ServerError.into(), FAST, now);
         (
             step.model.name.to_string(),
@@ -136,7 +166,7 @@ fn a_model_that_failed_last_time_is_not_retried_and_one_that_rests_goes_last() {
 #[test]
 fn a_route_with_no_call_to_spare_still_gets_a_fix() {
     let config = three_models("");
-    let now = Instant::now();
+    let mut now = Instant::now();
     let models = Vec::from_iter(config.models.into_values());
     let retry = Retry {
         max_attempts: 3,
@@ -145,7 +175,7 @@ fn a_route_with_no_call_to_spare_still_gets_a_fix() {
     for (cause, expected) in [(Cause::Fixable, "aabc"), (Cause::ServerError, "abc")] {
         let mut plan = Plan::of(&models, &Health::default(), retry, AtLimit::Wait, 1, now);
         let steps = std::iter::from_fn(|| {
-            plan.next(now)
+            plan.next_call(&mut now)
                 .inspect(|step| fail(&mut plan, step, cause.into(), FAST, now))
         });
         assert_eq!(
@@ -161,10 +191,10 @@ proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn the_defaults_reach_the_fallback_in_a_second_and_ride_out_ten(seed: u64, took in 0..=400u64) {
+    fn the_defaults_reach_the_fallback_in_a_second_and_ride_out_a_minute(seed: u64, took in 0..=400u64) {
         let calls = calls(Retry::default(), Duration::from_millis(took), seed, |_| Cause::ServerError.into());
         prop_assert!(calls[2].0 == "b" && calls[2].1 < 1.1, "{calls:?}");
-        prop_assert!((9.0..18.0).contains(&calls[7].1), "{calls:?}");
+        prop_assert!(calls[4].1 < 5.0 && calls[6].1 > 59.99 && calls[7].1 < 63.0, "{calls:?}");
     }
 
     #[test]
@@ -178,7 +208,7 @@ proptest! {
             hinted(cause, hints[hints.len() - 1])
         });
         prop_assert!(calls.len() <= max_attempts.max(2) as usize && calls.iter().any(|(model, _)| model == "b"));
-        prop_assert!(calls[calls.len() - 1].1 <= max_wait as f64);
+        prop_assert!(calls[calls.len() - 1].1 <= max_wait as f64 + 1e-6);
         for (n, (model, at)) in calls.iter().enumerate() {
             let again = calls[n + 1..].iter().find(|(next, _)| next == model);
             prop_assert!(again.is_none_or(|(_, later)| later - at >= hints[n] as f64 - 1e-6), "{calls:?} {hints:?}");

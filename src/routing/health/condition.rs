@@ -1,0 +1,104 @@
+//! Whether a model is asked in its turn, asked last, or on trial. Is handed the time.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{config::Endpoint, outcome::Class};
+
+const FIRST_REST: Duration = Duration::from_secs(5);
+/// For a model that has passed its probe and then gone silent again. Each such trial costs its user a
+/// wait, which a refusal does not.
+const SHORTEST_REST_AFTER_A_RELAPSE: Duration = Duration::from_secs(120);
+const LONGEST_REST: Duration = Duration::from_secs(900);
+const FIRST_PROBE_GAP: Duration = Duration::from_secs(10);
+const LONGEST_PROBE_GAP: Duration = Duration::from_secs(20);
+const SUCCESSES_TO_END_PROBATION: u32 = 3;
+
+#[derive(Default)]
+pub enum Condition {
+    #[default]
+    Sound,
+    /// It ends only with a success.
+    Resting {
+        since: Instant,
+        /// The time from `since` to the first probe.
+        length: Duration,
+        next_probe: Instant,
+        probe_gap: Duration,
+        endpoint: Endpoint,
+    },
+    /// It has answered since its last rest, which had this `length`, but not yet often enough.
+    Probation { length: Duration, successes: u32 },
+}
+
+impl Condition {
+    pub fn is_resting(&self) -> bool {
+        matches!(self, Self::Resting { .. })
+    }
+
+    pub fn is_on_probation(&self) -> bool {
+        matches!(self, Self::Probation { .. })
+    }
+
+    /// Begins a rest, twice as long as the last if the model was on probation, and returns its length.
+    pub fn rest(&mut self, class: Class, endpoint: Endpoint, now: Instant) -> Duration {
+        let shortest = if class == Class::Silent {
+            SHORTEST_REST_AFTER_A_RELAPSE
+        } else {
+            FIRST_REST
+        };
+        let length = match self {
+            Self::Probation { length, .. } => (*length * 2).clamp(shortest, LONGEST_REST),
+            _ => FIRST_REST,
+        };
+        *self = Self::Resting {
+            since: now,
+            length,
+            next_probe: now + length,
+            probe_gap: FIRST_PROBE_GAP,
+            endpoint,
+        };
+        length
+    }
+
+    /// Says what to probe with if a probe is due, and schedules the next.
+    pub fn claim_probe(&mut self, now: Instant) -> Option<Endpoint> {
+        let Self::Resting {
+            next_probe,
+            probe_gap,
+            endpoint,
+            ..
+        } = self
+        else {
+            return None;
+        };
+        (*next_probe <= now).then(|| {
+            *next_probe = now + *probe_gap;
+            *probe_gap = (*probe_gap * 2).min(LONGEST_PROBE_GAP);
+            *endpoint
+        })
+    }
+
+    /// A call that began before the rest did says nothing about the time since.
+    pub fn call_succeeded(&mut self, began: Instant) {
+        if let Self::Resting { since, length, .. } = *self
+            && since <= began
+        {
+            *self = Self::Probation {
+                length,
+                successes: 0,
+            };
+        }
+    }
+
+    /// A client's request, unlike a probe, shows that the model can do real work.
+    pub fn request_succeeded(&mut self) {
+        if let Self::Probation { successes, .. } = self {
+            *successes += 1;
+            if *successes >= SUCCESSES_TO_END_PROBATION {
+                *self = Self::Sound;
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! How long to wait when every model has been asked.
+
+use std::time::Duration;
+
+/// Most outages are blinks.
+const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(2);
+const SHORT_PAUSE: Duration = Duration::from_millis(400);
+const MOST_DOUBLINGS: usize = 20;
+
+pub struct Backoff {
+    /// How many pauses there have been.
+    pub round: usize,
+    pub wait_left: Duration,
+    /// How many there can still be, this one included.
+    pub pauses_left: usize,
+}
+
+impl Backoff {
+    /// For a model that is down. The pauses double, and together take all of the wait.
+    pub fn spread(&self, dice: &mut fastrand::Rng) -> Duration {
+        if self.pauses_left <= 1 {
+            return self.wait_left;
+        }
+        let shares = (1 << self.pauses_left.min(MOST_DOUBLINGS)) - 1;
+        // With many pauses to come, they grow to an even share and stay there.
+        let even_share = self.wait_left / self.pauses_left as u32;
+        let grown = even_share.min(SHORT_PAUSE * (1 << self.round.min(MOST_DOUBLINGS)));
+        let mut pause = (self.wait_left / shares).max(grown);
+        if self.round == 0 {
+            pause = pause.min(LONGEST_FIRST_PAUSE);
+        }
+        jitter(pause.max(SHORT_PAUSE), dice).min(self.wait_left)
+    }
+
+    /// For a model that answers, though not as it should, or that has kept us waiting itself.
+    pub fn short(&self, dice: &mut fastrand::Rng) -> Duration {
+        jitter(SHORT_PAUSE, dice).min(self.wait_left)
+    }
+}
+
+/// So that clients which failed together do not come back together.
+pub fn jitter(pause: Duration, dice: &mut fastrand::Rng) -> Duration {
+    pause.mul_f64(0.8 + 0.4 * dice.f64())
+}
