@@ -164,7 +164,10 @@ impl Seam {
             after,
             spaced: after,
         };
-        if let Some(after) = self.last_word_again() {
+        if let Some(after) = self
+            .last_word_again()
+            .filter(|_| !self.may_begin_earlier(input))
+        {
             self.phase = found(Join::Prefill, after);
             return;
         }
@@ -217,6 +220,20 @@ impl Seam {
         (is_spaced || !starts_over).then_some(opening.len() - rest.len())
     }
 
+    /// Whether the reply may have begun at an earlier use of the last word, and be saying the rest again.
+    fn may_begin_earlier(&self, input: Input) -> bool {
+        let core = self.tail.core();
+        let recent = &core[last_chars(core, LONGEST_PREFACE_BYTES)..];
+        let word = self.tail.last_word().trim_start();
+        let heard = self.heard.trim_start();
+        let endings = recent.match_indices(word).map(|(at, _)| &recent[at..]);
+        endings
+            .filter(|ending| ending.len() >= PROOF_CHARS)
+            .any(|ending| {
+                heard.starts_with(ending) || input == Input::Open && ending.starts_with(heard)
+            })
+    }
+
     /// What it means that the proof was heard, ending at `after`.
     fn weigh(&self, after: usize, input: Input) -> Sighting {
         let sent = self.tail.sent();
@@ -235,6 +252,7 @@ impl Seam {
         if self.method == Method::Replay
             || self.is_too_short_to_prove()
             || !is_harmless
+            || self.method == Method::Prefill && !preface.is_empty()
             || !is_the_quote && self.tail.ends_in_a_pattern()
             || preface.closing_mark().is_some_and(is_mention)
         {
@@ -243,9 +261,14 @@ impl Seam {
         let may_become = |text: &str, rest: &str| {
             input == Input::Open && rest.len() < text.len() && text.starts_with(rest)
         };
+        // A model that was not asked for these very words may be writing the next of several equal
+        // rows. Then they come once more, even if a few characters were lost on the way.
+        let echo = &so_far[after - matched..];
+        let may_be_a_row = !is_the_quote || self.method == Method::Prefill;
+        let next_row = echo.len() + PROOF_CHARS;
         let is_fenced = preface.opens_a_fence();
         if input == Input::Open && rest.is_empty()
-            || !is_the_quote && may_become(so_far, rest)
+            || may_be_a_row && input == Input::Open && rest.len() < next_row
             || is_fenced
                 && rest.len() < LONGEST_PREFACE_BYTES
                 && may_become("```", rest.trim_start())
@@ -256,7 +279,7 @@ impl Seam {
         {
             // A fence of the model's own is harmless only if its end is the end of the open code.
             Sighting::Doubtful
-        } else if !is_the_quote && rest.starts_with(so_far) {
+        } else if may_be_a_row && rest[..rest.floor_char_boundary(next_row)].contains(echo) {
             // A row that comes over and over is a table going on.
             Sighting::Hopeless
         } else {

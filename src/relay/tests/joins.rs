@@ -294,3 +294,38 @@ fn usage_describes_the_one_answer() {
         "{usage}"
     );
 }
+
+#[test]
+fn a_table_that_has_only_begun_to_repeat_loses_no_row() {
+    let table = only_text(&format!(
+        "```csv\nid,flag\n{}```",
+        "0,false,0,false\n".repeat(5)
+    ));
+    let setup = Setup::new(
+        "providers.p.base_url = 'http://h'\nmodels.a.provider = 'p'\nroutes.default.models = ['a', 'b']\n\
+         models.b = { provider = 'p', prefill = true }",
+    );
+    let setup = setup.unwrap();
+    on_a_paused_clock(async {
+        for (cut, whim) in (15..70).flat_map(|cut| crate::sim::Whim::ALL.map(|whim| (cut, whim))) {
+            let rig = Rig::new(&setup);
+            rig.set_answer(table.clone());
+            let (events, _) = Wire::OpenAi.stream("x", &only_text(&table.text[..cut]), 99);
+            rig.script("a", [sends(events.concat()), Act::down()]);
+            rig.script("b", [Act::Disobey(whim)]);
+            let played = rig
+                .ask(
+                    Wire::OpenAi,
+                    &Wire::OpenAi.request("default", "Go.", true, false),
+                )
+                .await;
+            let reading = played.reading();
+            let asked = rig.seen("b").pop().map(|seen| seen.body());
+            assert!(
+                reading.is_whole(&table) || reading.error.is_some(),
+                "cut at {cut}, {whim:?}: {:?}\n{asked:?}",
+                reading.text
+            );
+        }
+    });
+}
