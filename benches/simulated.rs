@@ -11,7 +11,7 @@ async fn bills() {
     );
     for offer in Offer::ALL {
         let direct = offer.direct_bill();
-        for client in Wire::BOTH {
+        for client in Wire::ALL {
             let through = offer.bill_through_standin(client).await.unwrap();
             println!(
                 "| {} | {} | {} | {direct:.0} | {through:.0} | {:+.2}% |",

@@ -5,7 +5,7 @@ use standin::{hot_paths, sim::Wire};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let body = data.to_vec().into();
-    for wire in Wire::BOTH {
+    for wire in Wire::ALL {
         if let Some(pieces) = hot_paths::forward(&body, wire, wire) {
             serde_json::from_slice::<serde::de::IgnoredAny>(&pieces.concat()).unwrap();
             hot_paths::route(&body).unwrap();

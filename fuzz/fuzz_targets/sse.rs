@@ -17,9 +17,9 @@ static SETUP: LazyLock<Setup> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [wires, mode, replies @ ..] = data else { return };
-    let count = Wire::BOTH.len();
-    let client = Wire::BOTH[usize::from(wires & 15) % count];
-    let provider = Wire::BOTH[usize::from(wires >> 4) % count];
+    let count = Wire::ALL.len();
+    let client = Wire::ALL[usize::from(wires & 15) % count];
+    let provider = Wire::ALL[usize::from(wires >> 4) % count];
     let model = format!("m{}", provider as usize);
     let request = client.request(&model, "Go.", mode & 1 == 0, mode & 2 == 0);
     let ending = if mode & 4 == 0 { Break::CleanEnd } else { Break::Reset };

@@ -22,6 +22,8 @@ pub struct Args {
 enum Agent {
     Cline,
     ClaudeCode,
+    Codex,
+    Opencode,
     Aider,
     Continue,
     Openai,
@@ -90,6 +92,30 @@ impl Args {
                 "export ANTHROPIC_BASE_URL={url}\nexport ANTHROPIC_AUTH_TOKEN={key}\n\
                  # Claude Code asks for Claude's model names. A route takes them with: claims = [\"claude-*\"]"
             ),
+            Agent::Codex => {
+                note("Put this at the top of ~/.codex/config.toml:");
+                let key_field = if config.requires_key() {
+                    note("Then set STANDIN_API_KEY to your standin key.");
+                    r#", env_key = "STANDIN_API_KEY""#
+                } else {
+                    ""
+                };
+                format!(
+                    "model = {quoted}\nmodel_provider = \"standin\"\n\
+                     model_providers.standin = {{ name = \"standin\", base_url = \"{url}/v1\"{key_field} }}"
+                )
+            }
+            Agent::Opencode => {
+                note("Merge this into opencode.json:");
+                let provider = json!({
+                    "npm": "@ai-sdk/openai-compatible",
+                    "name": "standin",
+                    "options": { "baseURL": format!("{url}/v1"), "apiKey": key },
+                    "models": { &**route: {} },
+                });
+                let settings = json!({ "model": format!("standin/{route}"), "provider": { "standin": provider } });
+                format!("{settings:#}")
+            }
             Agent::Aider => {
                 format!(
                     "export OPENAI_API_BASE={url}/v1\nexport OPENAI_API_KEY={key}\naider --model openai/{model}"

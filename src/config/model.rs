@@ -17,6 +17,8 @@ pub enum Endpoint {
     Chat,
     Embeddings,
     CountTokens,
+    /// To replace a history by a shorter one.
+    Compact,
 }
 
 /// Identifies a thing by what it is, so that what is known of it outlives a reload and means the same on every
@@ -133,7 +135,13 @@ fn base_url(text: &str) -> Option<Url> {
         .ok()
         .filter(|url| ["http", "https"].contains(&url.scheme()))?;
     let path = url.path().trim_end_matches('/');
-    let pasted = ["/chat/completions", "/messages", "/embeddings", "/models"];
+    let pasted = [
+        "/chat/completions",
+        "/messages",
+        "/responses",
+        "/embeddings",
+        "/models",
+    ];
     let path = pasted
         .iter()
         .find_map(|end| path.strip_suffix(end))
@@ -154,7 +162,7 @@ fn headers(given: &BTreeMap<String, String>, [table, owner]: [&str; 2]) -> Resul
     given.iter().map(parse).collect()
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Model {
     pub name: Name,
     pub fingerprint: Fingerprint,

@@ -8,13 +8,14 @@ use crate::{
     config::Fingerprint,
     limits::{Cluster, Limiter},
     outcome::Failure,
-    upstream::{Call, Fix, LearnedFixes, Response, Transport},
+    upstream::{Call, Fix, Issued, LearnedFixes, Response, Transport},
 };
 
 pub struct Upstreams {
     transport: Arc<dyn Transport>,
     limiter: Limiter,
     learned_fixes: Mutex<LearnedFixes>,
+    issued: Issued,
 }
 
 impl Upstreams {
@@ -23,11 +24,16 @@ impl Upstreams {
             transport,
             limiter: Limiter::new(cluster),
             learned_fixes: Mutex::default(),
+            issued: Issued::default(),
         }
     }
 
     pub fn limiter(&self) -> &Limiter {
         &self.limiter
+    }
+
+    pub fn issued(&self) -> &Issued {
+        &self.issued
     }
 
     pub async fn send(&self, call: Call<'_>) -> Result<Response, Failure> {

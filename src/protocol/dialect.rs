@@ -7,19 +7,20 @@ use serde_json::{Map, Value};
 
 use super::{
     ApiError, Continuation, Conversation, Editing, Ending, Event, MessageView, OfferedTool,
-    ReadError, Recipient, Untranslatable, anthropic, json::Object, openai, sse,
+    ReadError, Recipient, Untranslatable, anthropic, json::Object, openai, responses, sse,
 };
 use crate::config::{Endpoint, Prefill, Protocol};
 
 pub trait Dialect: Addressing + RequestFormat + Editing + ReplyFormat + ErrorFormat + Sync {}
 
 impl Protocol {
-    pub const ALL: [Self; 2] = [Self::OpenAi, Self::Anthropic];
+    pub const ALL: [Self; 3] = [Self::OpenAi, Self::Anthropic, Self::Responses];
 
     pub fn dialect(self) -> &'static dyn Dialect {
         match self {
             Self::OpenAi => &openai::OpenAi,
             Self::Anthropic => &anthropic::Anthropic,
+            Self::Responses => &responses::Responses,
         }
     }
 
@@ -74,6 +75,8 @@ pub struct FieldNames {
     pub system: Option<&'static str>,
     /// The most output to make. The first is the one to set.
     pub output_caps: &'static [&'static str],
+    /// The texts at which the model is to stop, where the protocol has them.
+    pub stop: Option<&'static str>,
 }
 
 /// What a request says, and how to add to it.
@@ -93,12 +96,17 @@ pub trait RequestFormat {
     /// The client's own tools that the model may call.
     fn tools(&self, body: &Object) -> Vec<OfferedTool>;
 
-    /// Whether the client expects a stream to end with its usage.
-    fn wants_usage(&self, _body: &Object) -> bool {
-        true
+    fn wants_json(&self, body: &Object) -> bool;
+
+    /// Whether a request may name an earlier answer in place of its history.
+    fn stores_answers(&self) -> bool {
+        false
     }
 
-    fn wants_json(&self, body: &Object) -> bool;
+    /// The id of an earlier answer that the request goes on from, which only its provider has.
+    fn stored_answer(&self, _body: &Object) -> Option<String> {
+        None
+    }
 
     /// Makes a stream report its usage, in a protocol that does so only when asked.
     fn ask_for_usage(&self, _body: &mut Object) {}
@@ -125,10 +133,10 @@ pub trait RequestFormat {
 pub trait ReplyFormat {
     fn parser(&self, choices: usize) -> Box<dyn Parser>;
 
-    fn writer(&self, with_usage: bool) -> Box<dyn Writer>;
+    fn writer(&self, request: &Object) -> Box<dyn Writer>;
 
     /// The body of an answer that is not streamed. `None` if some of the output would be lost.
-    fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes>;
+    fn whole(&self, request: &Object, events: &[Event], ending: &Ending) -> Option<Bytes>;
 
     fn new_answer_id(&self) -> String;
 
@@ -140,13 +148,7 @@ pub trait ReplyFormat {
 pub trait ErrorFormat {
     fn error_body(&self, error: &ApiError) -> Value;
 
-    /// The last event of a stream that failed.
-    fn error_event(&self, error: &ApiError) -> Bytes;
-
-    /// What keeps a client waiting on a stream that has nothing to say.
-    fn keep_alive(&self) -> Bytes {
-        Bytes::from_static(b": keep-alive\n\n")
-    }
+    fn interjector(&self) -> Box<dyn Interjector>;
 
     /// Whether this protocol's agents take the error as their cue to shorten the history.
     fn signals_overflow(&self, error: &ApiError) -> bool;
@@ -167,4 +169,33 @@ pub trait Writer: Send {
     fn rejoin(&mut self);
 
     fn finish(&mut self, ending: &Ending, out: &mut Vec<u8>);
+}
+
+/// Puts into one client's stream what no reply has said.
+pub trait Interjector: Send {
+    /// Takes whole events from the [`Writer`], and gives what is to be sent.
+    fn pass(&mut self, part: Bytes) -> Bytes {
+        part
+    }
+
+    /// What keeps a client waiting on a stream that has nothing to say.
+    fn keep_alive(&mut self) -> Bytes;
+
+    /// The last event of a stream that failed.
+    fn error(&mut self, error: &ApiError) -> Bytes;
+}
+
+/// For a protocol in which neither depends on what came before.
+pub struct FixedInterjector {
+    pub error: fn(&ApiError) -> Bytes,
+}
+
+impl Interjector for FixedInterjector {
+    fn keep_alive(&mut self) -> Bytes {
+        Bytes::from_static(b": keep-alive\n\n")
+    }
+
+    fn error(&mut self, error: &ApiError) -> Bytes {
+        (self.error)(error)
+    }
 }

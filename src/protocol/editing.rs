@@ -1,5 +1,6 @@
 //! The view of a request on which fixes work, so that one fix serves every protocol.
 
+use bytes::Bytes;
 use serde_json::{Value, json};
 
 use super::{Reasoning, json::Object};
@@ -60,6 +61,14 @@ pub trait Editing {
     /// Takes out what a client writes for the protocol's own vendor and changes on every turn.
     fn remove_vendor_stamps(&self, _body: &mut Object) {}
 
+    /// Takes out the reasoning that another vendor has sealed, and says whether there was any.
+    fn remove_foreign_seals(&self, _body: &mut Object, _keeper: &dyn SealKeeper) -> bool {
+        false
+    }
+
+    /// Puts back into a translated history the reasoning that the client's protocol could not carry.
+    fn restore_reasoning(&self, _body: &mut Object, _keeper: &dyn SealKeeper) {}
+
     /// Whether every provider of this protocol needs cache marks.
     fn caches_only_when_asked(&self) -> bool {
         false
@@ -67,6 +76,15 @@ pub trait Editing {
 
     /// Marks where the prompt cache should end, in a request that has no marks.
     fn mark_for_cache(&self, _body: &mut Object) {}
+}
+
+/// What is remembered of earlier answers, for the vendor that a request is going to.
+pub trait SealKeeper: Sync {
+    /// Whether a seal or an answer's id is known to be another vendor's.
+    fn is_foreign(&self, token: &str) -> bool;
+
+    /// The entries of sealed reasoning with which this vendor led up to a call.
+    fn reasoning_before(&self, call_id: &str) -> Vec<Bytes>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -90,7 +90,13 @@ impl ParsedError {
         if depth > 6 {
             return;
         }
-        let wrappers = ["/0", "/error", "/choices/0/error", "/base_resp"];
+        let wrappers = [
+            "/0",
+            "/error",
+            "/response/error",
+            "/choices/0/error",
+            "/base_resp",
+        ];
         let inner = wrappers
             .iter()
             .filter_map(|path| value.pointer(path))

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{CallPiece, ReadError, ToolCall};
+use crate::config::Fingerprint;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -29,6 +30,8 @@ pub enum Kind {
     Text(String),
     Reasoning(String),
     Signature(String),
+    /// Reasoning that its provider would like to see again, in the next request.
+    Seal(Box<Seal>),
     Call(Box<CallPiece>),
     /// Output that only the provider's protocol can express, such as a server-side tool or a second choice.
     Opaque,
@@ -50,6 +53,22 @@ pub enum BlockKind {
     Text,
     Reasoning,
     Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seal {
+    pub fingerprint: Fingerprint,
+    /// The JSON that carries it in a history.
+    pub entry: Bytes,
+}
+
+impl Seal {
+    pub fn new(seal: &str, entry: Bytes) -> Self {
+        Self {
+            fingerprint: Fingerprint::of([seal]),
+            entry,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

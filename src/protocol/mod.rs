@@ -14,6 +14,7 @@ mod openai;
 mod pieces;
 mod reasoning;
 mod request;
+mod responses;
 mod scan;
 pub mod sse;
 mod template;
@@ -24,11 +25,12 @@ pub use self::{
     calls::{CallPiece, CallStyle, ToolCall, is_short_name_of, short_name, substitute_id},
     conversation::{Conversation, PastCall, Recipient, Untranslatable, translate},
     dialect::{
-        Addressing, Dialect, ErrorFormat, FieldNames, Parser, ReplyFormat, RequestFormat, Writer,
+        Addressing, Dialect, ErrorFormat, FieldNames, FixedInterjector, Interjector, Parser,
+        ReplyFormat, RequestFormat, Writer,
     },
     editing::Editing,
     error::{ApiError, OVERFLOW_CODE, ParsedError, ReadError},
-    event::{BlockKind, Ending, Event, Finish, Head, Kind, Usage},
+    event::{BlockKind, Ending, Event, Finish, Head, Kind, Seal, Usage},
     fields::as_reminder,
     reasoning::Reasoning,
     request::Request,

@@ -114,6 +114,14 @@ impl Request {
         self.tools.get_or_init(|| self.dialect().tools(&self.body))
     }
 
+    /// Looks inside the history only if the usual field has none.
+    pub fn offers_tools(&self) -> bool {
+        self.body
+            .raw("tools")
+            .is_some_and(|tools| tools.contains(&b'{'))
+            || !self.tools().is_empty()
+    }
+
     pub fn tool(&self, name: &str) -> Option<&OfferedTool> {
         self.tools().iter().find(|tool| tool.name == name)
     }
@@ -136,10 +144,6 @@ impl Request {
         self.body.fields().map(|(_, raw)| raw.len()).sum()
     }
 
-    pub fn wants_usage(&self) -> bool {
-        self.dialect().wants_usage(&self.body)
-    }
-
     /// JSON mode and several choices cannot be continued, so none of them may be released early.
     pub fn must_be_held_whole(&self) -> bool {
         self.choices > 1 || self.wants_json()
@@ -156,12 +160,8 @@ impl Request {
 
     /// Whether later requests are likely to begin with this one, unlike a one-off question.
     pub fn is_a_conversation(&self) -> bool {
-        let has_tools = self
-            .body
-            .raw("tools")
-            .is_some_and(|tools| tools.contains(&b'{'));
         self.endpoint == Endpoint::Chat
-            && (has_tools
+            && (self.offers_tools()
                 || self
                     .messages()
                     .iter()

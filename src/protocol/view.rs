@@ -3,9 +3,12 @@
 use std::borrow::Cow;
 
 use bytes::Bytes;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
-use super::{json, tokens};
+use super::{CallStyle, ToolCall, json, tokens};
+
+/// The one argument of a function that stands for a freeform tool.
+pub const FREEFORM_ARGUMENT: &str = "input";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -50,6 +53,9 @@ pub struct OfferedTool {
     pub name: String,
     /// The JSON schema of its arguments. Empty if it has none.
     pub schema: Bytes,
+    pub style: CallStyle,
+    /// What a call to it needs beside its id and arguments, such as a namespace.
+    pub call_fields: Map<String, Value>,
 }
 
 impl OfferedTool {
@@ -58,7 +64,23 @@ impl OfferedTool {
         Some(Self {
             name: json::text(name)?.into_owned(),
             schema: tools.slice_ref(schema.unwrap_or_default()),
+            style: CallStyle::Function,
+            call_fields: Map::new(),
         })
+    }
+
+    /// Gives a call the form in which the client offered the tool. `None` if it has no input for that.
+    pub fn adopt(&self, call: &mut ToolCall) -> Option<()> {
+        if self.style == CallStyle::Freeform && call.style == CallStyle::Function {
+            let [input] = json::pick(call.arguments.as_bytes(), [FREEFORM_ARGUMENT]);
+            call.arguments = json::text(input?)?.into_owned();
+            call.style = CallStyle::Freeform;
+            call.irregular = true;
+            // It is the id of another kind of item.
+            call.extra.shift_remove("id");
+        }
+        call.extra.extend(self.call_fields.clone());
+        Some(())
     }
 
     pub fn requires_arguments(&self) -> bool {

@@ -2,16 +2,18 @@
 
 mod receive;
 
+use std::sync::Arc;
+
 use tokio::time::{Instant, timeout_at};
 
 use self::receive::receive;
 use super::{Job, deadline::Deadline, delivery::Sink, outlet::Gone};
 use crate::{
-    config::PromptCache,
+    config::{Model, PromptCache},
     engine::Upstreams,
     limits::Permit,
     outcome::{Bill, Cause, Failure},
-    protocol::Continuation,
+    protocol::{Continuation, editing::SealKeeper},
     reply::{Expectation, ReplyReader},
     rescue::Method,
     routing::Step,
@@ -127,7 +129,10 @@ impl<'a> Attempt<'a> {
     ) -> Result<(), AttemptError> {
         let Self { job, step, .. } = self;
 
+        self.check_issuer()?;
+        let issued = self.upstreams.issued().seen_by(&step.model);
         let tailoring = Tailoring {
+            issued: Some(&issued),
             continuation: self.resumption.continuation.as_ref(),
             fixes: &self.fixes,
             cache_key: (step.model.prompt_cache() == PromptCache::Key)
@@ -150,6 +155,22 @@ impl<'a> Attempt<'a> {
                 .into(),
             AttemptError::Stopped(_) => error,
         })
+    }
+
+    /// A request that names a stored answer goes to the provider that has it, if that is on the route.
+    fn check_issuer(&self) -> Result<(), Failure> {
+        let Job {
+            request, choice, ..
+        } = self.job;
+        let Some(id) = request.dialect().stored_answer(&request.body) else {
+            return Ok(());
+        };
+        let lacks_it = |model: &Arc<Model>| self.upstreams.issued().seen_by(model).is_foreign(&id);
+        if lacks_it(&self.step.model) && !choice.models.iter().all(lacks_it) {
+            let what = "an answer that another provider has stored";
+            return Err(Failure::with_detail(Cause::Untranslatable, what));
+        }
+        Ok(())
     }
 
     async fn wait_for_a_turn(&self, progress: &mut Progress<'a>) -> Result<(), Failure> {
@@ -226,7 +247,9 @@ impl<'a> Attempt<'a> {
         if response.is_gzipped() {
             reader.expect_gzip();
         }
-        receive(response, reader, watch, &mut progress.report.timing, sink).await
+        receive(response, reader, watch, &mut progress.report.timing, sink).await?;
+        self.upstreams.issued().note(model, reader.take_receipt());
+        Ok(())
     }
 
     fn added_tokens(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! The attempt loop: the same for streamed and whole answers, and for every protocol.
 
-use std::{pin::pin, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use tokio::time::{Instant, timeout};
@@ -9,11 +9,12 @@ use super::{
     End, Exchange, Job, Outlet, attempt::Attempt, delivery::Delivery, notes::Notes, verdict,
 };
 use crate::{
+    config::Model,
     engine::Engine,
     outcome::{self, Purpose, Record},
     protocol::ApiError,
     routing::{Next, Observation, Plan, Step},
-    upstream::{CallEnd, Report, Stop},
+    upstream::{CallEnd, Fix, Report, Stop},
 };
 
 pub async fn run(exchange: &mut Exchange) -> End {
@@ -136,7 +137,7 @@ impl<'a> Attempts<'a> {
 
     fn attempt<'d>(
         &mut self,
-        step: Step,
+        mut step: Step,
         delivery: &'d Delivery<'a>,
     ) -> impl Future<Output = Numbered> + use<'d, 'a> {
         let Self {
@@ -147,12 +148,18 @@ impl<'a> Attempts<'a> {
         } = *self;
         let slot = step.slot;
         let notes = &mut self.notes[slot];
-        let expected = delivery
-            .while_unclaimed(|stream| stream.expect(&step.model, notes.approach(&step, stream)));
         let mut fixes = engine
             .upstreams()
             .learned_fixes(job.kind_of_call(&step.model));
         fixes.extend(notes.fixes().cloned());
+        if let Some(protocol) = Fix::protocol(&fixes) {
+            step.model = Arc::new(Model {
+                protocol,
+                ..Model::clone(&step.model)
+            });
+        }
+        let expected = delivery
+            .while_unclaimed(|stream| stream.expect(&step.model, notes.approach(&step, stream)));
         async move {
             let Some((incoming, resumption)) = expected else {
                 return (slot, Report::new(step.model, step.key, Instant::now()));

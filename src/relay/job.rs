@@ -95,7 +95,7 @@ impl Job {
         };
         match self.request.endpoint {
             Endpoint::Chat => true,
-            Endpoint::CountTokens => false,
+            Endpoint::CountTokens | Endpoint::Compact => false,
             Endpoint::Embeddings => self.config.embeds(model) || !serves_chat(),
         }
     }

@@ -5,6 +5,7 @@ mod joins;
 mod outages;
 mod promise;
 mod replies;
+mod responses;
 
 use serde_json::{Value, json};
 

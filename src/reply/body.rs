@@ -4,6 +4,8 @@ use std::io::Write;
 
 use bytes::{Bytes, BytesMut};
 use flate2::write::GzDecoder;
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::{
     config::{Endpoint, Protocol},
@@ -118,6 +120,7 @@ impl Body {
                 match self.endpoint {
                     _ if body.starts_with(b"[") => return Err(ReadError::Reported(body.clone())),
                     Endpoint::Chat => self.parser.whole(body, events)?,
+                    Endpoint::Compact => events.extend(read_compaction(body)?),
                     _ => events.extend(read_result(body, self.vectors_due)?),
                 }
                 self.form = Form::Parsed(body.clone());
@@ -178,4 +181,25 @@ fn read_result(body: &Bytes, vectors_due: usize) -> Result<Vec<Event>, ReadError
         .chain([Kind::Done])
         .map(Event::from)
         .collect())
+}
+
+/// A compacted history is passed on unread too.
+fn read_compaction(body: &Bytes) -> Result<Vec<Event>, ReadError> {
+    let result: Value = serde_json::from_slice(body)?;
+    if json::each(&result["output"]).next().is_none() {
+        return Err(ReadError::Reported(body.clone()));
+    }
+    let count = |key| u32::deserialize(&result["usage"][key]).map_or(0, u64::from);
+    let usage = Usage {
+        input: count("input_tokens"),
+        output: count("output_tokens"),
+        ..Usage::default()
+    };
+    let kinds = [
+        Kind::Opaque,
+        Kind::Finish(Finish::Stop),
+        Kind::Usage(usage),
+        Kind::Done,
+    ];
+    Ok(kinds.map(Event::from).into())
 }

@@ -120,7 +120,11 @@ impl Calls {
                 call.id = random_id("call_");
                 call.irregular = true;
             }
-            if is_whole && !call.name.is_empty() {
+            let tool = request.tool(&call.name);
+            if is_whole
+                && !call.name.is_empty()
+                && tool.is_none_or(|tool| tool.adopt(&mut call).is_some())
+            {
                 calls.push(call);
             } else if !finish.admits_a_cut() {
                 return Err(Cause::DamagedCall);

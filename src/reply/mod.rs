@@ -8,6 +8,7 @@ mod meter;
 mod reader;
 mod recap;
 mod repetition;
+mod stop_sequences;
 mod think_tag;
 
 use bytes::Bytes;

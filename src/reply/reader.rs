@@ -11,13 +11,14 @@ use super::{
     meter::Meter,
     recap,
     repetition::Repetition,
+    stop_sequences::StopSequences,
     think_tag::{self, ThinkTag},
 };
 use crate::{
     outcome::{Cause, Failure},
     protocol::{BlockKind, CallPiece, Event, Finish, Kind, Usage, json},
     rescue::Numbering,
-    upstream::Context,
+    upstream::{Context, Receipt},
 };
 
 /// What is known of a reply before its first byte.
@@ -41,6 +42,7 @@ pub struct ReplyReader<'a> {
     events: Vec<Event>,
     /// All the text, as the provider sent it.
     text: String,
+    stop_sequences: Option<StopSequences>,
     think_tag: ThinkTag,
     markup: CallMarkup,
     calls: Calls,
@@ -53,6 +55,7 @@ pub struct ReplyReader<'a> {
     size: usize,
     /// The client cannot have the provider's body as it is.
     is_rewritten: bool,
+    receipt: Receipt,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,11 +81,12 @@ impl<'a> ReplyReader<'a> {
             request, protocol, ..
         } = expected.context;
         let is_foreign = protocol != request.protocol;
-        let watches_markup = request.body.raw("tools").is_some() && !expected.begins_inside_code;
+        let watches_markup = request.offers_tools() && !expected.begins_inside_code;
         Self {
             body: Body::new(protocol, request),
             events: Vec::new(),
             text: String::new(),
+            stop_sequences: StopSequences::new(request, protocol),
             // A client of the provider's own protocol gets what it would have got without us.
             think_tag: if is_foreign {
                 ThinkTag::Undecided(String::new())
@@ -102,6 +106,7 @@ impl<'a> ReplyReader<'a> {
             latest_output: LatestOutput::Nothing,
             size: 0,
             is_rewritten: is_foreign,
+            receipt: Receipt::default(),
             expected,
         }
     }
@@ -152,6 +157,10 @@ impl<'a> ReplyReader<'a> {
         self.meter.output_bytes
     }
 
+    pub fn take_receipt(&mut self) -> Receipt {
+        std::mem::take(&mut self.receipt)
+    }
+
     pub fn reported_usage(&self) -> Option<Usage> {
         self.meter.reported()
     }
@@ -171,6 +180,9 @@ impl<'a> ReplyReader<'a> {
                 }
                 Next::Exhausted => break,
             };
+            if let Some(sequences) = &mut self.stop_sequences {
+                sequences.apply(&mut events);
+            }
             let mut frame = Frame::default();
             for event in events.drain(..) {
                 self.sort(event, &mut frame, batch)?;
@@ -246,6 +258,11 @@ impl<'a> ReplyReader<'a> {
                 }
                 return Ok(());
             }
+            Kind::Seal(seal) => {
+                self.grow(seal.entry.len())?;
+                self.receipt.seals.push(*seal);
+                return Ok(());
+            }
             Kind::AtWork => {
                 frame.is_at_work = true;
                 return Ok(());
@@ -275,6 +292,9 @@ impl<'a> ReplyReader<'a> {
                 .extend(self.markup.flush().into_iter().map(Item::Event)),
             Kind::Start(ref mut head) => {
                 batch.bookmark.answer_id.clone_from(&head.id);
+                if protocol == request.protocol && request.dialect().stores_answers() {
+                    self.receipt.answer_id = Some(head.id.clone());
+                }
                 if head.created == 0 {
                     head.created = self.expected.context.now.as_second().unsigned_abs();
                 }
@@ -425,6 +445,8 @@ impl<'a> ReplyReader<'a> {
             (finish, _) if finish.admits_a_cut() => doubt = Doubt::None,
             _ => {}
         }
+        let first_call = whole.calls.first().filter(|_| protocol != request.protocol);
+        self.receipt.first_call_id = first_call.map(|call| call.id.clone());
         Ok(Finished {
             finish: reason.finish,
             raw_finish: reason.raw,

@@ -12,11 +12,12 @@ use crate::{
     protocol::Request,
 };
 
-const SESSION_HEADERS: [&str; 4] = [
+const SESSION_HEADERS: [&str; 5] = [
     "x-session-id",
     "x-claude-code-session-id",
     "x-conversation-id",
     "session_id",
+    "session-id",
 ];
 /// By then the prompt cache has gone anyway, and the same words are more likely a new conversation.
 const TIER_KEPT: Duration = Duration::from_secs(600);

@@ -84,17 +84,22 @@ impl Signals {
 }
 
 fn has_image(json: &[u8]) -> bool {
-    let is_kind = |&at: &usize| {
-        json[at..].starts_with(b"\"image\"") || json[at..].starts_with(b"\"image_url\"")
+    let kinds: [&[u8]; 3] = [b"\"image\"", b"\"image_url\"", b"\"input_image\""];
+    let is_a_type = |at: usize| {
+        let key = json[..at].trim_ascii_end().strip_suffix(b":");
+        key.is_some_and(|key| key.trim_ascii_end().ends_with(b"\"type\""))
     };
-    memmem::find_iter(json, b"\"image")
-        .filter(is_kind)
-        .any(|at| {
-            json[..at]
-                .trim_ascii_end()
-                .strip_suffix(b":")
-                .is_some_and(|key| key.trim_ascii_end().ends_with(b"\"type\""))
+    memmem::find_iter(json, b"image").any(|at| {
+        let quote = json[..at]
+            .iter()
+            .rev()
+            .take("\"input_".len())
+            .position(|byte| *byte == b'"');
+        let start = quote.map(|back| at - back - 1);
+        start.is_some_and(|start| {
+            kinds.iter().any(|kind| json[start..].starts_with(kind)) && is_a_type(start)
         })
+    })
 }
 
 /// The last statement counts, since tool output before it can hold anything.

@@ -154,8 +154,8 @@ pub async fn model(
 
 pub async fn no_such_path(uri: Uri, headers: HeaderMap) -> Response {
     let message = format!(
-        "There is nothing at {}. standin serves POST /v1/chat/completions, /v1/messages and /v1/embeddings, and GET \
-         /v1/models, /health and /dashboard.",
+        "There is nothing at {}. standin serves POST /v1/chat/completions, /v1/responses, /v1/messages and \
+         /v1/embeddings, and GET /v1/models, /health and /dashboard.",
         uri.path()
     );
     respond::refuse(
@@ -166,6 +166,13 @@ pub async fn no_such_path(uri: Uri, headers: HeaderMap) -> Response {
 }
 
 pub async fn wrong_method(method: Method, uri: Uri, headers: HeaderMap) -> Response {
+    let upgrade = headers.get(http::header::UPGRADE);
+    if upgrade.is_some_and(|upgrade| upgrade.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        // On this status, and no other, Codex turns to plain HTTP at once.
+        let message = "standin serves no WebSockets; use POST.";
+        let error = ApiError::new(StatusCode::UPGRADE_REQUIRED, "upgrade_required", message);
+        return respond::refuse(&error, &uri, &headers);
+    }
     let message = format!(
         "{} does not take {method}; use {}.",
         uri.path(),

@@ -58,10 +58,13 @@ impl Waiter {
             } else {
                 Ok(outputs.recv().await)
             };
-            match output.unwrap_or_else(|_| keep_alive(self.protocol)) {
+            let Ok(output) = output else {
+                break self.answer(rest_of_stream(None, outputs, self.protocol));
+            };
+            match output {
                 Some(Output::Serving(served)) => self.served = served,
                 Some(Output::Part(first)) => {
-                    break self.answer(rest_of_stream(first, outputs, self.protocol));
+                    break self.answer(rest_of_stream(Some(first), outputs, self.protocol));
                 }
                 Some(Output::Last { bytes, cost: known }) => {
                     cost = known;
@@ -133,32 +136,29 @@ impl Waiter {
 }
 
 /// From here on a failure is an error event and a properly ended body, even if the relay itself has died.
-fn rest_of_stream(first: Bytes, outputs: Receiver<Output>, protocol: Protocol) -> Body {
-    let rest = stream::unfold(Some(outputs), move |outputs| async move {
-        let mut outputs = outputs?;
+fn rest_of_stream(first: Option<Bytes>, outputs: Receiver<Output>, protocol: Protocol) -> Body {
+    let mut interjector = protocol.dialect().interjector();
+    let first = match first {
+        Some(part) => interjector.pass(part),
+        None => interjector.keep_alive(),
+    };
+    let rest = stream::unfold(Some((outputs, interjector)), |state| async move {
+        let (mut outputs, mut interjector) = state?;
         let deadline = Instant::now() + KEEP_ALIVE_GAP;
-        loop {
-            match timeout_at(deadline, outputs.recv())
-                .await
-                .unwrap_or_else(|_| keep_alive(protocol))
-            {
-                Some(Output::Serving(_)) => {}
-                Some(Output::Part(bytes)) => return Some((bytes, Some(outputs))),
-                Some(Output::Last { bytes, .. }) => return Some((bytes, None)),
-                Some(Output::Failed(failure)) => {
-                    return Some((protocol.dialect().error_event(&failure), None));
-                }
-                Some(Output::Booked(_)) | None => {
-                    return Some((protocol.dialect().error_event(&lost()), None));
-                }
-            }
-        }
+        let part = loop {
+            let last = match timeout_at(deadline, outputs.recv()).await {
+                Err(_) => break interjector.keep_alive(),
+                Ok(Some(Output::Serving(_))) => continue,
+                Ok(Some(Output::Part(bytes))) => break interjector.pass(bytes),
+                Ok(Some(Output::Last { bytes, .. })) => interjector.pass(bytes),
+                Ok(Some(Output::Failed(failure))) => interjector.error(&failure),
+                Ok(Some(Output::Booked(_)) | None) => interjector.error(&lost()),
+            };
+            return Some((last, None));
+        };
+        Some((part, Some((outputs, interjector))))
     });
     Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>))
-}
-
-fn keep_alive(protocol: Protocol) -> Option<Output> {
-    Some(Output::Part(protocol.dialect().keep_alive()))
 }
 
 fn lost() -> ApiError {

@@ -11,6 +11,7 @@ mod model;
 mod provider;
 mod quirk;
 mod reading;
+pub mod responses;
 mod rig;
 mod session;
 mod simulation;

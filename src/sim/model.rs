@@ -54,7 +54,7 @@ impl Whim {
         let text = match self {
             Self::Refuse => return without_calls("I am sorry, but I see no earlier reply.".into()),
             Self::OnlyEcho
-                if request["messages"]
+                if history(request)
                     .as_array()
                     .and_then(|all| all.last())
                     .is_some_and(|last| last["role"] == "user") =>
@@ -105,7 +105,7 @@ struct Place {
 
 impl Place {
     fn of(answer: &Answer, request: &Value) -> Option<Self> {
-        let (partial, instruction) = match request["messages"].as_array()?.as_slice() {
+        let (partial, instruction) = match history(request).as_array()?.as_slice() {
             [.., last] if last["role"] == "assistant" => (last, None),
             [.., partial, last] if partial["role"] == "assistant" => (partial, text_of(last)),
             _ => return None,
@@ -128,6 +128,10 @@ impl Place {
             to: said.len(),
         })
     }
+}
+
+fn history(request: &Value) -> &Value {
+    request.get("input").unwrap_or(&request["messages"])
 }
 
 fn text_of(message: &Value) -> Option<&str> {

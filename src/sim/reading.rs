@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Answer, Wire};
+use super::{Answer, Wire, responses::Follower};
 
 #[derive(Clone, Debug, Default)]
 pub struct Reading {
@@ -32,6 +32,10 @@ impl Reading {
         match body.parse::<Value>() {
             Ok(whole) if whole["error"].is_object() => reading.error = Some(whole["error"].clone()),
             Ok(whole) if wire == Wire::OpenAi => reading.choice(&whole, "message"),
+            Ok(whole) if wire == Wire::Responses => {
+                list(&whole["output"]).for_each(|item| reading.item(item));
+                reading.end_of_response(&whole);
+            }
             Ok(whole) => {
                 list(&whole["content"]).for_each(|block| reading.block(block, true));
                 reading.stop(&whole, &whole["usage"]);
@@ -85,7 +89,7 @@ impl Reading {
         }
     }
 
-    fn check(&mut self, holds: bool, fault: &'static str) {
+    pub(super) fn check(&mut self, holds: bool, fault: &'static str) {
         self.faults.extend((!holds).then_some(fault));
     }
 
@@ -95,6 +99,7 @@ impl Reading {
         let mut id = None;
         let mut blocks = 0_u64;
         let mut open = false;
+        let mut follower = Follower::default();
         self.check(body.ends_with("\n\n"), "a torn event");
         for event in body
             .split_terminator("\n\n")
@@ -118,6 +123,11 @@ impl Reading {
             );
             match name {
                 _ if value["error"].is_object() => self.error = Some(value["error"].clone()),
+                _ if wire == Wire::Responses => {
+                    follower.follow(name, &value, self);
+                    starts = 1;
+                    ended = self.finish.is_some();
+                }
                 _ if data == "[DONE]" || name == "message_stop" => ended = true,
                 "" => {
                     self.check(
@@ -208,6 +218,6 @@ impl Reading {
     }
 }
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
+pub(super) fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }

@@ -62,6 +62,7 @@ impl Rig {
         let (outlet, mut outputs) = Outlet::new();
         let mut bytes = Vec::new();
         let mut record = None;
+        let mut interjector = protocol.dialect().interjector();
         match self.open(protocol, body.to_string().into(), outlet.with_record()) {
             Ok(exchange) => self.engine.spawn_request(exchange.serve()),
             Err(error) => bytes.extend(error.body(protocol)),
@@ -69,9 +70,11 @@ impl Rig {
         while let Some(output) = outputs.recv().await {
             match output {
                 Output::Serving(_) => {}
-                Output::Part(more) | Output::Last { bytes: more, .. } => bytes.extend(more),
+                Output::Part(more) | Output::Last { bytes: more, .. } => {
+                    bytes.extend(interjector.pass(more))
+                }
                 Output::Failed(error) if bytes.is_empty() => bytes.extend(error.body(protocol)),
-                Output::Failed(error) => bytes.extend(protocol.dialect().error_event(&error)),
+                Output::Failed(error) => bytes.extend(interjector.error(&error)),
                 Output::Booked(booked) => record = Some(*booked),
             }
         }

@@ -15,7 +15,12 @@ pub struct Offer {
 }
 
 impl Offer {
-    pub const ALL: [Self; 3] = [
+    pub const ALL: [Self; 4] = [
+        Self {
+            model: "gpt-sim-pro",
+            wire: Wire::Responses,
+            caching: Caching::ByPrefix,
+        },
         Self {
             model: "gpt-sim",
             wire: Wire::OpenAi,
@@ -87,7 +92,12 @@ fn filler(what: &str, lines: usize) -> String {
 
 /// About 10,000 tokens at first, and 2,000 more on each turn. Every tenth has a system message.
 fn request(wire: Wire, turn: usize, habits: Habits) -> Value {
-    let text = |text: String| json!([{ "type": "text", "text": text }]);
+    let kind = if wire == Wire::Responses {
+        "input_text"
+    } else {
+        "text"
+    };
+    let text = |text: String| json!([{ "type": kind, "text": text }]);
     let mark = |parts: &mut Value| {
         if let Some(last) = parts
             .as_array_mut()
@@ -114,6 +124,11 @@ fn request(wire: Wire, turn: usize, habits: Habits) -> Value {
             let result = json!({ "type": "tool_result", "tool_use_id": id, "content": output });
             messages.push(json!({ "role": "assistant", "content": [call] }));
             messages.push(json!({ "role": "user", "content": [result] }));
+        } else if wire == Wire::Responses {
+            let arguments = input.to_string();
+            messages.push(json!({ "type": "function_call", "call_id": id, "name": "write_file", "arguments": arguments }));
+            messages
+                .push(json!({ "type": "function_call_output", "call_id": id, "output": output }));
         } else {
             let function = json!({ "name": "write_file", "arguments": input.to_string() });
             let call = json!({ "id": id, "type": "function", "function": function });
@@ -128,15 +143,20 @@ fn request(wire: Wire, turn: usize, habits: Habits) -> Value {
     }
     messages
         .last_mut()
+        .and_then(|last| last.get_mut("content"))
         .into_iter()
-        .for_each(|last| mark(&mut last["content"]));
+        .for_each(mark);
     let mut body = wire.request("m", "", false, true);
     if wire == Wire::Anthropic {
         body["system"] = system;
     } else {
         messages.insert(0, json!({ "role": "system", "content": system }));
     }
-    body["messages"] = messages.into();
+    body[if wire == Wire::Responses {
+        "input"
+    } else {
+        "messages"
+    }] = messages.into();
     body
 }
 
@@ -148,7 +168,7 @@ mod tests {
     async fn a_session_costs_what_it_would_cost_directly() {
         for offer in Offer::ALL {
             let direct = offer.direct_bill();
-            for client in Wire::BOTH {
+            for client in Wire::ALL {
                 let ratio = offer.bill_through_standin(client).await.unwrap() / direct;
                 assert!(
                     (0.98..1.02).contains(&ratio),

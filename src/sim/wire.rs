@@ -1,25 +1,26 @@
-//! Both protocols, as a provider writes them and as a client asks in them.
+//! Each protocol, as a provider writes it and as a client asks in it.
 
 use serde_json::{Value, json};
 
-use super::{Answer, Break};
+use super::{Answer, Break, responses};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wire {
     OpenAi,
     Anthropic,
+    Responses,
 }
 
 impl Wire {
-    pub const BOTH: [Self; 2] = [Self::OpenAi, Self::Anthropic];
+    pub const ALL: [Self; 3] = [Self::OpenAi, Self::Anthropic, Self::Responses];
     /// The tokens that every answer reports: all input, the cached part of it, and output.
     pub const USAGE: [u64; 3] = [2000, 500, 800];
 
     pub fn path(self) -> &'static str {
-        if self == Self::OpenAi {
-            "/v1/chat/completions"
-        } else {
-            "/v1/messages"
+        match self {
+            Self::OpenAi => "/v1/chat/completions",
+            Self::Anthropic => "/v1/messages",
+            Self::Responses => "/v1/responses",
         }
     }
 
@@ -28,12 +29,15 @@ impl Wire {
         match self {
             Self::OpenAi => "openai",
             Self::Anthropic => "anthropic",
+            Self::Responses => "responses",
         }
     }
 
     pub fn of_path(path: &str) -> Self {
         if path.contains("/messages") {
             Self::Anthropic
+        } else if path.contains("/responses") {
+            Self::Responses
         } else {
             Self::OpenAi
         }
@@ -41,9 +45,16 @@ impl Wire {
 
     pub fn request(self, model: &str, prompt: &str, stream: bool, with_tool: bool) -> Value {
         let mut body = json!({ "model": model, "max_tokens": 4000, "stream": stream, "messages": [{ "role": "user", "content": prompt }] });
+        if self == Self::Responses {
+            body = json!({ "model": model, "stream": stream, "input": body["messages"].take() });
+        }
         let schema = json!({ "type": "object", "required": ["path"] });
         match self {
             _ if !with_tool => {}
+            Self::Responses => {
+                body["tools"] =
+                    json!([{ "type": "function", "name": "write_file", "parameters": schema }])
+            }
             Self::OpenAi => {
                 body["tools"] = json!([{ "type": "function", "function": { "name": "write_file", "parameters": schema } }])
             }
@@ -63,7 +74,7 @@ impl Wire {
             Self::OpenAi => {
                 json!({ "prompt_tokens": input, "completion_tokens": output, "prompt_tokens_details": { "cached_tokens": cached } })
             }
-            Self::Anthropic => {
+            _ => {
                 json!({ "input_tokens": input - cached, "cache_read_input_tokens": cached, "output_tokens": output })
             }
         }
@@ -77,9 +88,10 @@ impl Wire {
     pub fn whole(self, id: &str, answer: &Answer) -> Value {
         let calls = answer.calls.iter().enumerate().map(|(n, (name, arguments))| match self {
             Self::OpenAi => json!({ "id": format!("{id}_{n}"), "type": "function", "function": { "name": name, "arguments": arguments } }),
-            Self::Anthropic => json!({ "id": format!("{id}_{n}"), "type": "tool_use", "name": name, "input": arguments.parse::<Value>().ok() }),
+            _ => json!({ "id": format!("{id}_{n}"), "type": "tool_use", "name": name, "input": arguments.parse::<Value>().ok() }),
         });
         match self {
+            Self::Responses => responses::whole(id, answer),
             Self::OpenAi => {
                 let calls = Some(calls.collect::<Vec<_>>()).filter(|calls| !calls.is_empty());
                 let message =
@@ -99,6 +111,11 @@ impl Wire {
 
     /// The events before the finish reason, and those from it on. Text comes in pieces of `piece` characters.
     pub fn stream(self, id: &str, answer: &Answer, piece: usize) -> (Vec<String>, Vec<String>) {
+        if self == Self::Responses {
+            let mut events = responses::stream(&responses::whole(id, answer), piece);
+            let end = events.split_off(events.len() - 1);
+            return (events, end);
+        }
         let pieces = |text: &str| pieces(text, piece);
         let mut events = Vec::new();
         if self == Self::OpenAi {
@@ -187,8 +204,9 @@ impl Wire {
         )
     }
 
-    pub fn closes_a_block(self, event: &str) -> bool {
-        self == Self::Anthropic && event.starts_with("event: content_block_stop")
+    pub fn closes_a_block(event: &str) -> bool {
+        event.starts_with("event: content_block_stop")
+            || event.starts_with("event: response.output_item.done")
     }
 
     /// The last bytes of a stream that breaks this way.
@@ -211,6 +229,7 @@ impl Wire {
                 json!({ "delta": { "stop_reason": "internal_error" } }),
             ),
             (Break::TornEvent, _) => "data: {\"type\":\"content_block_delta\",\"choi\n\n".into(),
+            (_, Self::Responses) => responses::closing(how),
         }
     }
 }
@@ -228,7 +247,7 @@ pub(super) fn chunk(id: &str, delta: Value, finish: Option<&str>) -> String {
     )
 }
 
-fn event(name: &str, mut fields: Value) -> String {
+pub(super) fn event(name: &str, mut fields: Value) -> String {
     fields["type"] = name.into();
     format!("event: {name}\ndata: {fields}\n\n")
 }

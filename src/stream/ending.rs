@@ -68,14 +68,14 @@ impl ClientStream<'_> {
             let copy = released.and_then(|released| {
                 reply
                     .body
-                    .or_else(|| dialect.whole(released.events(), &ending))
+                    .or_else(|| dialect.whole(&self.request.body, released.events(), &ending))
             });
             (self.take_output().unwrap_or_default(), copy)
         } else {
             let is_chat = self.request.endpoint == Endpoint::Chat;
             let rebuilt = || {
                 dialect
-                    .whole(incoming.held.events(), &ending)
+                    .whole(&self.request.body, incoming.held.events(), &ending)
                     .filter(|_| is_chat)
             };
             let body = reply

@@ -83,9 +83,7 @@ impl<'a> ClientStream<'a> {
         Self {
             request,
             options,
-            writer: request
-                .dialect()
-                .writer(request.stream && request.wants_usage()),
+            writer: request.dialect().writer(&request.body),
             is_live: request.stream && !options.buffer && !request.must_be_held_whole(),
             state: State::Blank,
             out: Vec::new(),

@@ -54,13 +54,8 @@ impl Forwarded {
         let asked = ["anthropic-version", "anthropic-beta"]
             .into_iter()
             .flat_map(|name| self.headers.get_all(name));
-        let path = model
-            .protocol
-            .dialect()
-            .path(endpoint)
-            .unwrap_or_default()
-            .as_bytes();
-        model.fingerprint ^ Fingerprint::of(asked.map(HeaderValue::as_bytes).chain([path]))
+        let endpoint = [endpoint as u8];
+        model.fingerprint ^ Fingerprint::of(asked.map(HeaderValue::as_bytes).chain([&endpoint[..]]))
     }
 }
 

@@ -6,7 +6,9 @@ use super::fix::{Fix, cap_output, drop_empty_tools};
 use crate::{
     config::{Endpoint, Fingerprint, Model, Prefill, PromptCache},
     outcome::{Cause, Failure},
-    protocol::{Continuation, Recipient, Request, json::Object, tokens, translate},
+    protocol::{
+        Continuation, Recipient, Request, editing::SealKeeper, json::Object, tokens, translate,
+    },
 };
 
 /// Leaves a continuation room to repeat the last words and finish its sentence.
@@ -29,6 +31,7 @@ pub struct Tailoring<'a> {
     pub fixes: &'a [Fix],
     /// Names the conversation, if the model's provider routes its prompt cache by a key.
     pub cache_key: Option<Fingerprint>,
+    pub issued: Option<&'a dyn SealKeeper>,
 }
 
 pub fn fit(request: &Request, model: &Model, tailoring: Tailoring) -> Result<Fitted, Failure> {
@@ -57,6 +60,13 @@ pub fn fit(request: &Request, model: &Model, tailoring: Tailoring) -> Result<Fit
         body = translated(&body, request, model, &mut changes)?;
     } else {
         dialect.remove_own_marks(&mut body);
+    }
+    if let Some(issued) = tailoring.issued {
+        if is_translated {
+            dialect.restore_reasoning(&mut body, issued);
+        } else if dialect.remove_foreign_seals(&mut body, issued) {
+            changes.push(Fix::StripSealedReasoning.to_string());
+        }
     }
     body.set("model", &model.id);
     if request.stream {

@@ -6,6 +6,7 @@ mod classify;
 mod fit;
 mod fix;
 mod hints;
+mod issued;
 mod pool;
 mod quota;
 mod report;
@@ -18,6 +19,7 @@ pub use self::{
     classify::{Context, classify, quotes_the_prompt},
     fit::{Fitted, Tailoring, fit},
     fix::{Fix, FixScope, LearnedFixes, diagnose},
+    issued::{Issued, Receipt},
     pool::{Connection, Pool},
     quota::Quota,
     report::{CallEnd, Report, Stop, Timing},

@@ -71,6 +71,8 @@ async fn connect_prints_this_daemons_address() {
     for (client, line) in [
         ("cline", "--modelid default --baseurl http://127.0.0.1:9/v1"),
         ("claude-code", "ANTHROPIC_BASE_URL=http://127.0.0.1:9\n"),
+        ("codex", r#"base_url = "http://127.0.0.1:9/v1""#),
+        ("opencode", r#""baseURL": "http://127.0.0.1:9/v1""#),
         ("aider", "--model openai/default"),
         ("continue", "apiBase: http://127.0.0.1:9/v1"),
         ("openai", "OPENAI_BASE_URL=http://127.0.0.1:9/v1"),

@@ -161,7 +161,7 @@ async fn an_overflow_is_worded_so_that_agents_shorten_their_history() {
             "It exceeds the available context size",
         )],
     );
-    for wire in Wire::BOTH {
+    for wire in Wire::ALL {
         let reply = standin.ask(wire, true, false).await;
         assert_eq!(reply.refusal(), (400, "context_length_exceeded"));
         assert!(

@@ -26,7 +26,7 @@ async fn bad_input_is_told_what_is_wrong_and_costs_nothing() {
         ),
         (deep.as_bytes(), "deeper than 100"),
     ] {
-        for wire in Wire::BOTH {
+        for wire in Wire::ALL {
             let reply = send(
                 standin
                     .request(Method::POST, wire.path())

@@ -6,7 +6,8 @@ const ANTHROPIC_PRIMARY: &str = "[models.a]\nprotocol = 'anthropic'";
 
 #[tokio::test]
 async fn any_client_reads_any_reply_in_the_form_it_asked_for() {
-    for (protocol, theirs) in [("openai", Wire::OpenAi), ("anthropic", Wire::Anthropic)] {
+    for theirs in Wire::ALL {
+        let protocol = theirs.name();
         let (provider, standin) = start(&TWO_MODELS.replace(
             "[models.a]",
             &format!("[models.a]\nprotocol = '{protocol}'"),
@@ -18,7 +19,7 @@ async fn any_client_reads_any_reply_in_the_form_it_asked_for() {
             events.concat() + &end.concat(),
         ] {
             provider.script("a", [reply(200, body)]);
-            for (wire, stream) in Wire::BOTH
+            for (wire, stream) in Wire::ALL
                 .into_iter()
                 .flat_map(|wire| [(wire, false), (wire, true)])
             {
@@ -33,13 +34,18 @@ async fn any_client_reads_any_reply_in_the_form_it_asked_for() {
                         "/prompt_tokens_details/cached_tokens",
                         "/completion_tokens",
                     ],
+                    Wire::Responses => [
+                        "/input_tokens",
+                        "/input_tokens_details/cached_tokens",
+                        "/output_tokens",
+                    ],
                     Wire::Anthropic => [
                         "/input_tokens",
                         "/cache_read_input_tokens",
                         "/output_tokens",
                     ],
                 };
-                let input = if wire == Wire::OpenAi { 2000 } else { 1500 };
+                let input = if wire == Wire::Anthropic { 1500 } else { 2000 };
                 assert_eq!(
                     counts.map(|path| reply.reading.usage.pointer(path).unwrap().as_u64().unwrap()),
                     [input, 500, 800]
@@ -260,4 +266,26 @@ async fn embeddings_fail_over_only_to_the_same_model() {
         standin.get("/health").await.json()["models"]["a"]["state"],
         "healthy"
     );
+}
+
+#[tokio::test]
+async fn a_websocket_is_sent_to_plain_http_and_a_compaction_passes_unread() {
+    let (provider, standin) = two_models("protocol = 'responses'").await;
+    let client = reqwest::Client::builder().no_proxy().build().unwrap();
+    let url = format!("{}/v1/responses", standin.url);
+    let upgrade = client.get(&url).header("upgrade", "WebSocket").send();
+    assert_eq!(upgrade.await.unwrap().status(), 426);
+
+    let compacted = r#"{"output":[{"type":"compaction","encrypted_content":"x"}]}"#;
+    provider.script("b", [reply(200, compacted)]);
+    let request = client
+        .post(url + "/compact")
+        .header("content-type", "application/json");
+    let response = request
+        .body(r#"{"input":"A long story."}"#)
+        .send()
+        .await
+        .unwrap();
+    assert_eq!(response.text().await.unwrap(), compacted);
+    assert!(provider.seen("a").is_empty());
 }

@@ -85,7 +85,7 @@ async fn a_stream_with_event_ids_is_resumed() {
 #[tokio::test]
 async fn what_cannot_be_rescued_ends_in_an_error_event_with_no_call() {
     let (provider, standin) = two_models(&format!("{NEVER_RESTS}[retry]\nmax_attempts = 2")).await;
-    for wire in Wire::BOTH {
+    for wire in Wire::ALL {
         provider.script("a", [Act::BreakAt(0.9, Break::BareDone)]);
         provider.script("b", [Act::down()]);
         let reply = standin.ask(wire, true, true).await;

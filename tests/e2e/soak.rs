@@ -11,8 +11,16 @@ use futures::{StreamExt, stream};
 use crate::support::*;
 
 const CLIENTS: usize = 128;
-const SETTINGS: &str =
-    "protocol = 'anthropic'\n[timeouts]\nfirst_token = '2s'\nstall = '2s'\nresponse = '2s'\n";
+
+/// A route with a model of each protocol.
+fn config(flaw: &str) -> String {
+    let models = TWO_MODELS.replace(r#""a", "b""#, r#""a", "c", "b""#);
+    format!(
+        "{models}protocol = 'anthropic'
+        [models.c]\nprovider = 'sim'\nprotocol = 'responses'
+        [timeouts]\nfirst_token = '2s'\nstall = '2s'\nresponse = '2s'\n{flaw}"
+    )
+}
 
 fn setting(name: &str, usual: u64) -> u64 {
     std::env::var(name).map_or(usual, |value| value.parse().unwrap())
@@ -47,8 +55,8 @@ fn misbehave(dice: &mut Rng) -> Act {
 async fn no_answer_is_damaged_and_nothing_leaks() {
     let requests = setting("SOAK_REQUESTS", 1500);
     let mut dice = Rng::with_seed(setting("SOAK_SEED", 1));
-    let (provider, standin) = two_models(SETTINGS).await;
-    for model in ["a", "b"] {
+    let (provider, standin) = start(&config("")).await;
+    for model in ["a", "b", "c"] {
         let mut dice = dice.fork();
         provider.behave(model, move |_| misbehave(&mut dice));
     }
@@ -63,12 +71,10 @@ async fn no_answer_is_damaged_and_nothing_leaks() {
                 .push((standin.memory("VmRSS") / 1024, open_files()));
         } else if n.is_multiple_of(500) {
             let flaw = if dice.bool() { "broken" } else { "" };
-            standin
-                .home
-                .configure(&format!("{TWO_MODELS}{SETTINGS}{flaw}"));
+            standin.home.configure(&config(flaw));
             standin.signal("HUP");
         }
-        let wire = dice.choice(Wire::BOTH).unwrap();
+        let wire = dice.choice(Wire::ALL).unwrap();
         let streams = dice.bool();
         let with_tool = dice.bool();
         let request = standin.post(wire, &wire.request("default", PROMPT, streams, with_tool));

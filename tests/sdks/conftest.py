@@ -1,4 +1,4 @@
-"""A strict provider of both protocols, and standin in front of it."""
+"""A strict provider of each protocol, and standin in front of it."""
 
 import json
 import os
@@ -16,12 +16,17 @@ CITIES = [["Seoul", "Lima"], ["Oslo"]]
 CLOSING = "Seoul is the warmest of the three, by a wide margin. 끝."
 
 
-def history(body, speaks_anthropic):
+def history(body, protocol):
     """The tool results so far. Raises unless each call has its result straight after it."""
     results, waiting = [], []
-    for message in body["messages"]:
-        blocks = message["content"] if isinstance(message["content"], list) else []
-        if speaks_anthropic:
+    for message in body["input" if protocol == "responses" else "messages"]:
+        blocks = message["content"] if isinstance(message.get("content"), list) else []
+        kind = message.get("type")
+        if protocol == "responses":
+            answers = [(message["call_id"], message["output"])] if kind == "function_call_output" else []
+            calls = [message["call_id"]] if kind == "function_call" else []
+            assert kind != "reasoning" or message["encrypted_content"] == "sealed", "forged thought"
+        elif protocol == "messages":
             answers = [(b["tool_use_id"], b["content"]) for b in blocks if b["type"] == "tool_result"]
             calls = [b["id"] for b in blocks if b["type"] == "tool_use"]
             assert all(re.fullmatch(r"[\w-]+", call) for call in calls), "tool_use.id: bad characters"
@@ -29,7 +34,7 @@ def history(body, speaks_anthropic):
         else:
             answers = [(message["tool_call_id"], message["content"])] if message["role"] == "tool" else []
             calls = [call["id"] for call in message.get("tool_calls") or []]
-        assert answers or not waiting, "a call has no result"
+        assert answers or not waiting or kind == "function_call", "a call has no result"
         for call, content in answers:
             waiting.remove(call)
             results.append(json.dumps(content))
@@ -80,6 +85,34 @@ def anthropic_events(text, inputs):
     yield {"type": "message_stop"}
 
 
+def responses_events(text, inputs):
+    response = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "output": []}
+    part = {"type": "output_text", "text": text, "annotations": []}
+    items = [
+        {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"},
+        {"type": "message", "id": "msg_1", "role": "assistant", "content": [part]},
+    ]
+    for arguments in inputs:
+        ids = {"id": f"fc_{arguments['city']}", "call_id": f"call_{arguments['city']}"}
+        items.append({"type": "function_call", **ids, "name": "weather", "arguments": json.dumps(arguments)})
+    yield {"type": "response.created", "response": response}
+    for index, item in enumerate(items):
+        place = {"output_index": index, "item_id": item["id"], "content_index": 0}
+        empty = {key: nothing for key, nothing in [("content", []), ("arguments", "")] if key in item}
+        yield {"type": "response.output_item.added", "output_index": index, "item": item | empty}
+        if item["type"] == "message":
+            yield {"type": "response.content_part.added", **place, "part": part | {"text": ""}}
+            yield from ({"type": "response.output_text.delta", **place, "delta": piece} for piece in pieces(text))
+        for piece in pieces(item.get("arguments", "")):
+            yield {"type": "response.function_call_arguments.delta", **place, "delta": piece}
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    usage = {"input_tokens": 70, "output_tokens": 20, "total_tokens": 90}
+    yield {"type": "response.completed", "response": response | {"status": "completed", "output": items, "usage": usage}}
+
+
+EVENTS = {"completions": openai_events, "messages": anthropic_events, "responses": responses_events}
+
+
 class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -92,10 +125,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        speaks_anthropic, fault = self.path.endswith("/messages"), self.server.faults.get(body["model"])
+        protocol, fault = self.path.split("/")[-1], self.server.faults.get(body["model"])
         self.server.asked.append(body["model"])
         try:
-            results = history(body, speaks_anthropic)
+            results = history(body, protocol)
         except (AssertionError, KeyError, ValueError) as objection:
             self.server.objections.append(repr(objection))
             fault = 400
@@ -107,12 +140,10 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(fault, json.dumps({"error": {"type": "error", "message": "Not now."}}))
         turn = {0: 0, 2: 1, 3: 2}[len(results)] if "tools" in body else 2
         inputs = [{"city": city} for city in CITIES[turn]] if turn < 2 else []
-        events = list(
-            (anthropic_events if speaks_anthropic else openai_events)(CLOSING if turn == 2 else "On it.", inputs)
-        )
+        events = list(EVENTS[protocol](CLOSING if turn == 2 else "On it.", inputs))
         if fault == "cut":
             events = events[:-5]
-        names = [f"event: {event['type']}\n" if speaks_anthropic else "" for event in events]
+        names = [f"event: {event['type']}\n" if "type" in event else "" for event in events]
         self.reply(
             200, "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(names, events, strict=True))
         )
@@ -131,7 +162,7 @@ def provider():
 
 @pytest.fixture
 def config(provider, tmp_path):
-    """One model for each protocol, named after it. No daemon can be listening on port 0."""
+    """A model for each of two protocols, named after it. No daemon can be listening on port 0."""
     path = tmp_path / "config.toml"
     path.write_text(f"""
         listen = "127.0.0.1:0"
@@ -142,6 +173,16 @@ def config(provider, tmp_path):
         models.anthropic = {{ provider = "p", protocol = "anthropic", price = {{ input = 1, output = 2 }} }}
     """)
     return path
+
+
+def add_responses(config, primary, fallback):
+    """Adds the third protocol's model, and a route named `pair`."""
+    more = f"""
+        models.responses = {{ provider = "p", protocol = "responses" }}
+        routes.pair.models = ["{primary}", "{fallback}"]
+        routes.default.models = ["{primary}"]
+    """
+    config.write_text(config.read_text() + more)
 
 
 @contextmanager

@@ -14,7 +14,9 @@ use http::HeaderName;
 use serde_json::{Value, json};
 
 use super::{
-    Addressing, ApiError, Dialect, Ending, ErrorFormat, Event, Parser, ReplyFormat, Writer, json,
+    Addressing, ApiError, Dialect, Ending, ErrorFormat, Event, FixedInterjector, Interjector,
+    Parser, ReplyFormat, Writer,
+    json::{self, Object},
     random_id, sse,
 };
 use crate::config::Endpoint;
@@ -57,11 +59,11 @@ impl ReplyFormat for Anthropic {
         Box::<parser::BlockParser>::default()
     }
 
-    fn writer(&self, _with_usage: bool) -> Box<dyn Writer> {
+    fn writer(&self, _request: &Object) -> Box<dyn Writer> {
         Box::<writer::BlockWriter>::default()
     }
 
-    fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes> {
+    fn whole(&self, _request: &Object, events: &[Event], ending: &Ending) -> Option<Bytes> {
         Some(writer::whole(events, ending))
     }
 
@@ -89,9 +91,11 @@ impl ErrorFormat for Anthropic {
         json!({ "type": "error", "error": { "type": kind, "message": error.message, "code": error.code } })
     }
 
-    /// Without the `event:` line, this protocol's clients miss the error.
-    fn error_event(&self, error: &ApiError) -> Bytes {
-        sse::event(Some("error"), &json::encode(&self.error_body(error)))
+    fn interjector(&self) -> Box<dyn Interjector> {
+        Box::new(FixedInterjector {
+            // Without the `event:` line, this protocol's clients miss the error.
+            error: |error| sse::event(Some("error"), &json::encode(&Self.error_body(error))),
+        })
     }
 
     fn signals_overflow(&self, error: &ApiError) -> bool {

@@ -19,6 +19,7 @@ impl RequestFormat for Anthropic {
             history: "messages",
             system: Some("system"),
             output_caps: &["max_tokens"],
+            stop: Some("stop_sequences"),
         }
     }
 

@@ -105,6 +105,7 @@ impl Writer for BlockWriter {
                 self.renumbered = *index != self.index;
                 self.open(*kind, raw, empty_block(*kind), out);
             }
+            Kind::Close if raw.is_none() => self.abandon(out),
             Kind::Close => self.close(raw, out),
             Kind::Text(text) => {
                 self.ensure_open(BlockKind::Text, out);

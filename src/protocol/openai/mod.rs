@@ -16,10 +16,15 @@ use http::{HeaderName, header};
 use serde_json::{Value, json};
 
 use super::{
-    Addressing, ApiError, Dialect, Ending, ErrorFormat, Event, OVERFLOW_CODE, Parser, ReplyFormat,
-    Writer, json, random_id, sse,
+    Addressing, ApiError, Dialect, Ending, ErrorFormat, Event, FixedInterjector, Interjector,
+    OVERFLOW_CODE, Parser, ReplyFormat, Writer,
+    json::{self, Object},
+    random_id, sse,
 };
 use crate::config::Endpoint;
+
+/// OpenAI refuses a longer one, and Claude Code's is longer.
+pub const LONGEST_USER_ID: usize = 64;
 
 pub struct OpenAi;
 
@@ -48,11 +53,11 @@ impl ReplyFormat for OpenAi {
         Box::new(parser::ChunkParser::new(choices))
     }
 
-    fn writer(&self, with_usage: bool) -> Box<dyn Writer> {
-        Box::new(writer::ChunkWriter::new(with_usage))
+    fn writer(&self, request: &Object) -> Box<dyn Writer> {
+        Box::new(writer::ChunkWriter::new(request::wants_usage(request)))
     }
 
-    fn whole(&self, events: &[Event], ending: &Ending) -> Option<Bytes> {
+    fn whole(&self, _request: &Object, events: &[Event], ending: &Ending) -> Option<Bytes> {
         writer::whole(events, ending)
     }
 
@@ -78,8 +83,10 @@ impl ErrorFormat for OpenAi {
         })
     }
 
-    fn error_event(&self, error: &ApiError) -> Bytes {
-        sse::event(None, &json::encode(&self.error_body(error)))
+    fn interjector(&self) -> Box<dyn Interjector> {
+        Box::new(FixedInterjector {
+            error: |error| sse::event(None, &json::encode(&Self.error_body(error))),
+        })
     }
 
     fn signals_overflow(&self, error: &ApiError) -> bool {

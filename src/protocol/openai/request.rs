@@ -19,6 +19,7 @@ impl RequestFormat for OpenAi {
             history: "messages",
             system: None,
             output_caps: &["max_tokens", "max_completion_tokens"],
+            stop: Some("stop"),
         }
     }
 
@@ -48,17 +49,13 @@ impl RequestFormat for OpenAi {
             .collect()
     }
 
-    fn wants_usage(&self, body: &Object) -> bool {
-        body.nested("stream_options", "include_usage") == true
-    }
-
     fn wants_json(&self, body: &Object) -> bool {
         let format = body.nested("response_format", "type");
         format.is_string() && format != "text"
     }
 
     fn ask_for_usage(&self, body: &mut Object) {
-        if !self.wants_usage(body) {
+        if !wants_usage(body) {
             let mut options: Map<_, _> = body.get("stream_options").unwrap_or_default();
             options.insert("include_usage".into(), true.into());
             body.set("stream_options", &options);
@@ -88,4 +85,9 @@ impl RequestFormat for OpenAi {
     ) -> Result<Value, Untranslatable> {
         write_request::write(conversation, recipient)
     }
+}
+
+/// Whether the client expects a stream to end with its usage.
+pub fn wants_usage(body: &Object) -> bool {
+    body.nested("stream_options", "include_usage") == true
 }

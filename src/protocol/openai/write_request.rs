@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::LONGEST_USER_ID;
 use crate::protocol::{
     Reasoning, Recipient,
     conversation::{
@@ -9,9 +10,6 @@ use crate::protocol::{
     },
     fields::{compact, only_text},
 };
-
-/// OpenAI refuses a longer one, and Claude Code's is longer.
-const LONGEST_USER_ID: usize = 64;
 
 pub fn write(conversation: Conversation, recipient: Recipient) -> Result<Value, Untranslatable> {
     let mut messages = Messages {

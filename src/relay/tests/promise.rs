@@ -11,7 +11,7 @@ use crate::{
     testing::seeded,
 };
 
-const FALLBACKS: [&str; 4] = ["plain", "claude", "prefills", "claude-prefills"];
+const FALLBACKS: [&str; 5] = ["plain", "claude", "gpt", "prefills", "claude-prefills"];
 const ROUTE_OPTIONS: [&str; 4] = ["", "", "unproven_seams = false", "buffer = true"];
 
 /// A route for each protocol of the first model, each pair of fallbacks and each set of options.
@@ -21,6 +21,8 @@ static SETUP: LazyLock<Setup> = LazyLock::new(|| {
         [models]
         first0 = { provider = 'p' }
         first1 = { provider = 'p', protocol = 'anthropic' }
+                first2 = { provider = 'p', protocol = 'responses' }
+        gpt = { provider = 'p', protocol = 'responses' }
         plain = { provider = 'p' }
         claude = { provider = 'p', protocol = 'anthropic' }
         prefills = { provider = 'p', prefill = true }
@@ -28,7 +30,7 @@ static SETUP: LazyLock<Setup> = LazyLock::new(|| {
         [routes.default]
         models = ['plain']\n"
         .to_owned();
-    for first in 0..Wire::BOTH.len() {
+    for first in 0..Wire::ALL.len() {
         for (pair, second) in FALLBACKS.iter().enumerate() {
             let third = FALLBACKS[(pair + 1) % FALLBACKS.len()];
             for (variant, options) in ROUTE_OPTIONS.iter().enumerate() {
@@ -84,7 +86,7 @@ struct Cut {
 /// every event.
 fn cuts(answer: &Answer, dice: &mut Rng) -> Vec<Cut> {
     let mut cuts = Vec::new();
-    for wire in Wire::BOTH {
+    for wire in Wire::ALL {
         let plain = |bytes| Cut {
             wire,
             quirk: None,
@@ -92,7 +94,7 @@ fn cuts(answer: &Answer, dice: &mut Rng) -> Vec<Cut> {
         };
         let text_up_to = |end: usize, piece| {
             let (mut events, _) = wire.stream("first", &only_text(&answer.text[..end]), piece);
-            while events.last().is_some_and(|last| wire.closes_a_block(last)) {
+            while events.last().is_some_and(|last| Wire::closes_a_block(last)) {
                 events.pop();
             }
             events.concat().into_bytes()
@@ -168,7 +170,7 @@ async fn judge(answer: &Answer, cut: Cut, dice: &mut Rng) -> Judgement {
         cut.wire as usize,
         dice.usize(..ROUTE_OPTIONS.len())
     );
-    let client = dice.choice(Wire::BOTH).unwrap();
+    let client = dice.choice(Wire::ALL).unwrap();
     let played = rig
         .ask(client, &client.request(&route, "Go.", true, true))
         .await;

@@ -56,7 +56,7 @@ fn a_chunk_that_says_everything_is_taken_apart() {
 fn honest_quirks_cost_no_second_call_and_faulty_ones_are_noticed() {
     let mut answer = Answer::default();
     answer.calls.extend(writes("🙂"));
-    for client in Wire::BOTH {
+    for client in Wire::ALL {
         let reply = |quirk: Quirk| {
             let (events, end) = quirk.stream("x", &answer, 7);
             stream(client, "", &[sends(events.concat() + &end.concat())])
@@ -64,7 +64,8 @@ fn honest_quirks_cost_no_second_call_and_faulty_ones_are_noticed() {
         for quirk in Quirk::HONEST {
             let played = reply(quirk);
             played.assert_whole(&answer);
-            assert!(!played.body.contains(r#""content":[{"#), "{quirk:?}");
+            let has_parts = played.body.contains(r#""content":[{"#);
+            assert!(!has_parts || client == Wire::Responses, "{quirk:?}");
         }
         let causes = Quirk::FAULTY.map(|quirk| reply(quirk).causes()[0].unwrap());
         assert_eq!(
@@ -233,7 +234,7 @@ fn call_markup_becomes_a_call_or_fails() {
                 calls: writes("a"),
             };
             let text = format!("{before}{markup}\n");
-            for client in Wire::BOTH {
+            for client in Wire::ALL {
                 stream(client, "", &[answers(&text)]).assert_whole(&expected);
             }
             let whole = Wire::OpenAi.whole("x", &only_text(&text)).to_string();

@@ -5,6 +5,7 @@ use super::{
     parameters::{may_drop, output_cap},
     schema::DISPENSABLE,
 };
+use crate::config::{Endpoint, Protocol};
 use crate::{
     outcome::Failure,
     protocol::{Dialect, Reasoning, json::Object},
@@ -37,6 +38,13 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
+    /// OpenAI's newest models take some requests only in the Responses protocol.
+    pub fn other_endpoint(&self) -> Option<Fix> {
+        let chat_path = |dialect: &dyn Dialect| dialect.path(Endpoint::Chat);
+        let was_chat = chat_path(self.dialect) == chat_path(Protocol::OpenAi.dialect());
+        was_chat.then_some(Fix::Speak(Protocol::Responses))
+    }
+
     pub fn says_any(&self, phrases: &[&str]) -> bool {
         phrases.iter().any(|phrase| self.text.contains(phrase))
     }

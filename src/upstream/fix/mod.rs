@@ -21,11 +21,16 @@ pub use self::{
     parameters::{cap_output, drop_empty_tools},
     symptoms::diagnose,
 };
-use crate::protocol::{Dialect, Reasoning, editing::ReasoningForm, json::Object};
+use crate::{
+    config::Protocol,
+    protocol::{Dialect, Reasoning, editing::ReasoningForm, json::Object},
+};
 
 /// Fixes are applied in this order, whatever the order in which they were found.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fix {
+    /// Asks the model in this protocol, whatever the config says. The latest one holds.
+    Speak(Protocol),
     MendCharacters,
     /// For a request that has no cap.
     SupplyCap(u64),
@@ -81,10 +86,19 @@ pub enum FixScope {
 }
 
 impl Fix {
+    /// The protocol that `fixes` have moved a model to, if they have.
+    pub fn protocol(fixes: &[Self]) -> Option<Protocol> {
+        fixes.iter().rev().find_map(|fix| match fix {
+            Self::Speak(protocol) => Some(*protocol),
+            _ => None,
+        })
+    }
+
     /// Says whether anything changed.
     pub fn apply(&self, body: &mut Object, dialect: &dyn Dialect) -> bool {
         let before = body.clone();
         match self {
+            Self::Speak(_) => return true,
             Self::MendCharacters => parameters::mend_characters(body),
             Self::SupplyCap(cap) => parameters::supply_cap(body, dialect, *cap),
             Self::CapOutput(cap) => cap_output(body, dialect, |asked| asked.min(*cap)),
@@ -142,6 +156,8 @@ impl fmt::Display for Fix {
                 return write!(f, "left {} out of schemas", keywords.join(" and "));
             }
             Self::DropInside(field) => return write!(f, "left out {field}"),
+            Self::Speak(Protocol::Responses) => "asked at /responses",
+            Self::Speak(_) => "found nothing at /responses",
             Self::MendCharacters => "replaced half characters",
             Self::SchemaAsInstruction => "gave the output schema as an instruction",
             Self::RespellReasoning(ReasoningForm::Budget) => "asked for thinking by budget",

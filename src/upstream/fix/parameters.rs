@@ -9,12 +9,12 @@ use crate::protocol::{
 
 /// The answer would be another one without these.
 #[rustfmt::skip]
-const ESSENTIAL: [&str; 27] = [
+const ESSENTIAL: [&str; 31] = [
     "model", "messages", "system", "instructions", "input", "stream", "tools", "tool_choice",
     "functions", "function_call", "mcp_servers", "response_format", "output_format", "output_config",
     "text", "stop", "stop_sequences", "n", "logprobs", "logit_bias", "audio", "max_tokens",
     "max_completion_tokens", "max_output_tokens", "dimensions", "encoding_format",
-    "web_search_options",
+        "web_search_options", "previous_response_id", "conversation", "background", "prompt",
 ];
 
 pub fn may_drop(body: &Object, field: &str) -> bool {

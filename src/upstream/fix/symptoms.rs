@@ -6,6 +6,7 @@ use super::{
     evidence::{COUNTS_THE_PROMPT, Evidence},
 };
 use crate::{
+    config::Protocol,
     outcome::{Cause, Failure},
     protocol::{Dialect, editing::ReasoningForm, json::Object},
 };
@@ -72,7 +73,7 @@ mod phrases {
     pub const TOO_HIGH: &[&str] =
         &["too large", "at most", "range", "maximum", "exceed", "less than", "<=", "too high"];
     pub const ID: &[&str] = &[
-        "].id", "tool_call_id", "tool call id", "tool_use.id", "tool_use_id", "`tool_use` ids",
+        "].id", "].call_id", "tool_call_id", "tool call id", "tool_use.id", "tool_use_id", "`tool_use` ids",
         "call_id",
     ];
     pub const NAME: &[&str] = &["function.name", "function name", "tool name", "].name", ".name:"];
@@ -100,10 +101,13 @@ mod phrases {
 /// The first row that matches, and whose fix would change the request, is taken.
 #[rustfmt::skip]
 const SYMPTOMS: &[Symptom] = {
-    use Cause::{NoCredit, Overflow, ServerError, Unsupported};
+    use Cause::{NoCredit, Overflow, ServerError, UnknownModel, Unsupported};
     use phrases::*;
     &[
         always(&[&["surrogate"]], |_| Some(Fix::MendCharacters)).also(ServerError),
+
+        always(&[&["v1/responses", "responses api"]], |e| e.other_endpoint()).also(UnknownModel),
+        always(&[&["v1/responses", "responses api"]], |e| e.other_endpoint()).also(Unsupported),
 
         // The output cap.
         once(&[&["can only afford"]], |e| e.affordable_cap()).also(NoCredit),
@@ -146,6 +150,9 @@ const SYMPTOMS: &[Symptom] = {
         always(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures)),
         once(&[&["thought_signature", "thought signature"]], |_| Some(Fix::VoidThoughtSignatures)),
         once(&[&["thinking"], &["signature", "cannot be modified", "different conversation"]], |_| Some(Fix::StripSealedReasoning)),
+        always(&[&["'include'", "encrypted content is not supported"]], |_| leave_out("include")),
+        once(&[&["item with id 'rs_"], &["not found"]], |_| Some(Fix::StripSealedReasoning)).also(UnknownModel),
+        once(&[&["without its required"]], |_| Some(Fix::DropInside("id"))),
         once(&[&["encrypted content", "encrypted_content"]], |_| Some(Fix::StripSealedReasoning)),
         once(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control"))),
         always(&[REFUSES], |e| e.named_nested_field()),
@@ -181,6 +188,10 @@ pub fn diagnose(
     dialect: &dyn Dialect,
     tried: &[Fix],
 ) -> Option<(Fix, FixScope)> {
+    // A gateway may pass on the advice to use an endpoint that it does not have.
+    if failure.cause == Cause::UnknownModel && Fix::protocol(tried) == Some(Protocol::Responses) {
+        return Some((Fix::Speak(Protocol::OpenAi), FixScope::Model));
+    }
     let error = failure.provider_error.as_ref()?;
     let code = failure.detail.as_deref().unwrap_or_default();
     let param = error.param.as_deref().unwrap_or_default();

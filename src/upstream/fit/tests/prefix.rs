@@ -11,7 +11,8 @@ use crate::{
     upstream::fix::{IdRule, SystemRole},
 };
 
-const MODELS: [&str; 5] = [
+const MODELS: [&str; 6] = [
+    "protocol = 'responses'",
     "",
     "id = 'gpt-x'",
     "id = 'anthropic/claude-x'",
@@ -62,8 +63,14 @@ fn words(dice: &mut Rng) -> String {
 }
 
 fn content(client: Protocol, dice: &mut Rng) -> Value {
-    let text = json!({ "type": "text", "text": words(dice) });
+    let kind = if client == Protocol::Responses {
+        "input_text"
+    } else {
+        "text"
+    };
+    let text = json!({ "type": kind, "text": words(dice) });
     let image = match client {
+        Protocol::Responses => json!({ "type": "input_image", "image_url": "http://h/i" }),
         Protocol::Anthropic => {
             json!({ "type": "image", "source": { "type": "url", "url": "http://h/i" } })
         }
@@ -71,7 +78,7 @@ fn content(client: Protocol, dice: &mut Rng) -> Value {
     };
     match dice.u8(..4) {
         0 => json!([text, image]),
-        1 => json!([text, { "type": "text", "text": " " }]),
+        1 => json!([text, { "type": kind, "text": " " }]),
         2 => json!([text]),
         _ => words(dice).into(),
     }
@@ -106,6 +113,16 @@ fn round(client: Protocol, dice: &mut Rng) -> Vec<Value> {
             (!answered.is_empty())
                 .then(|| json!({ "role": "user", "content": results.collect::<Value>() })),
         );
+    } else if client == Protocol::Responses {
+        let summary = json!([{ "type": "summary_text", "text": words(dice) }]);
+        messages.push(json!({ "type": "reasoning", "summary": summary, "encrypted_content": "s" }));
+        messages.push(json!({ "role": "assistant", "content": words(dice) }));
+        let arguments = dice.choice(["{}", "{\"cut"]);
+        let call = |id| json!({ "type": "function_call", "call_id": id, "name": TOOL, "arguments": arguments });
+        messages.extend(ids.iter().map(call));
+        messages.extend(answered.iter().map(|id| {
+            json!({ "type": "function_call_output", "call_id": id, "output": content(client, dice) })
+        }));
     } else {
         let function = json!({ "name": TOOL, "arguments": dice.choice(["{}", "{\"cut"]) });
         let calls: Value = ids
@@ -136,7 +153,7 @@ fn body(client: Protocol, messages: &[Value], marks: bool, stamps: bool) -> Valu
     if marks
         && let Some(part) = messages
             .last_mut()
-            .and_then(|last| last["content"].get_mut(0))
+            .and_then(|last| last.pointer_mut("/content/0"))
     {
         part["cache_control"] = json!({ "type": "ephemeral" });
     }
@@ -149,6 +166,9 @@ fn body(client: Protocol, messages: &[Value], marks: bool, stamps: bool) -> Valu
         ..0,
         ["developer", "system"].map(|role| json!({ "role": role, "content": "Rules." })),
     );
+    if client == Protocol::Responses {
+        return json!({ "input": messages, "tools": [{ "type": "function", "name": TOOL, "parameters": schema }] });
+    }
     json!({ "messages": messages, "tools": [{ "function": { "name": TOOL, "parameters": schema } }] })
 }
 

@@ -1,0 +1,103 @@
+//! Where the parts of a Responses request are, for fixes.
+
+use bytes::Bytes;
+use serde_json::{Value, json};
+
+use super::{
+    Responses,
+    request::{edit_items, seal_of},
+};
+use crate::protocol::{
+    Editing, Reasoning,
+    editing::{Node, SealKeeper, ToolPointers},
+    fields::JSON_INSTRUCTION,
+    json::{self, Object},
+};
+
+impl Editing for Responses {
+    fn node(&self, object: &Value) -> Node {
+        match object["type"].as_str() {
+            Some("function_call" | "custom_tool_call") => Node::Call {
+                id: "/call_id",
+                name: "/name",
+                arguments: "/arguments",
+            },
+            Some("function_call_output" | "custom_tool_call_output") => Node::Result {
+                id: "/call_id",
+                content: "/output",
+            },
+            Some("input_image") => Node::Image,
+            Some("reasoning") => Node::SealedReasoning,
+            _ => Node::Other,
+        }
+    }
+
+    fn tool_pointers(&self) -> ToolPointers {
+        ToolPointers {
+            name: "/name",
+            schema: "/parameters",
+        }
+    }
+
+    fn text_part(&self, text: &str) -> Value {
+        json!({ "type": "input_text", "text": text })
+    }
+
+    fn result_entry(&self, call_id: &str, text: &str) -> Value {
+        json!({ "type": "function_call_output", "call_id": call_id, "output": text })
+    }
+
+    fn reasoning(&self, body: &Object) -> Option<Reasoning> {
+        Reasoning::read(&Value::Null, &body.get("reasoning")?, &Value::Null)
+    }
+
+    fn set_reasoning(&self, body: &mut Object, reasoning: Option<Reasoning>) {
+        match reasoning {
+            Some(reasoning) => body.set_nested("reasoning", "effort", reasoning.name().into()),
+            None => drop(body.remove("reasoning")),
+        }
+    }
+
+    fn schema_as_instruction(&self, body: &mut Object) {
+        let format = body.nested("text", "format");
+        let Some(schema) = format.get("schema") else {
+            return;
+        };
+        body.set_nested("text", "format", json!({ "type": "json_object" }));
+        let content = format!("{JSON_INSTRUCTION} It must follow this JSON schema: {schema}");
+        let instruction = json::encode(&json!({ "role": "system", "content": content }));
+        edit_items(body, |items| items.insert(0, instruction));
+    }
+
+    fn remove_foreign_seals(&self, body: &mut Object, keeper: &dyn SealKeeper) -> bool {
+        let is_foreign = |item: &[u8]| seal_of(item).is_some_and(|seal| keeper.is_foreign(&seal));
+        let input = body
+            .raw("input")
+            .filter(|_| body.mentions("input", "\"encrypted_content\""));
+        let items = input
+            .and_then(|input| json::items(input))
+            .unwrap_or_default();
+        let has_some = items.into_iter().any(is_foreign);
+        if has_some {
+            edit_items(body, |items| items.retain(|item| !is_foreign(item)));
+        }
+        has_some
+    }
+
+    fn restore_reasoning(&self, body: &mut Object, keeper: &dyn SealKeeper) {
+        edit_items(body, |items| {
+            let mut answer_begins = 0;
+            for item in std::mem::take(items) {
+                let [kind, role, call_id] = json::pick(&item, ["type", "role", "call_id"]);
+                let is_a_call = kind == Some(b"\"function_call\"");
+                if let Some(id) = call_id.and_then(json::text).filter(|_| is_a_call) {
+                    let reasoning: Vec<Bytes> = keeper.reasoning_before(&id);
+                    items.splice(answer_begins..answer_begins, reasoning);
+                } else if role != Some(b"\"assistant\"") {
+                    answer_begins = items.len() + 1;
+                }
+                items.push(item);
+            }
+        });
+    }
+}

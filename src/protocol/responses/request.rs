@@ -1,0 +1,171 @@
+//! What a Responses request says, and how to add to it.
+
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use super::{OWN_ID_PREFIX, Responses, UNSEALED, read_request, tools, write_request};
+use crate::{
+    config::Prefill,
+    protocol::{
+        Continuation, Conversation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
+        Role, Untranslatable,
+        json::{self, Object},
+    },
+};
+
+/// Where a request may leave out its `input`.
+const STORED_INPUT: [&str; 3] = ["previous_response_id", "conversation", "prompt"];
+
+impl RequestFormat for Responses {
+    fn fields(&self) -> &'static FieldNames {
+        &FieldNames {
+            history: "input",
+            system: Some("instructions"),
+            output_caps: &["max_output_tokens"],
+            stop: None,
+        }
+    }
+
+    fn check(&self, body: &Object) -> Result<(), &'static str> {
+        if self
+            .stored_answer(body)
+            .is_some_and(|id| id.starts_with(OWN_ID_PREFIX))
+        {
+            return Err(
+                "`previous_response_id` names an answer from a model of another protocol, \
+                        and standin stores no conversations. Send the whole history in `input`.",
+            );
+        }
+        let input = body
+            .raw("input")
+            .map(|input| &input[..])
+            .unwrap_or_default();
+        let has_items =
+            matches!(input, [b'[', rest @ ..] if rest.trim_ascii_start().starts_with(b"{"));
+        let is_stored = STORED_INPUT.iter().any(|key| body.raw(key).is_some());
+        if has_items || is_stored || input.starts_with(b"\"") {
+            Ok(())
+        } else {
+            Err("`input` must be a string, or a list of at least one item.")
+        }
+    }
+
+    fn recognises(&self, body: &Object) -> bool {
+        body.raw("input").is_some() && body.raw("messages").is_none()
+    }
+
+    fn messages<'a>(&self, body: &'a Object) -> Vec<MessageView<'a>> {
+        let Some(input) = body.raw("input") else {
+            return Vec::new();
+        };
+        if input.starts_with(b"\"") {
+            return vec![MessageView {
+                role: Role::User,
+                content: input,
+            }];
+        }
+        let view = |[kind, role, content, output]: [Option<&'a [u8]>; 4]| MessageView {
+            role: match kind {
+                Some(kind) if kind.ends_with(b"_call\"") || kind == b"\"reasoning\"" => {
+                    Role::Assistant
+                }
+                _ => Role::read(role.unwrap_or_default()),
+            },
+            content: content.or(output).unwrap_or_default(),
+        };
+        let items = json::pick_each(input, ["type", "role", "content", "output"]);
+        let mut messages: Vec<_> = items.into_iter().map(view).collect();
+        // The items of one answer are one message.
+        messages.dedup_by(|next, kept| next.role == Role::Assistant && kept.role == next.role);
+        messages
+    }
+
+    fn tools(&self, body: &Object) -> Vec<OfferedTool> {
+        if body
+            .get::<Value>("tool_choice")
+            .is_some_and(|choice| choice == "none")
+        {
+            return Vec::new();
+        }
+        let input = body
+            .raw("input")
+            .filter(|_| body.mentions("input", "\"tools\""));
+        let in_items = input
+            .into_iter()
+            .flat_map(|input| json::pick_each(input, ["tools"]));
+        let lists = body.raw("tools").map(|list| &list[..]).into_iter();
+        lists
+            .chain(in_items.filter_map(|[list]| list))
+            .flat_map(|list| tools::flatten(&json::decode(list).unwrap_or_default()))
+            .filter_map(|tool| tools::offered(&tool))
+            .collect()
+    }
+
+    fn wants_json(&self, body: &Object) -> bool {
+        let format = &body.nested("text", "format")["type"];
+        format.is_string() && format != "text"
+    }
+
+    fn stores_answers(&self) -> bool {
+        true
+    }
+
+    fn stored_answer(&self, body: &Object) -> Option<String> {
+        body.get("previous_response_id")
+    }
+
+    fn remove_own_marks(&self, body: &mut Object) {
+        if body.mentions("input", UNSEALED) {
+            edit_items(body, |items| {
+                items.retain(|item| seal_of(item).as_deref() != Some(UNSEALED))
+            });
+        }
+    }
+
+    fn append_continuation(&self, body: &mut Object, continuation: &Continuation, _: Prefill) {
+        let said = write_request::message("assistant", &continuation.said);
+        let asked = continuation
+            .instruction
+            .iter()
+            .map(|text| write_request::message("user", text));
+        let added = [said].into_iter().chain(asked);
+        edit_items(body, |items| {
+            items.extend(added.map(|item| json::encode(&item)))
+        });
+    }
+
+    fn read_conversation(
+        &self,
+        request: &mut Map<String, Value>,
+    ) -> Result<Conversation, Untranslatable> {
+        read_request::read(request)
+    }
+
+    fn write_conversation(
+        &self,
+        conversation: Conversation,
+        _: Recipient,
+    ) -> Result<Value, Untranslatable> {
+        write_request::write(conversation)
+    }
+}
+
+/// The items that `change` leaves alone keep their bytes.
+pub fn edit_items(body: &mut Object, change: impl FnOnce(&mut Vec<Bytes>)) {
+    let input = body.raw("input").cloned().unwrap_or_default();
+    let mut items = match (json::items(&input), json::text(&input)) {
+        (Some(items), _) => items
+            .into_iter()
+            .map(|item| input.slice_ref(item))
+            .collect(),
+        (_, Some(text)) => vec![json::encode(&json!({ "role": "user", "content": text }))],
+        _ => Vec::new(),
+    };
+    change(&mut items);
+    body.set_raw("input", json::list(&items));
+}
+
+pub fn seal_of(item: &[u8]) -> Option<std::borrow::Cow<'_, str>> {
+    let [kind, seal] = json::pick(item, ["type", "encrypted_content"]);
+    json::text(seal.filter(|_| kind == Some(b"\"reasoning\""))?)
+}

@@ -1,0 +1,132 @@
+//! This protocol's many kinds of tool, as the flat list of functions that other protocols have.
+
+use serde_json::{Map, Value, json};
+
+use crate::protocol::{
+    CallStyle, OfferedTool,
+    conversation::{Conversation, Tool, Untranslatable},
+    json::{self, each},
+    view::FREEFORM_ARGUMENT,
+};
+
+/// A client finds more of its own tools with this one.
+pub const SEARCH: &str = "tool_search";
+/// The namespace of the tools that need none.
+const DEFAULT_NAMESPACE: &str = "functions";
+/// Tools that the client runs, and that only OpenAI's models were taught.
+const BUILT_IN: [&str; 5] = [
+    "local_shell",
+    "shell",
+    "apply_patch",
+    "computer",
+    "computer_use_preview",
+];
+
+/// The one name of a tool, a call or a choice that may be in a namespace.
+pub fn flat_name(holder: &Value) -> String {
+    let name = holder["name"].as_str().unwrap_or_default();
+    match holder["namespace"].as_str() {
+        None | Some("" | DEFAULT_NAMESPACE) => name.to_owned(),
+        Some(namespace) => format!("{}__{name}", namespace.trim_end_matches('_')),
+    }
+}
+
+/// Each tool of a list. One from a namespace gets that field.
+pub fn flatten(tools: &Value) -> Vec<Value> {
+    let mut flat = Vec::new();
+    for tool in each(tools).filter(|tool| tool.is_object()) {
+        if tool["type"] != "namespace" {
+            flat.push(tool.clone());
+            continue;
+        }
+        for mut member in flatten(&tool["tools"]) {
+            if tool["name"] != DEFAULT_NAMESPACE {
+                member["namespace"] = tool["name"].clone();
+            }
+            flat.push(member);
+        }
+    }
+    flat
+}
+
+/// `None` for a tool that is not the client's own.
+fn as_function(tool: &Value) -> Option<Tool> {
+    let mut description = tool["description"].as_str().map(String::from);
+    let mut schema = tool["parameters"].as_object().cloned().unwrap_or_default();
+    schema.entry("type").or_insert("object".into());
+    let name = match tool["type"].as_str()? {
+        "function" => flat_name(tool),
+        SEARCH if tool["execution"] == "client" => SEARCH.into(),
+        "custom" => {
+            description = Some(describe_custom(tool));
+            schema.insert(
+                "properties".into(),
+                json!({ FREEFORM_ARGUMENT: { "type": "string" } }),
+            );
+            schema.insert("required".into(), json!([FREEFORM_ARGUMENT]));
+            flat_name(tool)
+        }
+        _ => return None,
+    };
+    Some(Tool {
+        name,
+        description,
+        schema: schema.into(),
+        strict: tool["strict"] == true,
+        cache_mark: None,
+    })
+}
+
+/// A custom tool's own words often forbid JSON, which is the only way that a function can be called.
+fn describe_custom(tool: &Value) -> String {
+    let own = tool["description"].as_str().unwrap_or_default();
+    let mut text = format!(
+        "{own}\n\nCall this tool with a JSON object, and put its whole raw input in the string \
+         `{FREEFORM_ARGUMENT}`."
+    );
+    if let Some(grammar) = tool["format"]["definition"].as_str() {
+        let syntax = tool["format"]["syntax"].as_str().unwrap_or_default();
+        text += &format!(" That string must match this {syntax} grammar:\n{grammar}");
+    }
+    text.trim_start().to_owned()
+}
+
+pub fn add_to(conversation: &mut Conversation, tools: &Value) -> Result<(), Untranslatable> {
+    for tool in flatten(tools) {
+        let kind = tool["type"].as_str().unwrap_or_default();
+        match as_function(&tool) {
+            Some(new)
+                if conversation
+                    .tools
+                    .iter()
+                    .any(|known| known.name == new.name) => {}
+            Some(new) => conversation.tools.push(new),
+            None if BUILT_IN.contains(&kind) => {
+                return Err(Untranslatable("one of OpenAI's built-in tools"));
+            }
+            None => conversation.hosted_tools.push(kind.to_owned()),
+        }
+    }
+    Ok(())
+}
+
+pub fn offered(tool: &Value) -> Option<OfferedTool> {
+    let function = as_function(tool)?;
+    let mut call_fields = Map::new();
+    if tool["type"] == SEARCH {
+        call_fields.insert("type".into(), "tool_search_call".into());
+        call_fields.insert("execution".into(), "client".into());
+    } else if tool["namespace"].is_string() {
+        call_fields.extend(["name", "namespace"].map(|key| (key.into(), tool[key].clone())));
+    }
+    Some(OfferedTool {
+        name: function.name,
+        schema: json::encode(&function.schema),
+        style: if tool["type"] == "custom" {
+            CallStyle::Freeform
+        } else {
+            CallStyle::Function
+        },
+        call_fields,
+    })
+}

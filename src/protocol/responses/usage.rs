@@ -1,0 +1,42 @@
+//! Token counts, as this protocol spells them.
+
+use serde_json::{Value, json};
+
+use crate::protocol::Usage;
+
+/// A usage that cannot be read is no reason to lose the answer.
+pub fn read(counts: &Value) -> Option<Usage> {
+    let count = |pointer| {
+        let tokens = counts.pointer(pointer).and_then(Value::as_u64);
+        tokens
+            .filter(|tokens| *tokens <= u32::MAX.into())
+            .unwrap_or_default()
+    };
+    let input = count("/input_tokens");
+    let usage = Usage {
+        input,
+        cached: count("/input_tokens_details/cached_tokens"),
+        cache_write: count("/input_tokens_details/cache_write_tokens"),
+        cache_write_1h: 0,
+        // Some providers count reasoning only in the total.
+        output: count("/output_tokens").max(count("/total_tokens").saturating_sub(input)),
+        reasoning: count("/output_tokens_details/reasoning_tokens"),
+        stated_usd: counts["cost"]
+            .as_f64()
+            .filter(|usd| (0.0..1e6).contains(usd)),
+    };
+    (usage != Usage::default()).then_some(usage)
+}
+
+pub fn write(usage: &Usage) -> Value {
+    json!({
+        "input_tokens": usage.input,
+        "input_tokens_details": {
+            "cached_tokens": usage.cached,
+            "cache_write_tokens": usage.cache_write,
+        },
+        "output_tokens": usage.output,
+        "output_tokens_details": { "reasoning_tokens": usage.reasoning },
+        "total_tokens": usage.input + usage.output,
+    })
+}

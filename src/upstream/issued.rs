@@ -1,0 +1,130 @@
+//! What a provider has issued and only that provider can take back: answer ids and sealed reasoning.
+//!
+//! It is all a courtesy. What has been forgotten is sent on as it came, or done without.
+
+use bytes::Bytes;
+use hashlink::LruCache;
+use parking_lot::Mutex;
+
+use crate::{
+    config::{Fingerprint, Model},
+    protocol::{Seal, editing::SealKeeper},
+};
+
+const MOST_TOKENS: usize = 20_000;
+const MOST_REASONING_BYTES: usize = 16 << 20;
+
+/// What one whole reply has issued.
+#[derive(Default)]
+pub struct Receipt {
+    /// Set in a protocol whose requests can name an earlier answer.
+    pub answer_id: Option<String>,
+    pub seals: Vec<Seal>,
+    /// Set if the client's protocol has no place for the reasoning that led to this call.
+    pub first_call_id: Option<String>,
+}
+
+pub struct Issued(Mutex<Memory>);
+
+struct Memory {
+    /// From an answer's id or a seal, to its vendor.
+    issuers: LruCache<Fingerprint, Fingerprint>,
+    /// By vendor and call id.
+    reasoning: LruCache<Fingerprint, Vec<Bytes>>,
+    reasoning_bytes: usize,
+}
+
+impl Default for Issued {
+    fn default() -> Self {
+        Self(Mutex::new(Memory {
+            issuers: LruCache::new(MOST_TOKENS),
+            reasoning: LruCache::new_unbounded(),
+            reasoning_bytes: 0,
+        }))
+    }
+}
+
+impl Issued {
+    pub fn note(&self, model: &Model, receipt: Receipt) {
+        if receipt.answer_id.is_none() && receipt.seals.is_empty() {
+            return;
+        }
+        let vendor = vendor(model);
+        let id = receipt.answer_id.map(|id| Fingerprint::of([id]));
+        let mut memory = self.0.lock();
+        for token in receipt.seals.iter().map(|seal| seal.fingerprint).chain(id) {
+            memory.issuers.insert(token, vendor);
+        }
+        if let Some(call_id) = receipt.first_call_id.filter(|_| !receipt.seals.is_empty()) {
+            let entries = receipt.seals.into_iter().map(|seal| seal.entry).collect();
+            memory.keep(vendor ^ Fingerprint::of([call_id]), entries);
+        }
+    }
+
+    pub fn seen_by<'a>(&'a self, model: &'a Model) -> IssuedTo<'a> {
+        IssuedTo {
+            issued: self,
+            model,
+        }
+    }
+}
+
+impl Memory {
+    fn keep(&mut self, key: Fingerprint, entries: Vec<Bytes>) {
+        let size = |entries: &[Bytes]| entries.iter().map(Bytes::len).sum::<usize>();
+        self.reasoning_bytes += size(&entries);
+        self.reasoning_bytes -= size(&self.reasoning.insert(key, entries).unwrap_or_default());
+        while (self.reasoning_bytes > MOST_REASONING_BYTES || self.reasoning.len() > MOST_TOKENS)
+            && let Some((_, oldest)) = self.reasoning.remove_lru()
+        {
+            self.reasoning_bytes -= size(&oldest);
+        }
+    }
+}
+
+/// The memory, as it concerns a request for one model.
+pub struct IssuedTo<'a> {
+    issued: &'a Issued,
+    model: &'a Model,
+}
+
+impl SealKeeper for IssuedTo<'_> {
+    fn is_foreign(&self, token: &str) -> bool {
+        let token = Fingerprint::of([token]);
+        let issuer = self.issued.0.lock().issuers.get(&token).copied();
+        issuer.is_some_and(|issuer| issuer != vendor(self.model))
+    }
+
+    fn reasoning_before(&self, call_id: &str) -> Vec<Bytes> {
+        let key = vendor(self.model) ^ Fingerprint::of([call_id]);
+        self.issued
+            .0
+            .lock()
+            .reasoning
+            .get(&key)
+            .cloned()
+            .unwrap_or_default()
+    }
+}
+
+fn vendor(model: &Model) -> Fingerprint {
+    Fingerprint::of(["vendor", model.provider.base_url.as_str()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_oldest_reasoning_makes_room() {
+        let issued = Issued::default();
+        let mut memory = issued.0.lock();
+        let megabyte = Bytes::from(vec![0; 1 << 20]);
+        for key in (0..40).chain([39]) {
+            memory.keep(Fingerprint(key), vec![megabyte.clone()]);
+        }
+        assert_eq!(memory.reasoning_bytes, MOST_REASONING_BYTES);
+        let kept: Vec<_> = memory.reasoning.iter().map(|(key, _)| key.0).collect();
+        assert_eq!(kept, Vec::from_iter(24..40));
+    }
+}
