@@ -72,7 +72,7 @@ def trial(binary: str, llama: list[str], spare: int, prefill: bool, how: int, po
                 if len(pieces) == point:
                     doomed.send_signal(how)
             cause = next(line for line in map(json.loads, standin.stderr or []) if "attempts" in line).get("cause", "")
-    joins = [word for word in ("unproven", "by echo", "by replay", "by prefill") if word in cause]
+    joins = [word for word in ("after the mark", "unproven", "by echo", "by replay", "by prefill") if word in cause]
     end = "error" if None in pieces else joins[0] if joins else "not cut"
     return end, "".join(filter(None, pieces))
 

@@ -18,10 +18,10 @@ async fn bad_input_is_told_what_is_wrong_and_costs_nothing() {
         (b"[]", "does not begin with {"),
         (b"{\"messages\":[{\"content\":\"\xff\"}]}", "not UTF-8"),
         (b"{\"messages\":[{\"content\":\"\\q\"}]}", "invalid escape"),
-        (b"{}", "`messages` is missing"),
-        (b"{\"messages\":[]}", "at least one"),
+        (b"{}", "a list of"),
+        (b"{\"messages\":[],\"input\":[]}", "at least one"),
         (
-            b"{\"messages\":[{}],\"stream\":\"yes\"}",
+            b"{\"messages\":[{}],\"input\":\"a\",\"stream\":\"yes\"}",
             "`stream` must be true or false",
         ),
         (deep.as_bytes(), "deeper than 100"),

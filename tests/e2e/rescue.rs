@@ -89,7 +89,13 @@ async fn what_cannot_be_rescued_ends_in_an_error_event_with_no_call() {
         provider.script("a", [Act::BreakAt(0.9, Break::BareDone)]);
         provider.script("b", [Act::down()]);
         let reply = standin.ask(wire, true, true).await;
-        assert_eq!(reply.refusal(), (200, "all_models_failed"));
+        // Codex tries again only for this code.
+        let code = if wire == Wire::Responses {
+            "server_error"
+        } else {
+            "all_models_failed"
+        };
+        assert_eq!(reply.refusal(), (200, code));
         assert!(
             reply.reading.calls.is_empty()
                 && reply.reading.finish.is_none()

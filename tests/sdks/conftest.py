@@ -107,7 +107,10 @@ def responses_events(text, inputs):
             yield {"type": "response.function_call_arguments.delta", **place, "delta": piece}
         yield {"type": "response.output_item.done", "output_index": index, "item": item}
     usage = {"input_tokens": 70, "output_tokens": 20, "total_tokens": 90}
-    yield {"type": "response.completed", "response": response | {"status": "completed", "output": items, "usage": usage}}
+    yield {
+        "type": "response.completed",
+        "response": response | {"status": "completed", "output": items, "usage": usage},
+    }
 
 
 EVENTS = {"completions": openai_events, "messages": anthropic_events, "responses": responses_events}

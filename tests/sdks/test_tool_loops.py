@@ -65,7 +65,10 @@ def test_a_tool_loop_survives_a_failover(provider, config, turn, primary, fallba
         assert provider.asked[-1] == primary
 
 
-@pytest.mark.parametrize(("turn", "error"), [(openai_turn, openai.APIError), (anthropic_turn, anthropic.APIError), (responses_turn, openai.APIError)])
+@pytest.mark.parametrize(
+    ("turn", "error"),
+    [(openai_turn, openai.APIError), (anthropic_turn, anthropic.APIError), (responses_turn, openai.APIError)],
+)
 def test_a_stream_that_cannot_be_rescued_raises(provider, config, turn, error):
     provider.faults.update(openai="cut", anthropic=503)
     with daemon(config) as address, pytest.raises(error, match="No model could answer"):
