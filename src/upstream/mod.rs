@@ -8,11 +8,11 @@ mod fix;
 mod hints;
 mod issued;
 mod pool;
+mod prompt_cache;
 mod quota;
 mod report;
 
 mod transport;
-mod vendor;
 
 pub use self::{
     call::{Call, Forwarded, Response, authorize},
