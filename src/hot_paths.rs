@@ -114,6 +114,7 @@ pub fn fill_ledger(folder: &Path, records: u32) {
                 estimated: false,
                 usd: Some(0.04),
                 overstated: false,
+                borrowed_price: false,
             });
             let attempt = Attempt {
                 model: model.clone(),

@@ -36,7 +36,7 @@ async fn ask(
         .config
         .models
         .get(model?)
-        .filter(|model| model.settings.price.is_some() || !job.is_budgeted())?;
+        .filter(|model| model.tariff().is_some() || !job.is_budgeted())?;
     let request = engine.internal_request(
         model,
         endpoint,

@@ -106,7 +106,7 @@ impl Args {
                         "{name} is not configured{}, so it is asked of the default provider.",
                         near.unwrap_or_default()
                     ));
-                    models.push(Arc::new(config.primary.unlisted(name)));
+                    models.push(Arc::new(config.unlisted(name, &config.primary)));
                 }
             }
         }
@@ -149,7 +149,7 @@ impl Summary {
             p95_ms: percentile(&times, 95),
             first_token_ms: median(&firsts),
             tokens_per_second: (total_millis > 0.0).then(|| tokens * 1000.0 / total_millis),
-            cost_usd: model.settings.price.map(|_| {
+            cost_usd: model.tariff().map(|_| {
                 records
                     .iter()
                     .filter_map(|record| record.usd())

@@ -74,6 +74,9 @@ fn shown(config: &Config) -> Settings {
                 .map(|_| format!("?{HIDDEN}"))
                 .unwrap_or_default();
     }
+    for (own, model) in settings.models.values_mut().zip(config.models.values()) {
+        own.prefill = Some(model.prefill());
+    }
     let of_providers = settings
         .providers
         .values_mut()

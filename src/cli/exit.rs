@@ -34,6 +34,10 @@ impl Exit {
         Self::failure(format!("{}: {error}", path.display()))
     }
 
+    pub fn with_status(self, status: u8) -> Self {
+        Self { status, ..self }
+    }
+
     pub fn report(self) -> ExitCode {
         if let Some(message) = self.message {
             super::output::note(format!("standin: {message}"));

@@ -73,7 +73,7 @@ impl Args {
             "prompt_tokens": request.prompt_tokens(),
         });
         let skipped = |model: &Model| {
-            let is_unpriced = config.settings.budget.is_hard() && model.settings.price.is_none();
+            let is_unpriced = config.settings.budget.is_hard() && model.tariff().is_none();
             let unfit = || {
                 fit(&request, model, Default::default())
                     .err()

@@ -1,20 +1,22 @@
 //! The command line: one file for each subcommand.
 
+mod agent;
 mod bench;
 mod cache;
 mod config;
-mod connect;
 mod demo;
 mod direct;
 mod doctor;
 mod exit;
 mod explain;
-mod init;
+mod inquiry;
 mod key;
+mod models;
 mod output;
 mod pipeline;
 mod serve;
 mod service;
+mod setup;
 mod status;
 mod usage;
 
@@ -29,6 +31,8 @@ const EXAMPLES: &str = "\
 Examples:
   standin demo                 Watch it rescue requests, with no key and no network
   standin init                 Write a config for the keys in your environment
+  standin run claude           Start Claude Code through it
+  standin add gemini           Add a provider
   standin doctor --live        Check that every model works
   standin                      Serve on 127.0.0.1:8000
   standin connect cline        Print the settings for your agent
@@ -56,8 +60,11 @@ enum Command {
     /// Run the proxy (the default)
     Serve,
     Demo(demo::Args),
-    Init(init::Args),
-    Connect(connect::Args),
+    Init(setup::init::Args),
+    Add(setup::add::Args),
+    Run(agent::run::Args),
+    Connect(agent::connect::Args),
+    Models(models::Args),
     Service(service::Args),
     Status(status::Args),
     Doctor(doctor::Args),
@@ -97,7 +104,10 @@ async fn run(command: Command, sources: Sources) -> Result<(), Exit> {
     match command {
         Command::Serve => serve::run(sources).await,
         Command::Demo(args) => args.run(&sources).await,
-        Command::Init(args) => args.run(&sources),
+        Command::Init(args) => args.run(&sources).await,
+        Command::Add(args) => args.run(&sources).await,
+        Command::Run(args) => args.run(sources).await,
+        Command::Models(args) => args.run(&sources).await,
         Command::Connect(args) => args.run(&sources),
         Command::Service(args) => args.run(&sources),
         Command::Status(args) => args.run(&sources).await,
@@ -117,4 +127,10 @@ async fn run(command: Command, sources: Sources) -> Result<(), Exit> {
             Ok(())
         }
     }
+}
+
+fn today() -> jiff::civil::Date {
+    jiff::tz::TimeZone::UTC
+        .to_datetime(jiff::Timestamp::now())
+        .date()
 }

@@ -1,6 +1,6 @@
 //! `standin serve`.
 
-use std::{future::pending, time::Duration};
+use std::{convert::Infallible, future::pending, time::Duration};
 
 use super::Exit;
 use crate::{
@@ -30,11 +30,9 @@ pub async fn run(sources: Sources) -> Result<(), Exit> {
     );
     tell_systemd(true);
 
-    let mut polls = tokio::time::interval(FILE_POLL);
-    polls.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         tokio::select! {
-            _ = polls.tick() => reloader.poll(),
+            never = follow_changes(&mut reloader) => match never {},
             signal = signals.next() => match signal {
                 Signal::Reload => reloader.reload(),
                 Signal::Stop => break,
@@ -48,6 +46,13 @@ pub async fn run(sources: Sources) -> Result<(), Exit> {
         .stop(async { drop(tokio::time::timeout(grace.0, signals.stop()).await) })
         .await;
     Ok(())
+}
+
+pub async fn follow_changes(reloader: &mut Reloader) -> Infallible {
+    loop {
+        tokio::time::sleep(FILE_POLL).await;
+        reloader.poll();
+    }
 }
 
 fn tell_systemd(ready: bool) {

@@ -5,8 +5,8 @@ use std::{collections::HashSet, path::Path, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{
-    Budget, CLIENT_KEY_ENV, CacheMode, Config, ConfigError, Env, Key, KeyFault, KeyProblem,
-    Keywords, Model, Name, Overrides, Provider, Route, Settings, Span, Target,
+    Budget, CLIENT_KEY_ENV, CacheMode, Catalogue, Config, ConfigError, Env, Key, KeyFault,
+    KeyProblem, Keywords, Model, Name, Overrides, Provider, Route, Settings, Span, Target,
     error::{Document, Flaw},
     layers::Layers,
     route::{refuse_cycles, require_route},
@@ -46,17 +46,23 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
         problems: Vec::new(),
     };
 
+    let data_dir = source::data_dir(settings.data_dir.as_deref(), file);
+    // A damaged file must not stop the daemon. `doctor` reports it.
+    let catalogue = Catalogue::load(&data_dir).unwrap_or_else(|_| Catalogue::built_in());
+
     let mut providers = IndexMap::new();
     for (name, own) in &settings.providers {
-        let mut keys = Vec::new();
-        if settings
+        let has_models = settings
             .models
             .values()
-            .any(|model| model.provider == *name)
-        {
-            for variable in &own.api_key_env {
-                keys.extend(secrets.read(variable, &["providers", name, "api_key_env"])?);
-            }
+            .any(|model| model.provider == *name);
+        let mut keys = Vec::new();
+        for variable in &own.api_key_env {
+            // Without models it serves only its vendor's names, and only if its key is there.
+            keys.extend(match has_models {
+                true => secrets.read(variable, &["providers", name, "api_key_env"])?,
+                false => Key::from_env(env, variable.trim()).ok(),
+            });
         }
         providers.insert(name.clone(), Arc::new(Provider::new(name, own, keys)?));
     }
@@ -75,7 +81,13 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
         let provider = providers.get(&own.provider).ok_or_else(unknown)?;
         models.insert(
             name.clone(),
-            Arc::new(Model::new(name, own, provider, settings.timeouts)?),
+            Arc::new(Model::new(
+                name,
+                own,
+                provider,
+                settings.timeouts,
+                &catalogue,
+            )?),
         );
     }
 
@@ -118,7 +130,8 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
             &["routing", "hard_keywords"],
         )?,
         primary: first_model(&default_route, &routes).ok_or_else(no_route)?,
-        data_dir: source::data_dir(settings.data_dir.as_deref(), file),
+        data_dir,
+        catalogue,
         key_problems: secrets.problems,
         stays_locked: false,
         default_route,

@@ -159,7 +159,7 @@ fn from_variable((name, value): (&str, &str)) -> Option<Override> {
 }
 
 /// The built-in providers, models and routes, less each table that the file defines itself.
-fn default_tables(
+pub fn default_tables(
     file: &toml::Table,
     env: &Env,
     flags: &Overrides,

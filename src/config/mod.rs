@@ -1,8 +1,10 @@
 //! Text in, a checked [`Config`] out.
 
+mod catalogue;
 mod check;
 mod env;
 mod error;
+mod facts;
 mod layers;
 mod model;
 mod route;
@@ -12,23 +14,28 @@ mod source;
 #[cfg(test)]
 pub mod tests;
 mod text;
+mod unlisted;
 mod values;
+mod vendor;
 
 use std::{path::PathBuf, sync::Arc};
 
 use indexmap::IndexMap;
 
 pub use self::{
+    catalogue::{CATALOGUE_FILE, Catalogue, Entry, Likeness, Listing, Tier},
     env::Env,
     error::{ConfigError, nearest},
+    facts::{Sizes, Tariff},
     layers::DEFAULT_KEY_ENV,
-    model::{Endpoint, Fingerprint, Model, Provider},
+    model::{Endpoint, Fingerprint, Model, Origin, Provider},
     route::{Keywords, Route, Rule, Target},
     schema::*,
     secret::{Key, KeyFault, KeyProblem, new_key, sha256_hex},
     source::{Overrides, Sources},
-    text::decode as decode_text,
+    text::{decode as decode_text, read as read_text},
     values::Span,
+    vendor::{VENDORS, Vendor},
 };
 
 /// The name of a provider, model, route or client.
@@ -42,6 +49,7 @@ pub const CLIENT_KEY_ENV: &str = "STANDIN_API_KEY";
 pub struct Config {
     pub settings: Settings,
     pub data_dir: PathBuf,
+    pub catalogue: Arc<Catalogue>,
     pub providers: IndexMap<Name, Arc<Provider>>,
     pub models: IndexMap<Name, Arc<Model>>,
     pub routes: IndexMap<Name, Arc<Route>>,
@@ -125,7 +133,7 @@ impl Config {
         let has_no_price = |route: &&Arc<Route>| {
             self.reachable_models(route)
                 .iter()
-                .all(|model| model.settings.price.is_none())
+                .all(|model| model.tariff().is_none())
         };
         let route = self
             .routes

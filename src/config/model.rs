@@ -1,13 +1,16 @@
 //! Providers and models, checked and ready to be called.
 
-use std::{collections::BTreeMap, net::IpAddr, ops::BitXor, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, ops::BitXor, str::FromStr, sync::Arc};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use super::{Key, ModelSettings, Name, Protocol, ProviderSettings, Timeouts, error::Flaw};
+use super::{
+    Catalogue, Key, Listing, ModelSettings, Name, Protocol, ProviderSettings, Timeouts, Vendor,
+    error::Flaw,
+};
 
 /// What a request asks a model to do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -57,12 +60,40 @@ pub struct Provider {
     pub name: Name,
     pub fingerprint: Fingerprint,
     pub base_url: Url,
+    pub vendor: Option<&'static Vendor>,
     pub keys: Vec<Key>,
     /// One for each key, or a single one where no key is needed.
     pub key_fingerprints: Vec<Fingerprint>,
-    pub key_header: Option<HeaderName>,
+    pub key_header: Option<KeyHeader>,
     pub headers: HeaderMap,
     pub settings: ProviderSettings,
+}
+
+/// A header's name, and the word that goes before the key in it, if any.
+#[derive(Debug)]
+pub struct KeyHeader {
+    name: HeaderName,
+    scheme: String,
+}
+
+impl FromStr for KeyHeader {
+    type Err = http::Error;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, scheme) = text.split_once(':').unwrap_or((text, ""));
+        HeaderValue::from_str(scheme)?;
+        Ok(Self {
+            name: name.trim().parse()?,
+            scheme: scheme.trim().to_owned(),
+        })
+    }
+}
+
+impl KeyHeader {
+    pub fn with(&self, key: &str) -> (HeaderName, String) {
+        let value = format!("{} {key}", self.scheme);
+        (self.name.clone(), value.trim_start().to_owned())
+    }
 }
 
 impl Provider {
@@ -78,6 +109,11 @@ impl Provider {
                 r#"expected a URL such as "https://api.example.com/v1""#,
             )
         })?;
+        let named_vendor = settings.vendor.as_deref().map(|given| {
+            let path = ["providers", name, "vendor"];
+            Vendor::named(given)
+                .ok_or_else(|| Flaw::unknown(&path, "vendor", given, Vendor::names()))
+        });
         let key_header = settings
             .api_key_header
             .as_deref()
@@ -91,10 +127,15 @@ impl Provider {
         Ok(Self {
             name: name.clone(),
             fingerprint: Fingerprint::of(["provider", name]),
-            key_header: key_header
-                .map_err(|_| flaw("api_key_header", "expected the name of a header"))?,
+            key_header: key_header.map_err(|_| {
+                flaw(
+                    "api_key_header",
+                    r#"expected a header such as "api-key" or "Authorization: Bearer""#,
+                )
+            })?,
             headers: headers(&settings.headers, ["providers", name])?,
             settings: settings.clone(),
+            vendor: named_vendor.transpose()?.or(Vendor::at(&base_url)),
             base_url,
             keys,
             key_fingerprints,
@@ -118,6 +159,13 @@ impl Provider {
             self.base_url.origin().ascii_serialization(),
             self.base_url.path().trim_end_matches('/')
         )
+    }
+
+    /// A server that takes no key is the user's own, so a vendor's prices and sizes do not hold for it.
+    pub(super) fn listing(&self, id: &str, catalogue: &Catalogue) -> Option<Listing> {
+        let takes_a_key = !self.settings.api_key_env.is_empty();
+        let is_hosted = self.vendor.map_or(takes_a_key, |vendor| !vendor.is_local());
+        is_hosted.then(|| catalogue.find(self.vendor, id))?
     }
 
     pub fn is_loopback(url: &Url) -> bool {
@@ -172,9 +220,19 @@ pub struct Model {
     pub protocol: Protocol,
     pub timeouts: Timeouts,
     pub headers: HeaderMap,
-    /// A client named it, and the configuration does not.
-    pub is_unlisted: bool,
+    pub origin: Origin,
     pub settings: ModelSettings,
+    pub listing: Option<Listing>,
+}
+
+/// How a model came to be asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Configured,
+    /// A client named it, and its provider is the vendor that makes it.
+    OwnVendor,
+    /// A client named it, and its provider may not have it.
+    Guess,
 }
 
 impl Model {
@@ -183,6 +241,7 @@ impl Model {
         settings: &ModelSettings,
         provider: &Arc<Provider>,
         usual: Timeouts,
+        catalogue: &Catalogue,
     ) -> Result<Self, Flaw> {
         let own = settings.timeouts;
         let timeouts = Timeouts {
@@ -204,32 +263,33 @@ impl Model {
         }
         let mut all_headers = provider.headers.clone();
         all_headers.extend(headers(&settings.headers, ["models", name])?);
-        Ok(Self {
+        let model = Self {
             name: name.clone(),
             fingerprint: Fingerprint::of([name, provider.base_url.as_str(), &id]),
+            listing: provider.listing(&id, catalogue),
             id,
             provider: provider.clone(),
-            protocol: settings.protocol.unwrap_or(provider.settings.protocol),
+            protocol: provider.settings.protocol,
             timeouts,
             headers: all_headers,
-            is_unlisted: false,
+            origin: Origin::Configured,
             settings: settings.clone(),
-        })
+        };
+        Ok(model.in_its_own_protocol())
     }
 
-    /// A model that is not configured, to be asked of this model's provider.
-    pub fn unlisted(&self, name: &str) -> Self {
-        Self {
-            name: name.into(),
-            fingerprint: Fingerprint::of([name, self.provider.base_url.as_str(), name]),
-            id: name.to_owned(),
-            provider: self.provider.clone(),
-            protocol: self.provider.settings.protocol,
-            timeouts: self.timeouts,
-            headers: self.provider.headers.clone(),
-            is_unlisted: true,
-            settings: ModelSettings::default(),
-        }
+    /// Some of a vendor's models are served only by its Responses API.
+    pub(super) fn in_its_own_protocol(mut self) -> Self {
+        let listed = self.own_entry().map(|entry| entry.protocol);
+        let needed = listed
+            .filter(|listed| (self.protocol, *listed) == (Protocol::OpenAi, Protocol::Responses));
+        self.protocol = self.settings.protocol.or(needed).unwrap_or(self.protocol);
+        self
+    }
+
+    /// A client named it, and the configuration does not.
+    pub fn is_unlisted(&self) -> bool {
+        self.origin != Origin::Configured
     }
 
     /// The keys that are written into its headers or its provider's URL.

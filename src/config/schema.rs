@@ -266,9 +266,11 @@ pub struct Limits {
 #[serde(deny_unknown_fields)]
 pub struct ProviderSettings {
     pub base_url: String,
+    /// Whose API this is, where the host does not tell.
+    pub vendor: Option<String>,
     #[serde(default, deserialize_with = "one_or_many")]
     pub api_key_env: Vec<String>,
-    /// For providers that want the bare key in a header of their own, as Azure does.
+    /// For providers that want the key in another header than their protocol's, as Azure does.
     pub api_key_header: Option<String>,
     #[serde(default)]
     pub protocol: Protocol,
@@ -288,7 +290,7 @@ pub struct ModelSettings {
     pub id: Option<String>,
     pub protocol: Option<Protocol>,
     pub price: Option<Price>,
-    pub prefill: Prefill,
+    pub prefill: Option<Prefill>,
     pub prompt_cache: PromptCache,
     pub context_window: Option<NonZeroU64>,
     pub max_output_tokens: Option<NonZeroU64>,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
 
-use super::{Config, ConfigError, Env, LogFormat, error::Document, text};
+use super::{Config, ConfigError, Env, LogFormat, error::Document, layers::default_tables, text};
 
 /// Settings that flags can give.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -125,12 +125,33 @@ impl Sources {
             }
             text => text.unwrap_or_default(),
         };
-        let env = self.process_env.clone().over(self.file_env()?);
-        Config::from_document(
-            &Document::new(self.config_file.clone(), text),
-            &env,
-            &self.overrides,
-        )
+        self.load_text(text)
+    }
+
+    /// As if `text` were in the config file.
+    pub fn load_text(&self, text: String) -> Result<Config, ConfigError> {
+        let document = Document::new(self.config_file.clone(), text);
+        Config::from_document(&document, &self.env()?, &self.overrides)
+    }
+
+    /// The process's variables over those in files.
+    pub fn env(&self) -> Result<Env, ConfigError> {
+        Ok(self.process_env.clone().over(self.file_env()?))
+    }
+
+    /// The config file as TOML, with the built-in tables that it relies on written out. A table
+    /// that is added to it can then not put them out of force.
+    pub fn text_for_editing(&self) -> Result<String, ConfigError> {
+        let missing = || no_such_file(&self.config_file, "`standin init` writes one");
+        let text = text::read(&self.config_file)?.ok_or_else(missing)?;
+        let document = Document::new(self.config_file.clone(), text);
+        let built_in = default_tables(&document.parse()?, &self.env()?, &self.overrides)?;
+        let built_in =
+            toml::to_string(&built_in).map_err(|error| ConfigError::new(error.to_string()))?;
+        Ok(format!("{}\n\n{built_in}", document.text().trim_end())
+            .trim_end()
+            .to_owned()
+            + "\n")
     }
 }
 

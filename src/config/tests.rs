@@ -205,11 +205,19 @@ fn a_key_pasted_into_the_file_is_never_printed() {
 }
 
 #[test]
-fn the_shipped_examples_load() {
+fn the_shipped_examples_load_and_name_current_models() {
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap() {
         let path = file.unwrap().path();
         let loaded = Config::from_text(&std::fs::read_to_string(&path).unwrap());
-        assert!(loaded.is_ok(), "{}: {:?}", path.display(), loaded.err());
+        let config = loaded.unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        for entry in config.models.values().filter_map(|model| model.entry()) {
+            assert!(
+                !entry.retires_soon(config.catalogue.made),
+                "{}: {}",
+                path.display(),
+                entry.id
+            );
+        }
     }
 }
 

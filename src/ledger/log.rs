@@ -10,7 +10,7 @@ use std::{
 use super::backlog::Backlog;
 use crate::{
     config::LogFormat,
-    outcome::{OVERSTATED_NOTE, Outcome, Purpose, Record},
+    outcome::{Outcome, Purpose, Record},
 };
 
 const LINGER: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ pub fn log(record: &Record) {
         tokens_in = usage.input,
         tokens_out = usage.output,
         usd = record.usd().filter(|usd| *usd > 0.0).map(|usd| (usd * 1e6).round() / 1e6),
-        usd_note = record.is_overstated().then_some(OVERSTATED_NOTE),
+        usd_note = record.caveats().note(),
         route = &*record.route,
         why = &*record.reason,
         client = Some(&*record.client).filter(|client| !client.is_empty()),

@@ -21,11 +21,11 @@ fn record(model: &str, at: Timestamp) -> Record {
         output: 800,
         ..Usage::default()
     };
-    let cost = |model: &str| {
-        CONFIG.with(|config| Some(config.models.get(model)?.settings.price?.of(&usage)))
-    };
+    let cost =
+        |model: &str| CONFIG.with(|config| Some(config.models.get(model)?.tariff()?.of(&usage)));
     let bill = Some(Bill {
         overstated: false,
+        borrowed_price: false,
         usage,
         estimated: false,
         usd: cost(model),

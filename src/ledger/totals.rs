@@ -61,6 +61,7 @@ totals! {
     compared: i64,
     saved_usd: f64,
     overstated_calls: i64,
+    borrowed_price_calls: i64,
 }
 
 impl Totals {
@@ -107,6 +108,7 @@ impl Totals {
                     priced_calls: bill.is_some_and(|bill| bill.usd.is_some()).into(),
                     unpriced_calls: bill.is_some_and(|bill| bill.usd.is_none()).into(),
                     overstated_calls: bill.is_some_and(|bill| bill.overstated).into(),
+                    borrowed_price_calls: bill.is_some_and(|bill| bill.borrowed_price).into(),
                     input_tokens: usage.input as i64,
                     cached_tokens: usage.cached as i64,
                     output_tokens: usage.output as i64,

@@ -7,15 +7,11 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Failure};
+use super::{Bill, Cause, Caveats, Failure};
 use crate::{
-    config::{Model, Name, Price},
+    config::Name,
     protocol::{Usage, random_id},
 };
-
-/// Goes with any cost that is [overstated](Bill::overstated).
-pub const OVERSTATED_NOTE: &str =
-    "too high: the model's price has no cached_input, so cached tokens count in full";
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -91,58 +87,6 @@ pub enum Join {
     Unproven,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
-pub struct Bill {
-    pub usage: Usage,
-    /// The provider did not say.
-    pub estimated: bool,
-    /// `None` if the model has no price, and the provider named none.
-    pub usd: Option<f64>,
-    /// Tokens were read from the prompt cache, and booked at the full price for lack of another.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub overstated: bool,
-}
-
-impl Bill {
-    /// The provider's own figure wins over the configured price.
-    pub fn new(model: &Model, usage: Usage, estimated: bool) -> Self {
-        let price = model.settings.price.filter(|_| usage.stated_usd.is_none());
-        let lacks_a_cached_price =
-            |price: Price| price.cached_input.is_none() && price.input.0 > 0.0;
-        Self {
-            usage,
-            estimated,
-            usd: usage.stated_usd.or(price.map(|price| price.of(&usage))),
-            overstated: usage.cached > 0 && price.is_some_and(lacks_a_cached_price),
-        }
-    }
-}
-
-impl Price {
-    pub fn of(&self, usage: &Usage) -> f64 {
-        /// Anthropic charges 2 times the input price for an hour, and 1.25 times for five minutes.
-        const HOUR_OVER_MINUTES: f64 = 2.0 / 1.25;
-        let for_minutes = self.cache_write.map(|rate| rate.0);
-        let for_an_hour = self
-            .cache_write_1h
-            .map(|rate| rate.0)
-            .or(for_minutes.map(|rate| rate * HOUR_OVER_MINUTES));
-        let lines = [
-            (usage.fresh_input(), None),
-            (usage.cached, self.cached_input.map(|rate| rate.0)),
-            (
-                usage.cache_write.saturating_sub(usage.cache_write_1h),
-                for_minutes,
-            ),
-            (usage.cache_write_1h, for_an_hour),
-            (usage.output, Some(self.output.0)),
-        ];
-        let cost =
-            |(tokens, rate): (u64, Option<f64>)| tokens as f64 * rate.unwrap_or(self.input.0);
-        lines.into_iter().map(cost).sum::<f64>() / 1e6
-    }
-}
-
 impl Record {
     /// A request that has only arrived. If nothing more is said of it, its client left.
     pub fn begin(purpose: Purpose, client: Name) -> Self {
@@ -187,9 +131,12 @@ impl Record {
         priced.or(self.bills().next().is_none().then_some(0.0))
     }
 
-    /// Whether [`Self::usd`] is more than was really charged.
-    pub fn is_overstated(&self) -> bool {
-        self.bills().any(|bill| bill.overstated)
+    /// How [`Self::usd`] may differ from what was really charged.
+    pub fn caveats(&self) -> Caveats {
+        Caveats {
+            is_overstated: self.bills().any(|bill| bill.overstated),
+            is_borrowed: self.bills().any(|bill| bill.borrowed_price),
+        }
     }
 
     /// The weakest join in the answer.

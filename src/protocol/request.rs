@@ -97,6 +97,11 @@ impl Request {
             .get_or_init(|| self.prompt().map(|json| tokens::of_json(json)).sum())
     }
 
+    /// The estimate is rough, so only a prompt that is well over a window is known not to fit.
+    pub fn is_well_over(&self, window: u64) -> bool {
+        self.size() as u64 > window && self.prompt_tokens() > window.saturating_add(window / 4)
+    }
+
     pub fn messages(&self) -> Vec<MessageView<'_>> {
         self.dialect().messages(&self.body)
     }

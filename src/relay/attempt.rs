@@ -135,6 +135,11 @@ impl<'a> Attempt<'a> {
             issued: Some(&issued),
             continuation: self.resumption.continuation.as_ref(),
             fixes: &self.fixes,
+            // The first choice gets what it would get without us, and the last must not lose by a stale figure.
+            listed_cap: step
+                .model
+                .max_output_tokens()
+                .filter(|_| !step.is_last && !job.is_first_choice(&step.model)),
             cache_key: (step.model.prompt_cache() == PromptCache::Key)
                 .then(|| job.thread.conversation(&job.request)),
         };

@@ -107,18 +107,18 @@ impl Exchange {
         });
         let last_word = match end {
             End::Answered(answer) | End::Cached(answer) => {
-                let baseline = job.choice.baseline.settings.price;
+                let baseline = job.choice.baseline.tariff();
                 // Where the provider's figure is the cost, it is also what the first choice costs.
                 let stated = answer
                     .usage
                     .stated_usd
                     .filter(|_| record.model == job.choice.baseline.name);
-                record.baseline_usd = stated.or(baseline.map(|price| price.of(&answer.usage)));
+                record.baseline_usd = stated.or(baseline.map(|tariff| tariff.of(&answer.usage)));
                 Some(Output::Last {
                     bytes: answer.rest,
                     cost: record.usd().map(|usd| Cost {
                         usd,
-                        is_overstated: record.is_overstated(),
+                        caveats: record.caveats(),
                     }),
                 })
             }

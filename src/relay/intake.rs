@@ -57,7 +57,7 @@ impl Engine {
         if !budgets.is_empty() {
             for unpriced in choice
                 .models
-                .extract_if(.., |model| model.settings.price.is_none())
+                .extract_if(.., |model| model.tariff().is_none())
             {
                 choice.reason +=
                     &format!("; not {}, which has no price for the budget", unpriced.name);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::{
-    config::{Budget, ClientSettings, Config, Endpoint, Fingerprint, Model, Name, Retry},
+    config::{Budget, ClientSettings, Config, Endpoint, Fingerprint, Model, Name, Origin, Retry},
     outcome::{Purpose, Record},
     protocol::Request,
     routing::{Choice, Thread},
@@ -56,10 +56,10 @@ impl Job {
         self.choice.models.first().unwrap_or(&self.config.primary)
     }
 
-    /// A name that is not configured is only a guess, so an objection to it is not held against the request.
+    /// An objection by a provider that was only guessed is not held against the request.
     pub(super) fn is_first_choice(&self, model: &Model) -> bool {
         self.first_choice().name == model.name
-            && (!model.is_unlisted || self.choice.models.len() == 1)
+            && (model.origin != Origin::Guess || self.choice.models.len() == 1)
     }
 
     /// Under a hard limit, which cannot count a model that has no price.

@@ -5,7 +5,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::mpsc::{self, error::TrySendError};
 
-use crate::{config::Name, outcome::Record, protocol::ApiError};
+use crate::{
+    config::Name,
+    outcome::{Caveats, Record},
+    protocol::ApiError,
+};
 
 /// A client that takes no bytes for this long has gone, whatever its socket says.
 const LONGEST_BLOCK: Duration = Duration::from_secs(600);
@@ -28,7 +32,7 @@ pub enum Output {
 #[derive(Clone, Copy, Debug)]
 pub struct Cost {
     pub usd: f64,
-    pub is_overstated: bool,
+    pub caveats: Caveats,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -19,7 +19,7 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
         job.choice
             .models
             .iter()
-            .any(|model| model.name == attempt.model && model.is_unlisted)
+            .any(|model| model.name == attempt.model && model.is_unlisted())
     };
     let mut last_words: Vec<(&Attempt, &Failure)> = Vec::new();
     for (attempt, failure) in record

@@ -5,9 +5,14 @@ use std::{cell::LazyCell, sync::Arc, time::Duration};
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
-use super::rules::{Facts, Tiers};
+use super::{
+    rules::{Facts, Tiers},
+    signals::has_image,
+};
 use crate::{
-    config::{AtLimit, CacheMode, Config, Endpoint, Model, Name, Route, RouteSettings, Target},
+    config::{
+        AtLimit, CacheMode, Config, Endpoint, Model, Name, Origin, Route, RouteSettings, Target,
+    },
     protocol::{ApiError, Request},
 };
 
@@ -213,10 +218,9 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
         && strategy.eq_ignore_ascii_case("cost-optimized")
     {
         let price = |model: &Model| {
-            model
-                .settings
-                .price
-                .map_or(f64::INFINITY, |price| price.input.0 + price.output.0)
+            model.tariff().map_or(f64::INFINITY, |tariff| {
+                tariff.base.input.0 + tariff.base.output.0
+            })
         };
         fallbacks.sort_by(|a, b| price(a).total_cmp(&price(b)));
     }
@@ -225,7 +229,11 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
             .iter()
             .all(|earlier| earlier.name != models[n].name)
     });
-    let models = distinct.map(|n| models[n].clone()).collect();
+    let mut models: Vec<_> = distinct.map(|n| models[n].clone()).collect();
+    if let [_, fallbacks @ ..] = &mut models[..] {
+        // The catalogue may be wrong, so it only ever changes the order, and never the first choice.
+        fallbacks.sort_by_cached_key(|model| looks_unfit(model, query.request));
+    }
     options.buffer |= header("x-stream-buffer")
         .is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"));
     Ok(Choice {
@@ -238,10 +246,21 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
     })
 }
 
+/// Whether the catalogue says that `model` cannot take the request.
+fn looks_unfit(model: &Model, request: &Request) -> bool {
+    let is_blind = model
+        .entry()
+        .is_some_and(|entry| entry.images == Some(false));
+    model
+        .context_window()
+        .is_some_and(|window| request.is_well_over(window.get()))
+        || is_blind && request.prompt().any(|json| has_image(json))
+}
+
 /// The first model of a route's first rule, or of its dearest arm.
 fn usual_first(config: &Config, route: &Route) -> Option<Arc<Model>> {
     let first_of = |name: &Name| usual_first(config, config.routes.get(name)?);
-    let price = |model: &Model| model.settings.price.map_or(0.0, |price| price.output.0);
+    let price = |model: &Model| model.tariff().map_or(0.0, |tariff| tariff.base.output.0);
     match &route.target {
         Target::Models(models) => models.first().cloned(),
         Target::Rules { rules, otherwise } => {
@@ -322,11 +341,14 @@ impl<'a> Scope<'a> {
         let default = default.ok_or_else(|| forbidden(name))?;
         let asks = config.settings.unknown_models == crate::config::UnknownModels::Ask;
         match (name.is_empty(), self.permitted) {
-            (false, None) if asks || embeds => Ok((
-                Some(Arc::new(config.primary.unlisted(name))),
-                Some(default),
-                "name not configured".into(),
-            )),
+            (false, None) if asks || embeds => {
+                let model = config.unlisted(name, &config.primary);
+                let reason = match model.origin {
+                    Origin::OwnVendor => "name sent to its own vendor",
+                    _ => "name not configured",
+                };
+                Ok((Some(Arc::new(model)), Some(default), reason.into()))
+            }
             // Vectors from another model would look right and be useless.
             (false, Some(_)) if embeds => Err(forbidden(name)),
             _ => Ok((None, Some(default), "default route".into())),
@@ -337,7 +359,8 @@ impl<'a> Scope<'a> {
         match self.config.models.get(name) {
             Some(model) if self.permits(model) => Ok(model.clone()),
             None if self.permitted.is_none() => Ok(Arc::new(
-                primary.unlisted(&name[..name.floor_char_boundary(256)]),
+                self.config
+                    .unlisted(&name[..name.floor_char_boundary(256)], primary),
             )),
             _ => Err(forbidden(name)),
         }

@@ -284,7 +284,7 @@ impl Health {
     }
 
     fn report_down(&mut self, model: &Model, cause: Cause) {
-        if !std::mem::replace(&mut self.history(model).down, true) && !model.is_unlisted {
+        if !std::mem::replace(&mut self.history(model).down, true) && !model.is_unlisted() {
             self.changes
                 .push(HealthChange::Down(model.name.clone(), cause));
         }
@@ -357,10 +357,10 @@ impl Health {
         }
         if (recovered || is_news && !history.condition.is_resting())
             && std::mem::take(&mut history.down)
-            && !model.is_unlisted
+            && !model.is_unlisted()
         {
             self.changes.push(HealthChange::Back(model.name.clone()));
-        } else if is_first && !model.is_unlisted {
+        } else if is_first && !model.is_unlisted() {
             self.changes.push(HealthChange::Well(model.name.clone()));
         }
         if recovered || was_in_an_outage {

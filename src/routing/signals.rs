@@ -83,7 +83,7 @@ impl Signals {
     }
 }
 
-fn has_image(json: &[u8]) -> bool {
+pub(super) fn has_image(json: &[u8]) -> bool {
     let kinds: [&[u8]; 3] = [b"\"image\"", b"\"image_url\"", b"\"input_image\""];
     let is_a_type = |at: usize| {
         let key = json[..at].trim_ascii_end().strip_suffix(b":");

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{App, body, guard, respond};
 use crate::{
     cache::{self, Policy},
-    config::{Config, Endpoint, Protocol, Retry, Span},
+    config::{Config, Endpoint, Name, Protocol, Retry, Span},
     outcome::{Outcome, Purpose, Record},
     protocol::{self, ApiError},
     relay::{Caller, Exchange, Job, Outlet},
@@ -110,16 +110,26 @@ fn entries(config: &Config, caller: &Caller) -> Vec<Value> {
             .settings(config)
             .and_then(|client| client.routes.as_deref()),
     );
-    let entry = |name| {
+    let entry = |name: &Name| {
         let owner = config
             .models
             .get(name)
             .filter(|_| !config.routes.contains_key(name))
             .map_or("standin", |model| &model.provider.name);
-        json!({
+        let mut entry = json!({
             "id": name, "object": "model", "created": 0, "owned_by": owner,
             "type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z",
-        })
+        });
+        let sizes = config.sizes(name);
+        for (field, size) in [
+            ("context_window", sizes.context_window),
+            ("max_output_tokens", sizes.max_output_tokens),
+        ] {
+            if let Some(size) = size {
+                entry[field] = size.get().into();
+            }
+        }
+        entry
     };
     names.into_iter().map(entry).collect()
 }

@@ -54,7 +54,3 @@ pub fn seconds(seconds: u64) -> String {
         _ => format!("{} h", seconds / 3600),
     }
 }
-
-pub fn overstated_mark(is_overstated: bool) -> &'static str {
-    if is_overstated { "*" } else { "" }
-}

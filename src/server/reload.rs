@@ -1,46 +1,55 @@
 //! Reads the configuration again. Open requests keep the one that they began with.
 
-use std::{path::PathBuf, sync::Arc, time::SystemTime};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
 
 use super::{App, Daemon};
-use crate::config::{Config, ConfigError, Key, Sources};
+use crate::config::{CATALOGUE_FILE, Config, ConfigError, Key, Sources};
 
-type Stamps = Vec<Option<(SystemTime, u64)>>;
+type Stamp = Option<(SystemTime, u64)>;
+type Stamps = Vec<Stamp>;
 
 pub struct Reloader {
     app: Arc<App>,
     sources: Sources,
+    catalogue: PathBuf,
     loaded: Stamps,
     last_seen: Stamps,
 }
 
 impl Reloader {
     /// `stamps` must be from before the configuration was read, or a change in between would be missed.
-    pub fn new(daemon: &Daemon, sources: Sources, stamps: Stamps) -> Self {
+    pub fn new(daemon: &Daemon, sources: Sources, mut stamps: Stamps) -> Self {
+        let catalogue = daemon.engine().config().data_dir.join(CATALOGUE_FILE);
+        stamps.push(stamp(&catalogue));
         Self {
             app: daemon.app.clone(),
             sources,
+            catalogue,
             last_seen: stamps.clone(),
             loaded: stamps,
         }
     }
 
     pub fn stamps(sources: &Sources) -> Stamps {
-        let stamp = |path: PathBuf| {
-            path.metadata()
-                .and_then(|file| Ok((file.modified()?, file.len())))
-                .ok()
-        };
-        [sources.config_file.clone()]
+        let files = [sources.config_file.clone()]
             .into_iter()
-            .chain(sources.env_files())
-            .map(stamp)
-            .collect()
+            .chain(sources.env_files());
+        files.map(|path| stamp(&path)).collect()
+    }
+
+    fn current_stamps(&self) -> Stamps {
+        let mut stamps = Self::stamps(&self.sources);
+        stamps.push(stamp(&self.catalogue));
+        stamps
     }
 
     /// Reloads once a change has stood for one call, so that a file is not read while it is being written.
     pub fn poll(&mut self) {
-        let stamps = Self::stamps(&self.sources);
+        let stamps = self.current_stamps();
         if std::mem::replace(&mut self.last_seen, stamps) == self.last_seen
             && self.last_seen != self.loaded
         {
@@ -51,7 +60,7 @@ impl Reloader {
     pub fn reload(&mut self) {
         // A file that goes missing is a mistake, and no wish for the built-in settings.
         self.sources.config_named |= self.loaded.first().is_some_and(Option::is_some);
-        self.loaded = Self::stamps(&self.sources);
+        self.loaded = self.current_stamps();
         let problem = self
             .load()
             .map(|config| self.app.engine.reconfigure(config))
@@ -95,4 +104,9 @@ impl Reloader {
         }
         Ok(new)
     }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    let file = path.metadata().ok()?;
+    Some((file.modified().ok()?, file.len()))
 }

@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{
     config::Protocol,
-    outcome::{OVERSTATED_NOTE, Record},
+    outcome::Record,
     protocol::{ApiError, json},
     relay::{Job, Output, Served},
 };
@@ -104,11 +104,8 @@ impl Waiter {
             );
         }
         if let Some(cost) = cost.filter(|_| !self.streams) {
-            if cost.is_overstated {
-                headers.insert(
-                    name("x-cost-note"),
-                    HeaderValue::from_static(OVERSTATED_NOTE),
-                );
+            if let Some(note) = cost.caveats.note() {
+                headers.insert(name("x-cost-note"), header_text(&note));
             }
             let micros = (cost.usd * 1e6).round() as u64;
             let dollars = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);

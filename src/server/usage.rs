@@ -11,7 +11,7 @@ use super::{App, format, guard::Admin, respond};
 use crate::{
     config::{Protocol, Span},
     ledger::{DatabaseError, Dimension, Grain, Reports, Totals},
-    outcome::OVERSTATED_NOTE,
+    outcome::Caveats,
     protocol::ApiError,
 };
 
@@ -56,6 +56,9 @@ pub struct UsageRow {
     /// Their cached tokens are in `cost_usd` at the full input price.
     #[serde(default)]
     pub overstated_calls: i64,
+    /// Their part of `cost_usd` is an estimate.
+    #[serde(default)]
+    pub borrowed_price_calls: i64,
 }
 
 impl UsageRow {
@@ -82,21 +85,30 @@ impl UsageRow {
             cost_usd: totals.cost().map(tidy),
             saved_usd: totals.saving().map(tidy),
             overstated_calls: totals.overstated_calls,
+            borrowed_price_calls: totals.borrowed_price_calls,
         }
     }
 
-    /// The cost, with a `+` if unpriced calls come on top, and a `*` if it is overstated.
+    /// The cost, with a `+` if unpriced calls come on top, and the marks of its caveats.
     pub fn cost_text(&self) -> String {
         let more = if self.unpriced_calls > 0 { "+" } else { "" };
         self.cost_usd.map_or_else(
             || "unpriced".into(),
-            |usd| format::dollars(usd) + more + format::overstated_mark(self.overstated_calls > 0),
+            |usd| self.caveats().mark(&(format::dollars(usd) + more)),
         )
     }
 
-    /// Says what the `*` means, if there is one.
+    /// Says what the marks on the cost mean, if it has any.
     pub fn footnote(&self) -> Option<String> {
-        (self.overstated_calls > 0).then(|| format!("* This cost is {OVERSTATED_NOTE}."))
+        let lines: Vec<_> = self.caveats().footnotes().collect();
+        (!lines.is_empty()).then(|| lines.join("\n"))
+    }
+
+    pub fn caveats(&self) -> Caveats {
+        Caveats {
+            is_overstated: self.overstated_calls > 0,
+            is_borrowed: self.borrowed_price_calls > 0,
+        }
     }
 }
 

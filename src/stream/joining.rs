@@ -37,8 +37,8 @@ impl ClientStream<'_> {
             .resume
             .as_ref()
             .is_some_and(|point| point.model == model.name);
-        let prefills = model.settings.prefill != Prefill::Plain(false)
-            && Tail::of(&partial.text).allows_a_prefill();
+        let prefills =
+            model.prefill() != Prefill::Plain(false) && Tail::of(&partial.text).allows_a_prefill();
         let mut methods = Vec::new();
         methods.extend(resumes.then_some(Method::Resume));
         methods.extend(prefills.then_some(Method::Prefill));

@@ -136,7 +136,7 @@ pub fn authorize(headers: &mut HeaderMap, model: &Model, key: Option<usize>) {
     }
     if let Some(key) = key.and_then(|key| model.provider.keys.get(key)) {
         let (name, value) = match &model.provider.key_header {
-            Some(name) => (name.clone(), key.expose().to_owned()),
+            Some(header) => header.with(key.expose()),
             None => dialect.key_header(key.expose()),
         };
         if let Ok(mut value) = HeaderValue::try_from(value) {

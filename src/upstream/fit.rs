@@ -1,5 +1,7 @@
 //! Builds the body for one attempt, always from the client's original request.
 
+use std::num::NonZeroU64;
+
 use serde_json::Value;
 
 use super::fix::{Fix, cap_output, drop_empty_tools};
@@ -29,6 +31,8 @@ pub struct Fitted {
 pub struct Tailoring<'a> {
     pub continuation: Option<&'a Continuation>,
     pub fixes: &'a [Fix],
+    /// The cap on output that the catalogue gives, if it is to be believed for this call.
+    pub listed_cap: Option<NonZeroU64>,
     /// Names the conversation, if the model's provider routes its prompt cache by a key.
     pub cache_key: Option<Fingerprint>,
     pub issued: Option<&'a dyn SealKeeper>,
@@ -37,13 +41,9 @@ pub struct Tailoring<'a> {
 pub fn fit(request: &Request, model: &Model, tailoring: Tailoring) -> Result<Fitted, Failure> {
     let settings = &model.settings;
     let dialect = model.protocol.dialect();
-    // The estimate is rough, so only a prompt that is well over is turned away without asking.
-    let well_over = |window: u64| {
-        request.size() as u64 > window && request.prompt_tokens() > window + window / 4
-    };
     if settings
         .context_window
-        .is_some_and(|window| well_over(window.get()))
+        .is_some_and(|window| request.is_well_over(window.get()))
     {
         return Err(Failure::with_detail(
             Cause::Overflow,
@@ -74,7 +74,7 @@ pub fn fit(request: &Request, model: &Model, tailoring: Tailoring) -> Result<Fit
     }
     let asks_for_caching = ask_for_caching(&mut body, request, model, tailoring.cache_key);
     if let Some(continuation) = tailoring.continuation {
-        dialect.append_continuation(&mut body, continuation, settings.prefill);
+        dialect.append_continuation(&mut body, continuation, model.prefill());
         let spent = tokens::of_text(&continuation.said);
         cap_output(&mut body, dialect, |asked| {
             asked.saturating_sub(spent).max(LEAST_OUTPUT_LEFT)
@@ -91,8 +91,13 @@ pub fn fit(request: &Request, model: &Model, tailoring: Tailoring) -> Result<Fit
     for (field, value) in &settings.set_fields {
         body.set(field, value);
     }
+    let has_named_its_cap = tailoring
+        .fixes
+        .iter()
+        .any(|fix| matches!(fix, Fix::CapOutput(_)));
     let stated = settings
         .max_output_tokens
+        .or(tailoring.listed_cap.filter(|_| !has_named_its_cap))
         .map(|cap| Fix::CapOutput(cap.get()));
     let mut fixes: Vec<_> = stated.iter().chain(tailoring.fixes).collect();
     fixes.sort();
@@ -119,7 +124,7 @@ fn translated(
     }
     let recipient = Recipient {
         model_id: &model.id,
-        takes_prefill: model.settings.prefill != Prefill::Plain(false),
+        takes_prefill: model.prefill() != Prefill::Plain(false),
         takes_cache_marks: model.prompt_cache() == PromptCache::Marks,
         streams: request.stream,
     };

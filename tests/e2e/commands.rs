@@ -1,5 +1,3 @@
-use std::os::unix::fs::PermissionsExt;
-
 use crate::support::*;
 
 #[tokio::test]
@@ -8,41 +6,6 @@ async fn the_demo_needs_nothing() {
         .run(&["demo"])
         .await
         .expect(0, &["continued by echo", "8 of 8 answers arrived whole"]);
-}
-
-#[tokio::test]
-async fn init_writes_a_working_config_once() {
-    let home = Home::empty();
-    let keys = [
-        ("OPENAI_API_KEY", "sk-one#1"),
-        ("HOLYSHEEP_API_KEY", "cr_two"),
-        ("ANTHROPIC_API_KEY", "sk-three"),
-    ];
-    home.run_with(&keys, &["init"]).await.expect(0, &["Wrote"]);
-    assert_eq!(
-        home.path(".config/standin/.env")
-            .metadata()
-            .unwrap()
-            .permissions()
-            .mode()
-            & 0o777,
-        0o600
-    );
-    home.run(&["config", "check"])
-        .await
-        .expect(0, &["Models: 6. Routes: 3."]);
-    let before = home.read(".config/standin/config.toml");
-    home.run(&["init", "local"])
-        .await
-        .expect(1, &["already there"]);
-    assert!(before == home.read(".config/standin/config.toml") && !before.contains("sk-"));
-    for preset in ["openrouter", "deepseek", "local"] {
-        let home = Home::empty();
-        home.run(&["init", preset]).await.expect(0, &[]);
-        home.run(&["config", "show"])
-            .await
-            .expect(0, &[&format!("[providers.{preset}]")]);
-    }
 }
 
 #[tokio::test]

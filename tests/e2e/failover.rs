@@ -406,3 +406,43 @@ async fn a_hedge_serves_and_the_silent_call_is_ended() {
         0
     );
 }
+
+#[tokio::test]
+async fn a_socks_proxy_carries_the_call() {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
+        net::{TcpListener, TcpStream},
+    };
+
+    let provider = Provider::start().await.unwrap();
+    let behind = provider
+        .base_url()
+        .replace("http://", "")
+        .replace("/v1", "");
+    let proxy = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let home = Home::new(
+        &TWO_MODELS.replace("$URL", "http://provider.test/v1"),
+        &provider,
+    );
+    let mut command = home.command(&["serve"]);
+    command.env(
+        "ALL_PROXY",
+        format!("socks5h://{}", proxy.local_addr().unwrap()),
+    );
+    tokio::spawn(async move {
+        let (mut client, _) = proxy.accept().await.unwrap();
+        client.read_exact(&mut [0; 3]).await.unwrap();
+        client.write_all(&[5, 0]).await.unwrap();
+        let mut request = [0; 20];
+        client.read_exact(&mut request).await.unwrap();
+        assert_eq!(&request[5..18], b"provider.test");
+        client
+            .write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0])
+            .await
+            .unwrap();
+        let _ =
+            copy_bidirectional(&mut client, &mut TcpStream::connect(behind).await.unwrap()).await;
+    });
+    let standin = Standin::spawn(home, command).await;
+    assert_eq!(send(standin.chat()).await.whole(false), "a");
+}

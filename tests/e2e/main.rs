@@ -1,8 +1,10 @@
 //! The real binary, driven over real sockets against the simulated provider.
 #![cfg(unix)]
 
+mod agents;
 mod bounds;
 mod cache;
+mod catalogue;
 mod cluster;
 mod commands;
 mod dashboard;
@@ -15,5 +17,6 @@ mod limits;
 mod protocols;
 mod rescue;
 mod service;
+mod setup;
 mod soak;
 mod support;

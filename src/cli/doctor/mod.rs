@@ -1,5 +1,6 @@
 //! `standin doctor`.
 
+mod catalogue;
 mod live;
 mod provider;
 
@@ -10,6 +11,7 @@ use serde_json::json;
 use super::{
     Exit,
     output::{self, say},
+    today,
 };
 use crate::{
     config::{Config, Sources},
@@ -150,6 +152,7 @@ impl Args {
                 .unpriced_route()
                 .map(|problem| Finding::failure("budget", problem, "Give those models a price.")),
         );
+        findings.extend(catalogue::examine(&config, today()));
         let pool = Pool::default();
         findings.extend(
             join_all(

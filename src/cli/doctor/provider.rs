@@ -1,31 +1,12 @@
 //! What a provider says of its keys, models and credit, without a paid call.
 
-use std::time::Duration;
-
-use http::HeaderMap;
-use jiff::Timestamp;
-use reqwest::Url;
-use serde_json::Value;
-
 use super::Finding;
 use crate::{
+    cli::inquiry::{self, Reply, get},
     config::{Config, Model, Provider, nearest},
-    outcome::{Cause, Failure},
-    protocol::{
-        Request,
-        json::{self, each},
-    },
-    upstream::{Connection, Context, Pool, authorize, classify, root_cause},
+    outcome::Cause,
+    upstream::Pool,
 };
-
-const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_BODY_BYTES: usize = 16 << 20;
-
-enum Reply {
-    Json(Value),
-    Page,
-    Failed(Failure),
-}
 
 pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<Finding> {
     let models: Vec<_> = config
@@ -41,10 +22,7 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
     let url = provider.public_url();
     let mut findings = Vec::new();
     let mut listed = None;
-    let mut list_url = provider.url("/models");
-    for (name, value) in first.protocol.dialect().model_list_query() {
-        list_url.query_pairs_mut().append_pair(name, value);
-    }
+    let list_url = inquiry::model_list_url(first);
     let is_public = !provider.keys.is_empty()
         && matches!(
             get(list_url.clone(), first, None, config, pool).await,
@@ -125,9 +103,7 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
         }
     }
     if let Some(list) = listed {
-        let ids: Vec<_> = each(list.get("data").unwrap_or(&list))
-            .filter_map(|entry| entry["id"].as_str())
-            .collect();
+        let ids: Vec<_> = inquiry::listed_models(&list).map(|(id, _)| id).collect();
         findings.extend(models.iter().map(|model| check_name(model, &ids, config)));
     }
     findings
@@ -144,22 +120,10 @@ fn no_credit(variable: &str) -> Finding {
 fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
     let subject = format!("model {}", model.name);
     let id = model.id.as_str();
-    // Providers list a snapshot, a tag or a path, and take the plain name for it.
-    let stands_for = |listed: &&str| {
-        let is_version = |rest: &str| {
-            rest == ":latest"
-                || rest.len() >= 9 && rest.bytes().all(|b| b == b'-' || b.is_ascii_digit())
-        };
-        listed
-            .trim_start_matches("models/")
-            .strip_prefix(id)
-            .is_some_and(|rest| rest.is_empty() || is_version(rest))
-            || *listed == id
-    };
     let missing = format!("{} does not list {id:?}", model.provider.name);
     let is_one_local_model = ids.len() == 1 && model.provider.keys.is_empty();
     match nearest(id, ids.iter().copied()) {
-        _ if ids.iter().any(stands_for) => {
+        _ if ids.iter().any(|listed| inquiry::stands_for(listed, id)) => {
             Finding::ok(&subject, format!("listed by {}", model.provider.name))
         }
         near if ids.is_empty()
@@ -184,58 +148,5 @@ fn check_name(model: &Model, ids: &[&str], config: &Config) -> Finding {
                 ids[..ids.len().min(5)].join(", ")
             )),
         ),
-    }
-}
-
-async fn get(url: Url, model: &Model, key: Option<usize>, config: &Config, pool: &Pool) -> Reply {
-    let mut headers = HeaderMap::new();
-    authorize(&mut headers, model, key);
-    let fetch = async {
-        let client = pool.client(&url, model.timeouts.connect.0, Connection::New)?;
-        let mut response = client
-            .get(url)
-            .headers(headers)
-            .timeout(TIMEOUT)
-            .send()
-            .await
-            .map_err(root_cause)?;
-        let mut body = Vec::new();
-        while let Some(more) = response
-            .chunk()
-            .await
-            .map_err(root_cause)?
-            .filter(|_| body.len() < MAX_BODY_BYTES)
-        {
-            body.extend_from_slice(&more);
-        }
-        Ok::<_, String>((response, body))
-    };
-    let (response, body) = match fetch.await {
-        Ok(fetched) => fetched,
-        Err(why) => return Reply::Failed(Failure::with_detail(Cause::Unreachable, &why)),
-    };
-    let status = response.status();
-    match json::decode::<Value>(&body) {
-        Some(value) if status.is_success() && value["error"].is_null() => Reply::Json(value),
-        None if body.trim_ascii_start().starts_with(b"<")
-            && status.as_u16() != 401
-            && !status.is_server_error() =>
-        {
-            Reply::Page
-        }
-        _ => {
-            let context = Context {
-                config,
-                request: &Request::blank(model.protocol),
-                protocol: model.protocol,
-                now: Timestamp::now(),
-            };
-            Reply::Failed(classify(
-                status.as_u16(),
-                response.headers(),
-                &body,
-                context,
-            ))
-        }
     }
 }

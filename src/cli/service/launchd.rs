@@ -13,6 +13,11 @@ const PROLOGUE: &str = r#"<?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE plist PUBLIC "-//Apple//DTD PLIST 1.0//EN" "http://www.apple.com/DTDs/PropertyList-1.0.dtd">
 "#;
 
+/// A loaded agent keeps its old file. `bootout` returns before the daemon has finished its open
+/// answers, and `bootstrap` fails until it has.
+const BOOT_OUT_IF_LOADED: &str = r#"launchctl bootout "$0" 2>/dev/null
+for _ in $(seq 90); do launchctl print "$0" >/dev/null 2>&1 || break; sleep 1; done"#;
+
 pub struct Launchd;
 
 impl Manager for Launchd {
@@ -44,28 +49,64 @@ impl Manager for Launchd {
         Ok(format!("{PROLOGUE}{}\n", plist.into_string()))
     }
 
-    /// An agent that is already loaded keeps its old file, so it is unloaded first, which may well fail.
+    /// `bootstrap` fails when it fails, which the older `load` does not.
     fn start(&self, path: &str) -> Commands {
         commands([
-            &[
-                "sh",
-                "-c",
-                r#"launchctl unload "$0" 2>/dev/null; true"#,
-                path,
-            ],
-            &["launchctl", "load", "-w", path],
+            &["sh", "-c", BOOT_OUT_IF_LOADED, &target()],
+            &["launchctl", "enable", &target()],
+            &["launchctl", "bootstrap", &domain(), path],
         ])
     }
 
-    fn stop(&self, path: &str) -> Commands {
-        commands([&["launchctl", "unload", path]])
+    fn stop(&self) -> Commands {
+        commands([&["launchctl", "bootout", &target()]])
     }
 
     fn status(&self) -> Commands {
-        commands([&["launchctl", "list", LABEL]])
+        commands([&["launchctl", "print", &target()]])
     }
 
     fn log_hint(&self) -> String {
         format!("tail -f ~/{LOG}")
+    }
+}
+
+fn domain() -> String {
+    format!("gui/{}", rustix::process::getuid().as_raw())
+}
+
+fn target() -> String {
+    format!("{}/{LABEL}", domain())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink, process::Command};
+
+    use super::*;
+
+    /// With `false` as launchctl nothing is loaded, and nothing can be.
+    #[test]
+    fn a_start_that_fails_says_so() {
+        let folder = tempfile::tempdir().unwrap();
+        let falsehood = ["/usr/bin/false", "/bin/false"]
+            .into_iter()
+            .find(|path| fs::exists(path).unwrap());
+        symlink(falsehood.unwrap(), folder.path().join("launchctl")).unwrap();
+        let path = format!("{}:/usr/bin:/bin", folder.path().display());
+        let succeeds = |words: &Vec<String>| {
+            Command::new(&words[0])
+                .args(&words[1..])
+                .env("PATH", &path)
+                .status()
+                .unwrap()
+                .success()
+        };
+        let steps = Launchd.start("agent.plist");
+        assert_eq!(
+            steps.iter().map(succeeds).collect::<Vec<_>>(),
+            [true, false, false]
+        );
+        assert_eq!(steps[2][1..], ["bootstrap", &domain(), "agent.plist"]);
     }
 }

@@ -4,13 +4,13 @@ mod launch;
 mod launchd;
 mod systemd;
 
-use std::{fs, io::Write, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf, process::Command};
 
 pub use self::launch::Launch;
 use super::{
     Exit,
-    init::{env_line, private_file},
     output::{note, say},
+    setup::files,
 };
 use crate::config::{Config, Env, Sources};
 
@@ -50,7 +50,7 @@ trait Manager {
     fn path(&self) -> Result<PathBuf, Exit>;
     fn file(&self, launch: &Launch, config: &Config) -> Result<String, Exit>;
     fn start(&self, path: &str) -> Commands;
-    fn stop(&self, path: &str) -> Commands;
+    fn stop(&self) -> Commands;
     fn status(&self) -> Commands;
     fn log_hint(&self) -> String;
 }
@@ -79,7 +79,7 @@ impl Args {
             }
             Action::Status => execute(&manager.status()).map_err(Exit::failure)?,
             Action::Uninstall => {
-                execute(&manager.stop(&path.to_string_lossy())).unwrap_or_else(note);
+                execute(&manager.stop()).unwrap_or_else(note);
                 fs::remove_file(&path).map_err(|error| Exit::at(&path, error))?;
                 say(format!(
                     "Removed {}. The config, keys and ledger are untouched.",
@@ -110,15 +110,11 @@ fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> Result<
             env_file.display()
         )));
     } else if !stranded.is_empty() {
-        let lines: String = stranded
+        let variables: Vec<_> = stranded
             .iter()
-            .map(|(name, value)| env_line(name, value.trim()))
+            .map(|(name, value)| (*name, value.trim()))
             .collect();
-        let opened = create_parent(&env_file)
-            .and_then(|()| private_file().create(true).append(true).open(&env_file));
-        opened
-            .and_then(|mut file| write!(file, "\n{lines}"))
-            .map_err(|error| Exit::at(&env_file, error))?;
+        files::add_variables(&env_file, &variables)?;
         say(format!("Copied {names} to {}", env_file.display()));
     }
     for name in &launch.withheld {

@@ -80,7 +80,7 @@ WantedBy=default.target
         ])
     }
 
-    fn stop(&self, _: &str) -> Commands {
+    fn stop(&self) -> Commands {
         commands([&["systemctl", "--user", "disable", "--now", UNIT]])
     }
 

@@ -13,7 +13,7 @@ use crate::{
     routing::{ModelReport, State},
     server::{
         HealthReport, UsageReport,
-        format::{count, dollars, millis, overstated_mark, percent, saving, seconds},
+        format::{count, dollars, millis, percent, saving, seconds},
     },
 };
 
@@ -123,7 +123,7 @@ impl Page<'_> {
             }
             figure(
                 title,
-                &(dollars(usd) + overstated_mark(total.overstated_calls > 0)),
+                &total.caveats().mark(&dollars(usd)),
                 html! {
                     @if let Some(limit) = limit { "of " (dollars(limit)) meter value=(usd) max=(limit) high=(limit * 0.8) optimum="0" {} }
                     @else { "no budget set" }
@@ -138,7 +138,7 @@ impl Page<'_> {
                 (spend("Spent today", self.spent.today, budget.daily_limit_usd.or(budget.daily_alert_usd).map(|usd| usd.0)))
                 (spend("This month", self.spent.this_month, budget.monthly_limit_usd.map(|usd| usd.0)))
             }
-            @if let Some(note) = total.footnote() { p.quiet { (note) } }
+            @for note in total.caveats().footnotes() { p.quiet { (note) } }
             section.grid { @for chart in charts { (chart.render(self.config, history, self.range)) } }
             (table("Model", &history.by_model, |name| self.swatch(name)))
             @if history.by_client.rows.iter().any(|row| !row.name.is_empty() && row.requests > 0) {
@@ -167,7 +167,7 @@ impl Page<'_> {
                     span.name { (self.swatch(&record.model)) }
                     span.name.quiet.wide { @if record.purpose == Purpose::Client { (record.client) } @else { (record.purpose.name()) } }
                     span.number.wide { (count(usage.input as i64)) " → " (count(usage.output as i64)) }
-                    span.number.wide { (record.usd().map_or_else(|| "unpriced".into(), dollars)) (overstated_mark(record.is_overstated())) }
+                    span.number.wide { (record.caveats().mark(&record.usd().map_or_else(|| "unpriced".into(), dollars))) }
                     span.number { (millis(Some(record.millis as f64))) }
                 }
                 ol.timeline {

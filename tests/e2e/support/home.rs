@@ -54,6 +54,22 @@ impl Home {
         fs::rename(draft, path).unwrap();
     }
 
+    /// A shell script in `bin`, which is first on the PATH that this returns.
+    pub fn install(&self, name: &str, script: &str) -> String {
+        // Written by another process, since a child of ours might still hold a file of ours open.
+        self.write(
+            &format!("bin/{name}.txt"),
+            &format!("#!/bin/sh\n{script}\n"),
+        );
+        let mut install = std::process::Command::new("install");
+        install
+            .arg(format!("{name}.txt"))
+            .arg(name)
+            .current_dir(self.path("bin"));
+        assert!(install.status().unwrap().success());
+        format!("{}:/usr/bin:/bin", self.path("bin").display())
+    }
+
     pub fn read(&self, relative: &str) -> String {
         fs::read_to_string(self.path(relative)).unwrap()
     }

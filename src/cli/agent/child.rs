@@ -1,0 +1,77 @@
+//! Runs a program as if the user had: with the terminal, the signals and the exit status.
+
+use std::{
+    fs::{File, Permissions},
+    io,
+    os::unix::{fs::PermissionsExt, process::ExitStatusExt},
+};
+
+use futures::{StreamExt, stream};
+use rustix::{
+    process::{Pid, Signal, getpgrp, kill_process},
+    termios::tcgetpgrp,
+};
+use tempfile::TempDir;
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+};
+
+use crate::cli::Exit;
+
+const PASSED_ON: [Signal; 6] = [
+    Signal::INT,
+    Signal::QUIT,
+    Signal::TERM,
+    Signal::HUP,
+    Signal::USR1,
+    Signal::USR2,
+];
+
+/// For files that may hold a key. It is removed when it is dropped.
+pub fn private_folder() -> io::Result<TempDir> {
+    tempfile::Builder::new()
+        .prefix("standin-")
+        .permissions(Permissions::from_mode(0o700))
+        .tempdir()
+}
+
+pub async fn run(command: &mut Command) -> Result<(), Exit> {
+    let listen = |which: Signal| {
+        let mut listener = signal(SignalKind::from_raw(which.as_raw()))?;
+        Ok(stream::poll_fn(move |context| listener.poll_recv(context)).map(move |()| which))
+    };
+    let listeners: io::Result<Vec<_>> = PASSED_ON.into_iter().map(listen).collect();
+    let mut signals = stream::select_all(listeners.map_err(Exit::failure)?);
+
+    let program = command.as_std().get_program().display().to_string();
+    let mut child = command.spawn().map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound => {
+            Exit::failure(format!("{program} is not installed, or not on PATH")).with_status(127)
+        }
+        _ => Exit::failure(format!("cannot start {program}: {error}")).with_status(126),
+    })?;
+    let pid = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+    let status = loop {
+        tokio::select! {
+            status = child.wait() => break status.map_err(Exit::failure)?,
+            Some(which) = signals.next() => {
+                if let Some(pid) = pid.filter(|_| !came_from_the_keyboard(which)) {
+                    let _ = kill_process(pid, which);
+                }
+            }
+        }
+    };
+    // As a shell reports it.
+    match status.code().or(status.signal().map(|number| 128 + number)) {
+        Some(0) => Ok(()),
+        code => Err(Exit::REPORTED.with_status(code.unwrap_or(1) as u8)),
+    }
+}
+
+/// The terminal has then sent it to the child as well, and agents quit on a second Ctrl-C.
+fn came_from_the_keyboard(which: Signal) -> bool {
+    let is_in_the_foreground =
+        || File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
+    [Signal::INT, Signal::QUIT].contains(&which) && is_in_the_foreground()
+}

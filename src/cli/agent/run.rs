@@ -1,0 +1,183 @@
+//! `standin run`.
+
+use std::{
+    env,
+    ffi::OsString,
+    fs, io,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
+
+use serde_json::{Map, Value, json};
+use tokio::process::Command;
+
+use super::{
+    child,
+    settings::{NO_KEY, Settings},
+};
+use crate::{
+    cli::{Exit, serve},
+    config::{CLIENT_KEY_ENV, Key, Sources},
+    server::{Client, Daemon, Reloader},
+};
+
+/// With any of these set, Claude Code would pass standin by, or hand it a provider's key.
+const CLAUDES_OTHER_WAYS: [&str; 4] = [
+    "ANTHROPIC_API_KEY",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_VERTEX",
+    "CLAUDE_CODE_USE_FOUNDRY",
+];
+
+/// Start a coding agent through standin, and leave the agent's own settings as they are
+#[derive(clap::Args)]
+pub struct Args {
+    agent: Agent,
+    /// The route or model to ask for [default: the default route]
+    #[arg(long, value_name = "NAME")]
+    model: Option<String>,
+    /// Passed on to the agent
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Agent {
+    #[value(alias = "claude-code")]
+    Claude,
+    Codex,
+    Opencode,
+    Aider,
+    Cline,
+}
+
+impl Args {
+    pub async fn run(self, sources: Sources) -> Result<(), Exit> {
+        let config = sources.load()?;
+        let key = config.admin_key.as_ref().map(Key::expose);
+        if key.is_none() && config.requires_key() {
+            return Err(Exit::usage(format!(
+                "this standin needs a key. Set {CLIENT_KEY_ENV} to yours."
+            )));
+        }
+        let running = Client::new(config.settings.listen.0, None).map_err(Exit::failure)?;
+        let mut own = match running.is_up().await {
+            true => None,
+            false => Some(start_a_daemon(sources)?),
+        };
+        let settings = Settings {
+            config: &config,
+            url: own
+                .as_ref()
+                .map_or(running.url, |(daemon, _)| Client::url_of(daemon.address())),
+            key: key.unwrap_or(NO_KEY),
+            named: self.model.as_deref(),
+        };
+        let no_files = |error| Exit::failure(format!("cannot write a temporary file: {error}"));
+        let folder = child::private_folder().map_err(no_files)?;
+        let mut command = self
+            .agent
+            .command(&settings, folder.path())
+            .map_err(no_files)?;
+        bypass_proxies(&mut command);
+        let agent = child::run(command.args(&self.arguments));
+        let Some((daemon, reloader)) = &mut own else {
+            return agent.await;
+        };
+        let ended = tokio::select! {
+            ended = agent => ended,
+            never = serve::follow_changes(reloader) => match never {},
+        };
+        daemon.stop(async {}).await;
+        ended
+    }
+}
+
+/// On a port of its own, so that no other agent comes to depend on it. It has no log, since the terminal is the agent's.
+fn start_a_daemon(mut sources: Sources) -> Result<(Daemon, Reloader), Exit> {
+    sources.overrides.listen = Some(format!("{}:0", Ipv4Addr::LOCALHOST));
+    let stamps = Reloader::stamps(&sources);
+    let daemon = Daemon::start(sources.load()?.ready_to_serve()?)?;
+    let reloader = Reloader::new(&daemon, sources, stamps);
+    Ok((daemon, reloader))
+}
+
+impl Agent {
+    fn command(self, settings: &Settings, folder: &Path) -> io::Result<Command> {
+        let file = |name: &str, content: &Value| -> io::Result<PathBuf> {
+            let path = folder.join(name);
+            fs::write(&path, content.to_string())?;
+            Ok(path)
+        };
+        let mut command;
+        match self {
+            Self::Claude => {
+                command = Command::new("claude");
+                let unset = CLAUDES_OTHER_WAYS.map(|name| (name, String::new()));
+                let variables = settings.claude_variables().into_iter().chain(unset);
+                // Its own settings file wins over variables, and this one wins over that.
+                let in_file: Map<_, _> = variables
+                    .clone()
+                    .map(|(name, value)| (name.into(), value.into()))
+                    .collect();
+                command.envs(variables);
+                command
+                    .arg("--settings")
+                    .arg(file("settings.json", &json!({ "env": in_file }))?);
+            }
+            Self::Codex => {
+                command = Command::new("codex");
+                let key_variable = settings.config.requires_key().then_some(CLIENT_KEY_ENV);
+                command.envs(key_variable.map(|name| (name, settings.key)));
+                for (key, value) in settings.codex_keys(key_variable) {
+                    command.arg("-c").arg(format!("{key}={value}"));
+                }
+            }
+            Self::Opencode => {
+                command = Command::new("opencode");
+                command.env(
+                    "OPENCODE_CONFIG_CONTENT",
+                    settings.opencode_config().to_string(),
+                );
+            }
+            Self::Aider => {
+                command = Command::new("aider");
+                // The AIDER_ forms win over its own files, and OPENAI_BASE_URL wins over them.
+                command.env("AIDER_OPENAI_API_BASE", settings.base_url());
+                command.env("OPENAI_BASE_URL", settings.base_url());
+                command.env("AIDER_OPENAI_API_KEY", settings.key);
+                command.args(settings.aider_arguments());
+                if let Some(metadata) = settings.aider_metadata() {
+                    command
+                        .arg("--model-metadata-file")
+                        .arg(file("metadata.json", &metadata)?);
+                }
+            }
+            Self::Cline => {
+                command = Command::new("cline");
+                command.env(
+                    "CLINE_PROVIDER_SETTINGS_PATH",
+                    file("providers.json", &settings.cline_providers())?,
+                );
+                // Its shared background process would read the usual file.
+                command.env("CLINE_SESSION_BACKEND_MODE", "local");
+                command.args(["--provider", "openai-compatible"]);
+            }
+        }
+        Ok(command)
+    }
+}
+
+/// Some agents send even loopback traffic to the user's proxy.
+fn bypass_proxies(command: &mut Command) {
+    let names = ["NO_PROXY", "no_proxy"];
+    let old = names
+        .iter()
+        .find_map(|name| env::var(name).ok().filter(|hosts| !hosts.is_empty()));
+    let hosts = match old {
+        Some(all) if all == "*" => all,
+        Some(hosts) => format!("{hosts},127.0.0.1"),
+        None => "127.0.0.1".into(),
+    };
+    command.envs(names.map(|name| (name, &hosts)));
+}

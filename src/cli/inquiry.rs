@@ -1,0 +1,109 @@
+//! Questions to a provider that cost nothing, such as which models it has.
+
+use std::time::Duration;
+
+use http::HeaderMap;
+use jiff::Timestamp;
+use reqwest::Url;
+use serde_json::Value;
+
+use crate::{
+    config::{Config, Model},
+    outcome::{Cause, Failure},
+    protocol::{
+        Request,
+        json::{self, each},
+    },
+    upstream::{Connection, Context, Pool, authorize, classify, root_cause},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_BODY_BYTES: usize = 16 << 20;
+
+pub enum Reply {
+    Json(Value),
+    Page,
+    Failed(Failure),
+}
+
+pub fn model_list_url(model: &Model) -> Url {
+    let mut url = model.provider.url("/models");
+    for (name, value) in model.protocol.dialect().model_list_query() {
+        url.query_pairs_mut().append_pair(name, value);
+    }
+    url
+}
+
+/// Each entry with its id.
+pub fn listed_models(list: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    each(list.get("data").unwrap_or(list)).filter_map(|entry| Some((entry["id"].as_str()?, entry)))
+}
+
+/// Providers list a snapshot, a tag or a path, and take the plain name for it.
+pub fn stands_for(listed: &str, id: &str) -> bool {
+    let is_version = |rest: &str| {
+        rest == ":latest"
+            || rest.len() >= 9 && rest.bytes().all(|b| b == b'-' || b.is_ascii_digit())
+    };
+    let rest = listed.trim_start_matches("models/").strip_prefix(id);
+    listed == id || rest.is_some_and(|rest| rest.is_empty() || is_version(rest))
+}
+
+pub async fn get(
+    url: Url,
+    model: &Model,
+    key: Option<usize>,
+    config: &Config,
+    pool: &Pool,
+) -> Reply {
+    let mut headers = HeaderMap::new();
+    authorize(&mut headers, model, key);
+    let fetch = async {
+        let client = pool.client(&url, model.timeouts.connect.0, Connection::New)?;
+        let mut response = client
+            .get(url)
+            .headers(headers)
+            .timeout(TIMEOUT)
+            .send()
+            .await
+            .map_err(root_cause)?;
+        let mut body = Vec::new();
+        while let Some(more) = response
+            .chunk()
+            .await
+            .map_err(root_cause)?
+            .filter(|_| body.len() < MAX_BODY_BYTES)
+        {
+            body.extend_from_slice(&more);
+        }
+        Ok::<_, String>((response, body))
+    };
+    let (response, body) = match fetch.await {
+        Ok(fetched) => fetched,
+        Err(why) => return Reply::Failed(Failure::with_detail(Cause::Unreachable, &why)),
+    };
+    let status = response.status();
+    match json::decode::<Value>(&body) {
+        Some(value) if status.is_success() && value["error"].is_null() => Reply::Json(value),
+        None if body.trim_ascii_start().starts_with(b"<")
+            && status.as_u16() != 401
+            && !status.is_server_error() =>
+        {
+            Reply::Page
+        }
+        _ => {
+            let context = Context {
+                config,
+                request: &Request::blank(model.protocol),
+                protocol: model.protocol,
+                now: Timestamp::now(),
+            };
+            Reply::Failed(classify(
+                status.as_u16(),
+                response.headers(),
+                &body,
+                context,
+            ))
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! `standin add`.
+
+use super::{Found, Named, draft::Draft, files, refuse_flags, store_keys, vendor_by_name};
+use crate::{
+    cli::{Exit, output::say},
+    config::Sources,
+    upstream::Pool,
+};
+
+/// Add a provider and its current models to the config
+#[derive(clap::Args)]
+pub struct Args {
+    /// Such as gemini, groq or ollama
+    #[arg(value_parser = vendor_by_name)]
+    provider: Named,
+}
+
+impl Args {
+    pub async fn run(self, sources: &Sources) -> Result<(), Exit> {
+        refuse_flags(sources, "add")?;
+        let path = &sources.config_file;
+        let text = sources.text_for_editing()?;
+        let config = sources.load()?;
+        let Named { vendor, table } = self.provider;
+        let mut providers = config.providers.values();
+        if let Some(same) = providers.find(|one| *one.name == *table || one.vendor == Some(vendor))
+        {
+            return Err(Exit::at(
+                path,
+                format!("has this provider already, as [providers.{}]", same.name),
+            ));
+        }
+        let found = Found::new(self.provider, &sources.env()?);
+        if found.is_at(config.settings.listen) {
+            return Err(Exit::failure(format!(
+                "{} is standin's own address. Give another in {}, or change `listen`.",
+                found.base_url,
+                vendor.url_variable()
+            )));
+        }
+        let found = found
+            .survey(sources, &Pool::default())
+            .await?
+            .require_models()?;
+
+        let mut draft = Draft::parse(&text).map_err(|error| Exit::at(path, error.message()))?;
+        draft.add_provider(&found);
+        let names: Vec<_> = found
+            .models
+            .iter()
+            .map(|pick| draft.add_model(table, pick))
+            .collect();
+        let route = &config.default_route.name;
+        let is_in_route = draft.extend_route(route, &names).is_some();
+        sources.load_text(draft.to_string())?;
+
+        found.report();
+        // The key comes first, since a running daemon reads the config as soon as it changes.
+        store_keys(&[found], sources)?;
+        files::replace(path, &draft.to_string()).map_err(|error| Exit::at(path, error))?;
+        say(format!("Wrote {}", path.display()));
+        say(if is_in_route {
+            format!("The new models are last in the route {route}.")
+        } else {
+            format!(
+                "The route {route} has no list of models, so put the new ones in a route yourself."
+            )
+        });
+        Ok(())
+    }
+}

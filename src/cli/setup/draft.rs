@@ -1,0 +1,129 @@
+//! A config file that is being written. All that it held stays as it was, comments too.
+
+use std::fmt;
+
+use toml_edit::{DocumentMut, Item, Table, Value, value};
+
+use super::{pick::Pick, survey::Found};
+use crate::config::{Protocol, Vendor};
+
+#[derive(Default)]
+pub struct Draft(DocumentMut);
+
+impl Draft {
+    pub fn parse(text: &str) -> Result<Self, toml_edit::TomlError> {
+        text.parse().map(Self)
+    }
+
+    pub fn add_provider(&mut self, found: &Found) {
+        let mut table = Table::new();
+        table["base_url"] = value(&found.base_url);
+        let host_tells = found
+            .base_url
+            .parse()
+            .is_ok_and(|url| Vendor::at(&url) == Some(found.vendor));
+        if !host_tells && !found.vendor.is_local() {
+            table["vendor"] = value(found.vendor.name);
+        }
+        if let Some(variable) = found.key_variable {
+            table["api_key_env"] = value(
+                Value::from(variable).decorated(" ", " # its value is in .env, beside this file"),
+            );
+        }
+        if found.vendor.protocol == Protocol::Anthropic {
+            table["protocol"] = value("anthropic");
+        }
+        self.insert("providers", found.table, table);
+    }
+
+    /// Returns the name that it gets: its id, unless that is taken.
+    pub fn add_model(&mut self, provider: &str, pick: &Pick) -> String {
+        let is_free = |name: &String| {
+            let lacks_it = |section| {
+                self.0
+                    .get(section)
+                    .and_then(|tables| tables.get(name))
+                    .is_none()
+            };
+            lacks_it("models") && lacks_it("routes")
+        };
+        let plain = [pick.id.clone(), format!("{}-{provider}", pick.id)];
+        let numbered = (2..).map(|number| format!("{}-{provider}-{number}", pick.id));
+        let name = plain
+            .into_iter()
+            .chain(numbered)
+            .find(is_free)
+            .unwrap_or_default();
+        let mut table = Table::new();
+        table["provider"] = value(provider);
+        if name != pick.id {
+            table["id"] = value(&pick.id);
+        }
+        if let Some(window) = pick.context_window {
+            table["context_window"] = value(window);
+        }
+        self.insert("models", &name, table);
+        name
+    }
+
+    /// Returns `None` if the route has no list of models.
+    pub fn extend_route(&mut self, route: &str, names: &[String]) -> Option<()> {
+        let route = self
+            .0
+            .get_mut("routes")?
+            .as_table_like_mut()?
+            .get_mut(route)?;
+        let list = route
+            .as_table_like_mut()?
+            .get_mut("models")?
+            .as_array_mut()?;
+        let before_last = list
+            .iter()
+            .last()
+            .and_then(|last| last.decor().prefix()?.as_str());
+        let indent = before_last.and_then(|text| text.rsplit_once('\n'));
+        let indent = indent.map(|(_, spaces)| format!("\n{spaces}"));
+        let Some(indent) = indent else {
+            list.extend(names);
+            return Some(());
+        };
+        // In a list of one name to a line, a comment after the last name must stay on its line.
+        let mut comment = list
+            .trailing()
+            .as_str()
+            .unwrap_or_default()
+            .trim_end()
+            .to_owned();
+        for name in names {
+            let before = std::mem::take(&mut comment) + &indent;
+            list.push_formatted(Value::from(name).decorated(before, ""));
+        }
+        list.set_trailing("\n");
+        Some(())
+    }
+
+    fn insert(&mut self, section: &str, name: &str, mut table: Table) {
+        let mut without_a_heading = Table::new();
+        without_a_heading.set_implicit(true);
+        match self
+            .0
+            .entry(section)
+            .or_insert(Item::Table(without_a_heading))
+        {
+            Item::Value(Value::InlineTable(tables)) => {
+                tables.insert(name, table.into_inline_table().into());
+            }
+            Item::Table(tables) => {
+                table.decor_mut().set_prefix("\n");
+                tables.insert(name, Item::Table(table));
+            }
+            _ => {}
+        }
+    }
+}
+
+impl fmt::Display for Draft {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,148 @@
+//! `standin init`.
+
+use futures::future::try_join_all;
+use toml::Value;
+
+use super::{
+    Found, Named, draft::Draft, files, refuse_flags, store_keys, survey::Answer, vendor_by_name,
+};
+use crate::{
+    cli::{Exit, output::say},
+    config::{Listen, Sources, VENDORS},
+    upstream::Pool,
+};
+
+/// Write a config for the keys in your environment and the servers on this machine
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write the config for this provider alone, such as openai or ollama
+    #[arg(value_parser = vendor_by_name)]
+    provider: Option<Named>,
+    #[arg(long, hide = true, conflicts_with = "provider", value_parser = vendor_by_name)]
+    preset: Option<Named>,
+}
+
+const HEADING: &str =
+    "# standin reads this file again when it changes. `standin doctor` checks it.\n";
+const OTHER_PORT: &str = "\nlisten = \"127.0.0.1:8001\" # a provider has the usual port\n";
+const AUTO_ROUTE: &str = r#"
+# Ask for the model "auto" to send only hard tasks to the default route.
+[routes.auto]
+rules = [
+  { mode = "plan", route = "default" },
+  { min_chars = 800, route = "default" },
+  { hard_keyword = true, route = "default" },
+]
+otherwise = "economy"
+"#;
+
+impl Args {
+    pub async fn run(self, sources: &Sources) -> Result<(), Exit> {
+        refuse_flags(sources, "init")?;
+        let path = &sources.config_file;
+        if path.exists() {
+            let advice =
+                "is already there. `standin add PROVIDER` adds to it, and --config names another.";
+            return Err(Exit::at(path, advice));
+        }
+        let found = match self.provider.or(self.preset) {
+            Some(named) => vec![only(named, sources).await?],
+            None => all_at_hand(sources).await?,
+        };
+        found.iter().for_each(Found::report);
+        files::create(path, &config_text(&found)).map_err(|error| Exit::at(path, error))?;
+        say(format!("Wrote {}", path.display()));
+        store_keys(&found, sources)?;
+        say(
+            "Next: `standin run claude` (or codex, opencode, aider, cline). `standin doctor` checks the keys.",
+        );
+        Ok(())
+    }
+}
+
+async fn only(named: Named, sources: &Sources) -> Result<Found, Exit> {
+    let found = Found::new(named, &sources.env()?);
+    found
+        .survey(sources, &Pool::default())
+        .await?
+        .require_models()
+}
+
+/// Each vendor that has a key, and each local server that answers.
+async fn all_at_hand(sources: &Sources) -> Result<Vec<Found>, Exit> {
+    let env = sources.env()?;
+    let mut candidates: Vec<_> = VENDORS
+        .iter()
+        .map(|vendor| Found::new(vendor.into(), &env))
+        .filter(|found| found.key.is_some() || found.vendor.is_local())
+        .collect();
+    for looped in candidates.extract_if(.., |found| {
+        found.key.is_some() && found.is_at(Listen::default())
+    }) {
+        let variable = looped.vendor.url_variable();
+        say(format!(
+            "{} is left out, since {variable} is standin's own address.",
+            looped.table
+        ));
+    }
+    let pool = Pool::default();
+    let mut found = try_join_all(
+        candidates
+            .into_iter()
+            .map(|found| found.survey(sources, &pool)),
+    )
+    .await?;
+    found.retain(|found| {
+        !found.models.is_empty() && (found.key.is_some() || found.answer == Answer::Listed)
+    });
+    if found.is_empty() {
+        let [usual, others @ ..] = VENDORS else {
+            return Ok(found);
+        };
+        let others: Vec<_> = others.iter().map(|vendor| vendor.name).collect();
+        say(format!(
+            "No provider key is set, so this is for {}. `standin init NAME` also knows {}.",
+            usual.name,
+            others.join(", ")
+        ));
+        found.push(only(usual.into(), sources).await?);
+    }
+    Ok(found)
+}
+
+fn config_text(found: &[Found]) -> String {
+    let mut draft = Draft::default();
+    found.iter().for_each(|found| draft.add_provider(found));
+    let mut ranked: Vec<_> = found
+        .iter()
+        .flat_map(|found| {
+            found
+                .models
+                .iter()
+                .enumerate()
+                .map(move |(rank, pick)| (found, rank, pick))
+        })
+        .collect();
+    // An outage takes a provider's models together, so each provider's best comes before anyone's
+    // second. Local models are the weakest.
+    ranked.sort_by_key(|(found, rank, _)| (found.vendor.is_local(), *rank));
+    let mut names: Vec<_> = ranked
+        .iter()
+        .map(|(found, _, pick)| draft.add_model(found.table, pick))
+        .collect();
+
+    let is_port_taken = found.iter().any(|found| found.is_at(Listen::default()));
+    let listen = if is_port_taken { OTHER_PORT } else { "" };
+    let list = Value::from(names.clone());
+    let mut text = format!(
+        "{HEADING}{listen}{draft}\n# Tried in this order.\n[routes.default]\nmodels = {list}\n"
+    );
+    if let Some(first_second) = ranked.iter().position(|(_, rank, _)| *rank > 0) {
+        names.rotate_left(first_second);
+        text += &format!(
+            "\n[routes.economy]\nmodels = {}\n{AUTO_ROUTE}",
+            Value::from(names)
+        );
+    }
+    text
+}

@@ -1,0 +1,83 @@
+//! The commands that write a config: `init` and `add`.
+
+pub mod add;
+mod draft;
+pub mod files;
+pub mod init;
+mod pick;
+mod survey;
+
+use self::survey::Found;
+use super::{Exit, output::say};
+use crate::config::{Key, Sources, Vendor};
+
+fn vendor_by_name(name: &str) -> Result<Named, String> {
+    let known = || Vendor::names().collect::<Vec<_>>().join(", ");
+    let vendor = Vendor::named(name).ok_or_else(|| format!("expected one of {}", known()))?;
+    let table = vendor
+        .other_names
+        .iter()
+        .find(|other| name.eq_ignore_ascii_case(other))
+        .unwrap_or(&vendor.name);
+    Ok(Named { vendor, table })
+}
+
+/// A vendor, and the name of its table in the config.
+#[derive(Clone, Copy)]
+pub struct Named {
+    vendor: &'static Vendor,
+    table: &'static str,
+}
+
+impl From<&'static Vendor> for Named {
+    fn from(vendor: &'static Vendor) -> Self {
+        Self {
+            vendor,
+            table: vendor.name,
+        }
+    }
+}
+
+/// These would shape the built-in settings, and not the file.
+fn refuse_flags(sources: &Sources, command: &str) -> Result<(), Exit> {
+    let flags = &sources.overrides;
+    let single = [
+        &flags.upstream,
+        &flags.api_key_env,
+        &flags.primary,
+        &flags.listen,
+    ];
+    if single.iter().any(|flag| flag.is_some()) || !flags.fallback.is_empty() {
+        return Err(Exit::usage(format!(
+            "{command} takes only a provider and --config; edit the file that it writes for the rest"
+        )));
+    }
+    Ok(())
+}
+
+/// A service does not see the shell's variables, so keys go to the `.env`.
+fn store_keys(found: &[Found], sources: &Sources) -> Result<(), Exit> {
+    let stored = sources.file_env()?;
+    let unstored: Vec<_> = found
+        .iter()
+        .filter_map(|found| Some((found.key_variable?, found.key.as_ref().map(Key::expose))))
+        .filter(|(variable, _)| Key::from_env(&stored, variable).is_err())
+        .collect();
+    let lines: Vec<_> = unstored
+        .iter()
+        .filter(|(variable, key)| key.is_some() || stored.get(variable).is_none())
+        .map(|(variable, key)| (*variable, key.unwrap_or_default()))
+        .collect();
+    let path = sources.dot_env();
+    if !lines.is_empty() {
+        files::add_variables(&path, &lines)?;
+        say(format!("Wrote {}", path.display()));
+    }
+    for (variable, _) in unstored.iter().filter(|(_, key)| key.is_none()) {
+        say(format!(
+            "Put your key in {}, as {variable}=...",
+            path.display()
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Finds out where a vendor is, whether there is a key for it, and what it offers.
+
+use std::time::Duration;
+
+use reqwest::Url;
+use serde_json::Value;
+use tokio::time::timeout;
+
+use super::{
+    Named,
+    draft::Draft,
+    pick::{Pick, pick},
+};
+use crate::{
+    cli::{
+        Exit,
+        inquiry::{self, Reply},
+        output::say,
+        today,
+    },
+    config::{Config, Env, Key, Listen, Protocol, Provider, Sources, Vendor},
+    outcome::Cause,
+    upstream::Pool,
+};
+
+/// The catalogue will do, so a slow provider is not waited for.
+const PATIENCE: Duration = Duration::from_secs(4);
+
+pub struct Found {
+    pub vendor: &'static Vendor,
+    pub table: &'static str,
+    pub base_url: String,
+    pub key_variable: Option<&'static str>,
+    pub key: Option<Key>,
+    pub answer: Answer,
+    /// Best first.
+    pub models: Vec<Pick>,
+}
+
+/// What came of asking for its models.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answer {
+    Listed,
+    KeyRefused,
+    None,
+}
+
+impl Found {
+    /// From the variables alone.
+    pub fn new(Named { vendor, table }: Named, env: &Env) -> Self {
+        let with_its_key =
+            |variable: &&'static str| Some((*variable, Key::from_env(env, variable).ok()?));
+        let (key_variable, key) = vendor.key_variables.iter().find_map(with_its_key).unzip();
+        // A key belongs to the address that was set with it, and must not go to the usual one.
+        let moved = env
+            .get(&vendor.url_variable())
+            .map(|url| url.trim().trim_end_matches('/'));
+        let base_url = match moved.filter(|url| !url.is_empty()) {
+            // Anthropic's own tools leave the version out.
+            Some(url) if vendor.protocol == Protocol::Anthropic && !url.ends_with("/v1") => {
+                format!("{url}/v1")
+            }
+            Some(url) => url.to_owned(),
+            None => vendor.base_url.to_owned(),
+        };
+        Self {
+            vendor,
+            table,
+            base_url,
+            key_variable: key_variable.or(vendor.key_variables.first().copied()),
+            key,
+            answer: Answer::None,
+            models: Vec::new(),
+        }
+    }
+
+    pub fn is_at(&self, listen: Listen) -> bool {
+        Url::parse(&self.base_url)
+            .is_ok_and(|url| Provider::is_loopback(&url) && url.port() == Some(listen.0.port()))
+    }
+
+    /// Picks its models, from its own list if it gives one.
+    pub async fn survey(mut self, sources: &Sources, pool: &Pool) -> Result<Self, Exit> {
+        let config = self.alone(sources)?;
+        let url = inquiry::model_list_url(&config.primary);
+        let may_ask = self.key.is_some() || self.vendor.is_local();
+        let asked = timeout(
+            PATIENCE,
+            inquiry::get(url, &config.primary, Some(0), &config, pool),
+        );
+        let reply = if may_ask { asked.await.ok() } else { None };
+        let listed: Vec<_> = match &reply {
+            Some(Reply::Json(list)) if !is_standins(list) => inquiry::listed_models(list).collect(),
+            _ => Vec::new(),
+        };
+        self.answer = match &reply {
+            _ if !listed.is_empty() => Answer::Listed,
+            Some(Reply::Failed(failure)) if failure.cause == Cause::BadKey => Answer::KeyRefused,
+            _ => Answer::None,
+        };
+        self.models = pick(self.vendor, &listed, &config.catalogue, today());
+        Ok(self)
+    }
+
+    /// A configuration with this provider and no other.
+    fn alone(&self, sources: &Sources) -> Result<Config, Exit> {
+        let mut draft = Draft::default();
+        draft.add_provider(self);
+        sources.load_text(draft.to_string()).map_err(|error| {
+            let variable = self.vendor.url_variable();
+            match Url::parse(&self.base_url) {
+                Ok(url) if url.has_host() => error.into(),
+                _ => Exit::usage(format!(
+                    "{variable} must be a URL such as {}",
+                    self.vendor.base_url
+                )),
+            }
+        })
+    }
+
+    pub fn require_models(self) -> Result<Self, Exit> {
+        if !self.models.is_empty() {
+            return Ok(self);
+        }
+        Err(Exit::failure(format!(
+            "{} lists no model for chat. Start it and load one, or give its address in {}.",
+            self.table,
+            self.vendor.url_variable()
+        )))
+    }
+
+    pub fn report(&self) {
+        let ids: Vec<_> = self.models.iter().map(|model| model.id.as_str()).collect();
+        let remark = match self.answer {
+            Answer::Listed => "",
+            Answer::KeyRefused => " (it refused the key)",
+            Answer::None => " (not checked against its own list)",
+        };
+        say(format!("{}: {}{remark}", self.table, ids.join(", ")));
+        self.vendor.caution.into_iter().for_each(say);
+    }
+}
+
+/// standin itself listens on vLLM's usual port.
+fn is_standins(list: &Value) -> bool {
+    inquiry::listed_models(list).any(|(_, entry)| entry["owned_by"] == "standin")
+}

@@ -1,0 +1,117 @@
+//! Makes a catalogue from LiteLLM's model map.
+
+use std::{collections::BTreeMap, num::NonZeroU64, sync::Arc};
+
+use jiff::{Span, civil::Date};
+use serde_json::{Map, Value};
+
+use super::{Catalogue, Entry, Tier};
+use crate::config::{Price, Protocol, VENDORS, values::Amount};
+
+/// A retired model stays this long, so that `doctor` can say why it no longer answers.
+const DAYS_KEPT_AFTER_RETIREMENT: i32 = 365;
+/// A file with fewer priced models is a fragment, or something else.
+const FEWEST_PRICED_MODELS: usize = 50;
+
+impl Catalogue {
+    pub const PUBLIC_MAP: &str = "https://raw.githubusercontent.com/BerriAI/litellm/main/model_prices_and_context_window.json";
+
+    pub fn from_litellm(map: &str, today: Date) -> Result<Self, String> {
+        let map: Map<String, Value> = serde_json::from_str(map)
+            .map_err(|error| format!("this is not LiteLLM's model map: {error}"))?;
+        let long_ago = today.saturating_sub(Span::new().days(DAYS_KEPT_AFTER_RETIREMENT));
+        // The map has some models twice, with and without their vendor's prefix.
+        let models: BTreeMap<_, _> = map
+            .iter()
+            .filter_map(|(key, facts)| entry(key, facts))
+            .filter(|entry| !entry.is_retired(long_ago))
+            .map(|entry| ((entry.vendor.clone(), entry.id.clone()), Arc::new(entry)))
+            .collect();
+        let priced = models
+            .values()
+            .filter(|entry| entry.price.is_some())
+            .count();
+        if priced < FEWEST_PRICED_MODELS {
+            return Err(format!(
+                "this has only {priced} priced models, so it is not LiteLLM's whole model map"
+            ));
+        }
+        Ok(Self {
+            made: today,
+            models: models.into_values().collect(),
+        })
+    }
+}
+
+fn entry(key: &str, facts: &Value) -> Option<Entry> {
+    let seller = facts["litellm_provider"].as_str()?;
+    let vendor = VENDORS
+        .iter()
+        .find(|vendor| vendor.litellm_name == Some(seller))?;
+    let id = key.strip_prefix(&format!("{seller}/")).unwrap_or(key);
+    let tools = facts["supports_function_calling"] == true;
+    let protocol = match facts["mode"].as_str()? {
+        "chat" if tools => vendor.protocol,
+        "embedding" => vendor.protocol,
+        "responses" => Protocol::Responses,
+        _ => return None,
+    };
+    let size = |field: &str| NonZeroU64::new(facts[field].as_f64()? as u64);
+    let mut tiers = tiers(facts);
+    tiers.sort_by_key(|tier| tier.above_tokens);
+    let first_tier = tiers.extract_if(.., |tier| tier.above_tokens == 0).last();
+    Some(Entry {
+        id: id.to_owned(),
+        vendor: vendor.name.to_owned(),
+        context_window: size("max_input_tokens"),
+        max_output_tokens: size("max_output_tokens"),
+        price: first_tier.map(|tier| tier.price).or(price(facts, "")),
+        tiers,
+        tools,
+        images: facts["supports_vision"].as_bool(),
+        prefill: facts["supports_assistant_prefill"] == true,
+        protocol,
+        retires: facts["deprecation_date"]
+            .as_str()
+            .and_then(|date| date.parse().ok()),
+    })
+}
+
+/// The map has two ways to write them: a list of ranges, and fields that end in `_above_200k_tokens`.
+fn tiers(facts: &Value) -> Vec<Tier> {
+    let ranges = facts["tiered_pricing"].as_array().into_iter().flatten();
+    let from_ranges = ranges.filter_map(|range| {
+        Some(Tier {
+            above_tokens: range["range"][0].as_f64()? as u64,
+            price: price(range, "")?,
+        })
+    });
+    let fields = facts.as_object().into_iter().flat_map(Map::keys);
+    let from_fields = fields.filter_map(|field| {
+        let suffix = field.strip_prefix("input_cost_per_token")?;
+        let thousands = suffix.strip_prefix("_above_")?.strip_suffix("k_tokens")?;
+        Some(Tier {
+            above_tokens: thousands.parse::<u64>().ok()?.checked_mul(1000)?,
+            price: price(facts, suffix)?,
+        })
+    });
+    from_ranges.chain(from_fields).collect()
+}
+
+fn price(facts: &Value, suffix: &str) -> Option<Price> {
+    let rate = |field: &str| {
+        let given = facts.get(format!("{field}{suffix}")).or(facts.get(field))?;
+        let for_a_million = (given.as_f64()? * 1e12).round() / 1e6;
+        (for_a_million.is_finite() && for_a_million >= 0.0).then_some(Amount(for_a_million))
+    };
+    // For a write, zero means that there is no surcharge.
+    let write_rate = |field| rate(field).filter(|rate| rate.0 > 0.0);
+    Some(Price {
+        // The map also writes zero where it knows no price, and a budget must not take that for free.
+        input: rate("input_cost_per_token").filter(|rate| rate.0 > 0.0)?,
+        output: rate("output_cost_per_token")?,
+        cached_input: rate("cache_read_input_token_cost"),
+        cache_write: write_rate("cache_creation_input_token_cost"),
+        cache_write_1h: write_rate("cache_creation_input_token_cost_above_1hr"),
+    })
+}

@@ -1,0 +1,48 @@
+//! Models that a client names, and that the configuration does not.
+
+use std::sync::Arc;
+
+use super::{Config, Fingerprint, Model, ModelSettings, Origin, Provider, Vendor};
+
+impl Config {
+    /// To be asked of its own vendor, or else of the provider of `beside`.
+    pub fn unlisted(&self, name: &str, beside: &Model) -> Model {
+        let own = Vendor::maker_of(name).and_then(|maker| self.provider_of(maker, beside));
+        let provider = own.unwrap_or(&beside.provider);
+        let is_sibling = |model: &&Model| Arc::ptr_eq(&model.provider, provider);
+        let configured = self.models.values().map(Arc::as_ref);
+        let mut siblings = [beside].into_iter().chain(configured).filter(is_sibling);
+        let timeouts = siblings.clone().next().map(|sibling| sibling.timeouts);
+        let under_another_name = siblings.find(|sibling| sibling.id == name);
+        let model = Model {
+            name: name.into(),
+            fingerprint: Fingerprint::of([name, provider.base_url.as_str(), name]),
+            id: name.to_owned(),
+            provider: provider.clone(),
+            protocol: provider.settings.protocol,
+            timeouts: timeouts.unwrap_or(self.settings.timeouts),
+            headers: provider.headers.clone(),
+            origin: own.map_or(Origin::Guess, |_| Origin::OwnVendor),
+            settings: ModelSettings {
+                price: under_another_name.and_then(|same| same.settings.price),
+                ..ModelSettings::default()
+            },
+            listing: provider.listing(name, &self.catalogue),
+        };
+        model.in_its_own_protocol()
+    }
+
+    pub fn has_provider_of(&self, vendor: &Vendor) -> bool {
+        self.provider_of(vendor, &self.primary).is_some()
+    }
+
+    fn provider_of<'a>(&'a self, vendor: &Vendor, beside: &'a Model) -> Option<&'a Arc<Provider>> {
+        let mut providers = [&beside.provider]
+            .into_iter()
+            .chain(self.providers.values());
+        providers.find(|provider| {
+            let has_its_key = !provider.keys.is_empty() || provider.settings.api_key_env.is_empty();
+            provider.vendor == Some(vendor) && has_its_key
+        })
+    }
+}

@@ -1,0 +1,299 @@
+//! The providers that standin knows by name. One more takes one row in [`VENDORS`].
+
+use reqwest::Url;
+
+use super::{DEFAULT_KEY_ENV, Prefill, PrefillFlag, Protocol};
+
+#[derive(Debug, PartialEq)]
+pub struct Vendor {
+    pub name: &'static str,
+    pub base_url: &'static str,
+    /// The variables that may hold its key, the usual one first.
+    pub key_variables: &'static [&'static str],
+    /// What `init` picks, best first.
+    pub models: &'static [&'static str],
+    /// How the names of the models that it makes begin.
+    pub makes: &'static [&'static str],
+    /// Its name in LiteLLM's model map.
+    pub litellm_name: Option<&'static str>,
+    pub protocol: Protocol,
+    /// How to ask those of its models that take a prefill.
+    pub prefill: Option<Prefill>,
+    /// What a user must know when it is added.
+    pub caution: Option<&'static str>,
+    pub other_names: &'static [&'static str],
+    pub other_hosts: &'static [&'static str],
+}
+
+const PLAIN: Vendor = Vendor {
+    name: "",
+    base_url: "",
+    key_variables: &[],
+    models: &[],
+    makes: &[],
+    litellm_name: None,
+    protocol: Protocol::OpenAi,
+    prefill: None,
+    caution: None,
+    other_names: &[],
+    other_hosts: &[],
+};
+
+/// `init` puts the providers that it finds in this order.
+pub const VENDORS: &[Vendor] = &[
+    Vendor {
+        name: "holysheep",
+        base_url: "https://api.holysheep.ai/v1",
+        key_variables: &[DEFAULT_KEY_ENV],
+        models: &["gpt-5.5", "deepseek-v4"],
+        ..PLAIN
+    },
+    Vendor {
+        name: "openai",
+        base_url: "https://api.openai.com/v1",
+        key_variables: &["OPENAI_API_KEY"],
+        models: &["gpt-5.5", "gpt-5.2"],
+        makes: &[
+            "gpt-",
+            "chatgpt-",
+            "o1",
+            "o3",
+            "o4",
+            "codex-",
+            "text-embedding-3",
+        ],
+        litellm_name: Some("openai"),
+        ..PLAIN
+    },
+    Vendor {
+        name: "anthropic",
+        base_url: "https://api.anthropic.com/v1",
+        key_variables: &["ANTHROPIC_API_KEY"],
+        models: &["claude-opus-5-5", "claude-sonnet-5-5"],
+        makes: &["claude-"],
+        litellm_name: Some("anthropic"),
+        protocol: Protocol::Anthropic,
+        prefill: Some(Prefill::Plain(true)),
+        ..PLAIN
+    },
+    Vendor {
+        name: "openrouter",
+        base_url: "https://openrouter.ai/api/v1",
+        key_variables: &["OPENROUTER_API_KEY"],
+        models: &["openai/gpt-5.5", "deepseek/deepseek-v4-pro"],
+        ..PLAIN
+    },
+    Vendor {
+        name: "gemini",
+        base_url: "https://generativelanguage.googleapis.com/v1beta/openai",
+        key_variables: &["GEMINI_API_KEY"],
+        models: &["gemini-4-carbon", "gemini-3.8-flash"],
+        makes: &["gemini-"],
+        litellm_name: Some("gemini"),
+        other_names: &["google"],
+        ..PLAIN
+    },
+    // It takes a prefill only under /beta, so a config has to ask for that itself.
+    Vendor {
+        name: "deepseek",
+        base_url: "https://api.deepseek.com/v1",
+        key_variables: &["DEEPSEEK_API_KEY"],
+        models: &["deepseek-v4-pro", "deepseek-flash"],
+        makes: &["deepseek-"],
+        litellm_name: Some("deepseek"),
+        ..PLAIN
+    },
+    Vendor {
+        name: "xai",
+        base_url: "https://api.x.ai/v1",
+        key_variables: &["XAI_API_KEY"],
+        models: &["grok-4.7", "grok-4.3"],
+        makes: &["grok-"],
+        litellm_name: Some("xai"),
+        ..PLAIN
+    },
+    Vendor {
+        name: "moonshot",
+        base_url: "https://api.moonshot.ai/v1",
+        key_variables: &["MOONSHOT_API_KEY"],
+        models: &["kimi-k3.1-pro", "kimi-k2.7-code"],
+        makes: &["kimi-", "moonshot-"],
+        litellm_name: Some("moonshot"),
+        other_names: &["kimi"],
+        other_hosts: &["api.moonshot.cn"],
+        ..PLAIN
+    },
+    Vendor {
+        name: "zai",
+        base_url: "https://api.z.ai/api/paas/v4",
+        key_variables: &["ZAI_API_KEY"],
+        models: &["glm-5.3", "glm-5.3-flash"],
+        makes: &["glm-"],
+        litellm_name: Some("zai"),
+        other_hosts: &["open.bigmodel.cn"],
+        ..PLAIN
+    },
+    Vendor {
+        name: "qwen",
+        base_url: "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        key_variables: &["DASHSCOPE_API_KEY"],
+        models: &["qwen4-max", "qwen3.8-flash"],
+        makes: &["qwen"],
+        litellm_name: Some("dashscope"),
+        other_names: &["dashscope"],
+        other_hosts: &["dashscope.aliyuncs.com"],
+        ..PLAIN
+    },
+    Vendor {
+        name: "mistral",
+        base_url: "https://api.mistral.ai/v1",
+        key_variables: &["MISTRAL_API_KEY"],
+        models: &["mistral-large-latest", "mistral-small-latest"],
+        makes: &[
+            "mistral-",
+            "ministral-",
+            "magistral-",
+            "codestral-",
+            "devstral-",
+        ],
+        litellm_name: Some("mistral"),
+        prefill: Some(Prefill::Flagged(PrefillFlag::Prefix)),
+        ..PLAIN
+    },
+    Vendor {
+        name: "together",
+        base_url: "https://api.together.ai/v1",
+        key_variables: &["TOGETHER_API_KEY", "TOGETHERAI_API_KEY"],
+        models: &["zai-org/GLM-5.3", "moonshotai/Kimi-K3.1-Pro"],
+        litellm_name: Some("together_ai"),
+        other_hosts: &["api.together.xyz"],
+        ..PLAIN
+    },
+    Vendor {
+        name: "fireworks",
+        base_url: "https://api.fireworks.ai/inference/v1",
+        key_variables: &["FIREWORKS_API_KEY", "FIREWORKS_AI_API_KEY"],
+        models: &[
+            "accounts/fireworks/models/kimi-k3p1-pro",
+            "accounts/fireworks/models/glm-5p3",
+        ],
+        litellm_name: Some("fireworks_ai"),
+        ..PLAIN
+    },
+    Vendor {
+        name: "groq",
+        base_url: "https://api.groq.com/openai/v1",
+        key_variables: &["GROQ_API_KEY"],
+        models: &["openai/gpt-oss-120b", "qwen/qwen3.8-27b"],
+        litellm_name: Some("groq"),
+        ..PLAIN
+    },
+    Vendor {
+        name: "cerebras",
+        base_url: "https://api.cerebras.ai/v1",
+        key_variables: &["CEREBRAS_API_KEY"],
+        models: &["gpt-oss-120b", "qwen-3.8-27b"],
+        litellm_name: Some("cerebras"),
+        ..PLAIN
+    },
+    Vendor {
+        name: "ollama",
+        base_url: "http://127.0.0.1:11434/v1",
+        caution: Some(
+            "Ollama cuts a prompt that is too long, without saying so. Set each model's context_window.",
+        ),
+        ..PLAIN
+    },
+    Vendor {
+        name: "lmstudio",
+        base_url: "http://127.0.0.1:1234/v1",
+        ..PLAIN
+    },
+    // It serves its one model under any name.
+    Vendor {
+        name: "llamacpp",
+        base_url: "http://127.0.0.1:8080/v1",
+        models: &["local"],
+        other_names: &["local"],
+        ..PLAIN
+    },
+    Vendor {
+        name: "vllm",
+        base_url: "http://127.0.0.1:8000/v1",
+        ..PLAIN
+    },
+];
+
+impl Vendor {
+    /// Case and punctuation do not count: "Z.ai" and "LM Studio" are names too.
+    pub fn named(name: &str) -> Option<&'static Self> {
+        let plain = name
+            .replace(|c: char| !c.is_alphanumeric(), "")
+            .to_lowercase();
+        VENDORS
+            .iter()
+            .find(|vendor| vendor.name == plain || vendor.other_names.contains(&&*plain))
+    }
+
+    pub fn names() -> impl Iterator<Item = &'static str> + Clone {
+        VENDORS.iter().map(|vendor| vendor.name)
+    }
+
+    /// Any program may listen on a local port, so only hosted vendors are known by their address.
+    pub fn at(url: &Url) -> Option<&'static Self> {
+        let host = url.host_str()?;
+        VENDORS.iter().find(|vendor| {
+            let usual_host = vendor.base_url.split('/').nth(2);
+            !vendor.is_local() && (usual_host == Some(host) || vendor.other_hosts.contains(&host))
+        })
+    }
+
+    /// A tag, a path or "-oss" marks open weights, which are served by others than their maker.
+    pub fn maker_of(model: &str) -> Option<&'static Self> {
+        if model.contains([':', '/']) || model.contains("-oss") {
+            return None;
+        }
+        VENDORS
+            .iter()
+            .find(|vendor| vendor.makes.iter().any(|start| model.starts_with(start)))
+    }
+
+    /// A server that users run themselves.
+    pub fn is_local(&self) -> bool {
+        self.key_variables.is_empty()
+    }
+
+    /// The variable that tells `init` and `add` of another address.
+    pub fn url_variable(&self) -> String {
+        format!("{}_BASE_URL", self.name.to_uppercase())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vendor_is_found_as_people_spell_it() {
+        for (spelling, name) in [
+            ("Z.ai", "zai"),
+            ("LM Studio", "lmstudio"),
+            ("llama.cpp", "llamacpp"),
+            ("xAI", "xai"),
+            ("DashScope", "qwen"),
+        ] {
+            assert_eq!(Vendor::named(spelling).unwrap().name, name);
+        }
+        assert_eq!(Vendor::named(""), None);
+    }
+
+    #[test]
+    fn only_a_hosted_vendor_is_known_by_its_host() {
+        for vendor in VENDORS {
+            let found = Vendor::at(&vendor.base_url.parse().unwrap());
+            assert_eq!(found, Some(vendor).filter(|_| !vendor.is_local()));
+        }
+        let lookalike = "https://api.openai.com.example.org/v1".parse().unwrap();
+        assert_eq!(Vendor::at(&lookalike), None);
+    }
+}

@@ -1,0 +1,103 @@
+//! What one call cost, and how far that figure can be trusted.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::{Model, Tariff},
+    protocol::Usage,
+};
+
+const OVERSTATED: &str =
+    "too high: the model's price has no cached_input, so cached tokens count in full";
+const BORROWED: &str =
+    "an estimate: the model has no price, so that of its vendor or of its last version is used";
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+pub struct Bill {
+    pub usage: Usage,
+    /// The provider did not say.
+    pub estimated: bool,
+    /// `None` if the model has no price, and the provider named none.
+    pub usd: Option<f64>,
+    /// Tokens were read from the prompt cache, and booked at the full price for lack of another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub overstated: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub borrowed_price: bool,
+}
+
+impl Bill {
+    /// The provider's own figure wins over any price.
+    pub fn new(model: &Model, usage: Usage, estimated: bool) -> Self {
+        let tariff = model.tariff().filter(|_| usage.stated_usd.is_none());
+        let lacks_a_cached_price =
+            |tariff: Tariff| tariff.base.cached_input.is_none() && tariff.base.input.0 > 0.0;
+        Self {
+            usage,
+            estimated,
+            usd: usage.stated_usd.or(tariff.map(|tariff| tariff.of(&usage))),
+            overstated: usage.cached > 0 && tariff.is_some_and(lacks_a_cached_price),
+            borrowed_price: tariff.is_some_and(|tariff| tariff.is_borrowed),
+        }
+    }
+}
+
+impl Tariff<'_> {
+    pub fn of(&self, usage: &Usage) -> f64 {
+        /// Anthropic charges 2 times the input price for an hour, and 1.25 times for five minutes.
+        const HOUR_OVER_MINUTES: f64 = 2.0 / 1.25;
+        let price = self.for_prompt(usage.input);
+        let for_minutes = price.cache_write.map(|rate| rate.0);
+        let for_an_hour = price
+            .cache_write_1h
+            .map(|rate| rate.0)
+            .or(for_minutes.map(|rate| rate * HOUR_OVER_MINUTES));
+        let lines = [
+            (usage.fresh_input(), None),
+            (usage.cached, price.cached_input.map(|rate| rate.0)),
+            (
+                usage.cache_write.saturating_sub(usage.cache_write_1h),
+                for_minutes,
+            ),
+            (usage.cache_write_1h, for_an_hour),
+            (usage.output, Some(price.output.0)),
+        ];
+        let cost =
+            |(tokens, rate): (u64, Option<f64>)| tokens as f64 * rate.unwrap_or(price.input.0);
+        lines.into_iter().map(cost).sum::<f64>() / 1e6
+    }
+}
+
+/// The doubts about a cost. They are shown wherever the cost is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Caveats {
+    pub is_overstated: bool,
+    pub is_borrowed: bool,
+}
+
+impl Caveats {
+    /// Each as its mark and its words.
+    fn each(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let borrowed = self.is_borrowed.then_some(("~", BORROWED));
+        let overstated = self.is_overstated.then_some(("*", OVERSTATED));
+        borrowed.into_iter().chain(overstated)
+    }
+
+    /// Puts the marks around an amount.
+    pub fn mark(self, amount: &str) -> String {
+        let before = if self.is_borrowed { "~" } else { "" };
+        let after = if self.is_overstated { "*" } else { "" };
+        format!("{before}{amount}{after}")
+    }
+
+    pub fn note(self) -> Option<String> {
+        let words: Vec<_> = self.each().map(|(_, words)| words).collect();
+        (!words.is_empty()).then(|| words.join("; "))
+    }
+
+    /// Say what the marks mean.
+    pub fn footnotes(self) -> impl Iterator<Item = String> {
+        self.each()
+            .map(|(mark, words)| format!("{mark} This cost is {words}."))
+    }
+}

@@ -1,0 +1,131 @@
+//! `standin run`, with scripts in the place of agents.
+
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+use crate::support::*;
+
+#[tokio::test]
+async fn it_serves_while_the_agent_lives_and_passes_on_input_and_status() {
+    let provider = Provider::start().await.unwrap();
+    let home = Home::new(TWO_MODELS, &provider);
+    let path = home.install(
+        "claude",
+        r#"echo "$ANTHROPIC_BASE_URL"; echo "$2"; read status; exit "$status""#,
+    );
+    let mut command = home.command(&["run", "claude"]);
+    command
+        .env("PATH", path)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let url = lines.next_line().await.unwrap().unwrap();
+    let settings = lines.next_line().await.unwrap().unwrap();
+    assert!(std::fs::read_to_string(&settings).unwrap().contains(&url));
+
+    let client = reqwest::Client::builder()
+        .no_proxy()
+        .tls_certs_only([])
+        .build()
+        .unwrap();
+    let body = Wire::Anthropic
+        .request("default", PROMPT, true, true)
+        .to_string();
+    send(client.post(format!("{url}/v1/messages")).body(body))
+        .await
+        .whole(true);
+    child
+        .stdin
+        .as_mut()
+        .unwrap()
+        .write_all(b"7\n")
+        .await
+        .unwrap();
+    assert_eq!(child.wait().await.unwrap().code(), Some(7));
+    assert!(!std::fs::exists(settings).unwrap());
+    assert_eq!(
+        home.run(&["usage", "--json"]).await.json()["total"]["requests"],
+        1
+    );
+}
+
+#[tokio::test]
+async fn a_signal_reaches_the_agent() {
+    let home = Home::new(TWO_MODELS, &Provider::start().await.unwrap());
+    let path = home.install("codex", "echo ready; exec cat");
+    let mut command = home.command(&["run", "codex"]);
+    command
+        .env("PATH", path)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    let _input = child.stdin.take();
+    BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .next_line()
+        .await
+        .unwrap();
+    signal(child.id().unwrap(), "TERM");
+    assert_eq!(child.wait().await.unwrap().code(), Some(128 + 15));
+}
+
+#[tokio::test]
+async fn each_agent_is_told_of_the_running_daemon_its_model_and_its_window() {
+    let (_provider, standin) = two_models("context_window = 54321").await;
+    let listen = standin.url.trim_start_matches("http://");
+    let script = r#"env; for word in "$@" "$CLINE_PROVIDER_SETTINGS_PATH"; do echo "[$word]"; cat "$word"; done 2>/dev/null; true"#;
+    for (agent, own) in [
+        ("claude", "ANTHROPIC_MODEL=b\n"),
+        ("codex", r#"[model="b"]"#),
+        ("opencode", r#""model":"standin/b""#),
+        ("aider", "[openai/b]\n[--edit-format]\n[diff]"),
+        ("cline", r#""model":"b""#),
+    ] {
+        let path = standin.home.install(agent, script);
+        let arguments = [
+            "run",
+            agent,
+            "--listen",
+            listen,
+            "--model",
+            "b",
+            "--",
+            "--model",
+            "two words",
+        ];
+        let variables = [("PATH", path.as_str()), ("NO_PROXY", "intranet")];
+        let ran = standin.home.run_with(&variables, &arguments).await;
+        ran.expect(
+            0,
+            &[
+                &standin.url,
+                own,
+                "54321",
+                "[--model]\n[two words]",
+                "no_proxy=intranet,127.0.0.1",
+            ],
+        );
+        assert!(!ran.out.contains(KEY));
+    }
+    let missing = standin
+        .home
+        .run_with(&[("PATH", "/none")], &["run", "aider"])
+        .await;
+    missing.expect(127, &["aider is not installed"]);
+}
+
+#[tokio::test]
+async fn claude_code_keeps_its_own_names_only_where_they_are_served() {
+    let provider = Provider::start().await.unwrap();
+    for (vendor, is_renamed) in [("anthropic", false), ("openai", true)] {
+        let config =
+            TWO_MODELS.replace("api_key_env", &format!("vendor = '{vendor}'\napi_key_env"));
+        let printed = Home::new(&config, &provider)
+            .run(&["connect", "claude"])
+            .await;
+        printed.expect(0, &["TOOL_STREAMING=1"]);
+        assert_eq!(printed.out.contains("OPUS_MODEL=default"), is_renamed);
+    }
+}
