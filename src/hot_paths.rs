@@ -63,6 +63,7 @@ pub fn route(body: &Bytes) -> Option<String> {
         client: "",
         permitted: None,
         imposed: None,
+        preferred: None,
         now: tokio::time::Instant::now(),
     };
     Some(
@@ -115,6 +116,7 @@ pub fn fill_ledger(folder: &Path, records: u32) {
                 usd: Some(0.04),
                 overstated: false,
                 borrowed_price: false,
+                missed_usd: None,
             });
             let attempt = Attempt {
                 model: model.clone(),
@@ -127,14 +129,14 @@ pub fn fill_ledger(folder: &Path, records: u32) {
             };
             let at = now - month.mul_f64(1.0 - f64::from(n) / f64::from(records));
             let begun = Record::begin(Purpose::Client, format!("client-{}", dice.u8(..50)).into());
-            ledger.add(Record {
+            ledger.add(std::sync::Arc::new(Record {
                 at,
                 route: "default".into(),
                 model,
                 outcome: Outcome::Answered,
                 attempts: vec![attempt],
                 ..begun
-            });
+            }));
         }
         ledger.close();
     }

@@ -69,8 +69,8 @@ fn config(listen: &str, folder: &Path, provider: &Provider) -> Result<Config, Ex
         data_dir = folder
         budget = { daily_limit_usd = 50, monthly_limit_usd = 500 }
         providers.simulated.base_url = base_url
-        models.sim-large = { provider = "simulated", price = { input = 9, output = 27 } }
-        models.sim-small = { provider = "simulated", price = { input = 1, output = 3 } }
+        models.sim-large = { provider = "simulated", price = { input = 9, output = 27, cached_input = 0.1 } }
+        models.sim-small = { provider = "simulated", price = { input = 1, output = 3, cached_input = 0.1 } }
         routes.default = { models = [PRIMARY, FALLBACK], hedge_after = "1s" }
     };
     Ok(Config::from_text(&text.to_string())?.ready_to_serve()?)

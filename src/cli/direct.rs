@@ -21,6 +21,7 @@ impl Direct {
     pub fn start(mut config: Config, label: &str) -> Result<Self, Exit> {
         // A failure that is looked for is no news for the team.
         config.webhook_url = None;
+        config.settings.alerts.desktop = false;
         config.redis_url = None;
         Ok(Self {
             engine: Engine::start(config)?,

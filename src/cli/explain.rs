@@ -58,6 +58,7 @@ impl Args {
             client,
             permitted: None,
             imposed: None,
+            preferred: None,
             now: tokio::time::Instant::now(),
         };
         let choice = choose(&config, &query, &mut Tiers::default())

@@ -18,7 +18,9 @@ mod serve;
 mod service;
 mod setup;
 mod status;
+mod steer;
 mod usage;
+mod why;
 
 use std::{path::PathBuf, process::ExitCode};
 
@@ -37,6 +39,7 @@ Examples:
   standin                      Serve on 127.0.0.1:8000
   standin connect cline        Print the settings for your agent
   standin service install      Keep it running
+  standin why                  Tell what happened to the last request that had trouble
   standin usage --since 30d    See what was spent and saved";
 
 /// Keeps coding agents working when their model provider fails.
@@ -67,6 +70,8 @@ enum Command {
     Models(models::Args),
     Service(service::Args),
     Status(status::Args),
+    Why(why::Args),
+    Use(steer::Args),
     Doctor(doctor::Args),
     Usage(usage::Args),
     Bench(bench::Args),
@@ -111,6 +116,8 @@ async fn run(command: Command, sources: Sources) -> Result<(), Exit> {
         Command::Connect(args) => args.run(&sources),
         Command::Service(args) => args.run(&sources),
         Command::Status(args) => args.run(&sources).await,
+        Command::Why(args) => args.run(&sources).await,
+        Command::Use(args) => args.run(&sources).await,
         Command::Doctor(args) => args.run(&sources).await,
         Command::Usage(args) => args.run(&sources),
         Command::Bench(args) => args.run(&sources).await,

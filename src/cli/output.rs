@@ -18,18 +18,32 @@ pub fn note(text: impl Display) {
 }
 
 fn harmless(text: impl Display) -> String {
-    text.to_string().replace(
-        |c: char| c.is_control() && !"\n\t\r".contains(c),
-        "\u{fffd}",
-    )
+    text.to_string()
+        .replace(|c| steers(c) && !"\n\t".contains(c), "\u{fffd}")
+}
+
+pub fn one_line(text: &str) -> String {
+    text.replace(steers, " ")
+}
+
+/// Control characters, and those that turn the direction of text around.
+fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 pub fn json(value: &impl Serialize) {
-    let _ = writeln!(
-        stdout(),
-        "{}",
-        serde_json::to_string_pretty(value).unwrap_or_default()
-    );
+    let mut text = String::new();
+    // JSON itself escapes only the control characters of ASCII.
+    for c in serde_json::to_string_pretty(value)
+        .unwrap_or_default()
+        .chars()
+    {
+        match steers(c) && c != '\n' {
+            true => text += &format!("\\u{:04x}", u32::from(c)),
+            false => text.push(c),
+        }
+    }
+    say(text);
 }
 
 /// A heading that begins with `>` is that of a column of figures.
@@ -38,10 +52,7 @@ pub fn table<const N: usize>(headings: [&str; N], rows: impl IntoIterator<Item =
     table
         .load_style(presets::NOTHING)
         .set_header(headings.map(|heading| heading.trim_start_matches('>').to_uppercase()));
-    table.add_rows(
-        rows.into_iter()
-            .map(|row| row.map(|cell| cell.replace(char::is_control, " "))),
-    );
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
     for (column, heading) in table.column_iter_mut().zip(headings) {
         column.set_padding((0, 2));
         column.set_cell_alignment(if heading.starts_with('>') {

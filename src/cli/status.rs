@@ -1,5 +1,10 @@
 //! `standin status`.
 
+use std::time::Duration;
+
+use jiff::{Timestamp, tz::TimeZone};
+use tokio::time::timeout;
+
 use super::{
     Exit,
     output::{self, say},
@@ -7,8 +12,10 @@ use super::{
 use crate::{
     config::{CLIENT_KEY_ENV, Sources},
     routing::ModelReport,
-    server::{Client, Status, format},
+    server::{Client, Status, concerns, format},
 };
+
+const LINE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// Show how the running daemon and its models are
 #[derive(clap::Args)]
@@ -16,6 +23,9 @@ pub struct Args {
     /// Print what /health says
     #[arg(long)]
     json: bool,
+    /// Print one short line, for a status bar or a prompt
+    #[arg(long, conflicts_with = "json")]
+    line: bool,
 }
 
 impl Args {
@@ -23,6 +33,10 @@ impl Args {
         let config = sources.load_leniently()?;
         let client =
             Client::new(config.settings.listen.0, config.admin_key).map_err(Exit::failure)?;
+        if self.line {
+            say(output::one_line(&line(&client).await));
+            return Ok(());
+        }
         let health = client.health().await.map_err(Exit::failure)?;
         if self.json {
             output::json(&health);
@@ -50,16 +64,32 @@ impl Args {
                 ],
                 rows,
             );
-            health
-                .problems
+            let using = health
+                .using
                 .iter()
-                .for_each(|(part, problem)| say(format!("\n{part}: {problem}")));
+                .map(|using| using.describe(&TimeZone::system()));
+            let concerns = concerns(&health, Timestamp::now()).into_iter();
+            let concerns = concerns
+                .map(|concern| format!("{} {}", concern.what, concern.advice.unwrap_or_default()));
+            using
+                .chain(concerns)
+                .for_each(|text| say(format!("\n{}", text.trim_end())));
         }
         if health.status == Status::Down {
             Err(Exit::REPORTED)
         } else {
             Ok(())
         }
+    }
+}
+
+/// A status bar shows nothing for a command that fails, so trouble is a line too.
+async fn line(client: &Client) -> String {
+    match timeout(LINE_PATIENCE, client.health()).await {
+        Ok(Ok(health)) => health.line(Timestamp::now()),
+        Ok(Err(_)) if client.is_up().await => "standin refuses this key".into(),
+        Ok(Err(_)) => "standin is not running".into(),
+        Err(_) => "standin is not answering".into(),
     }
 }
 

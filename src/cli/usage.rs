@@ -73,6 +73,7 @@ fn table(report: &UsageReport) {
             count(row.failed_calls),
             millis(row.mean_latency_ms),
             count(row.input_tokens),
+            percent(row.cache_hit_rate),
             count(row.output_tokens),
             row.cost_text(),
             saving(row.saved_usd),
@@ -89,6 +90,7 @@ fn table(report: &UsageReport) {
         ">failed calls",
         ">latency",
         ">in",
+        ">cached",
         ">out",
         ">cost",
         ">saved",
@@ -100,6 +102,12 @@ fn table(report: &UsageReport) {
             format!(
                 "Saved {} against sending every request to its first-choice model.",
                 dollars(usd)
+            )
+        }),
+        (total.cache_miss_usd > 0.0).then(|| {
+            format!(
+                "Misses of the prompt cache cost {} of that.",
+                dollars(total.cache_miss_usd)
             )
         }),
         (total.unpriced_calls > 0).then(|| {
@@ -157,7 +165,7 @@ fn cell(value: &Value) -> String {
             } else {
                 ""
             };
-            format!("\"{guard}{}\"", text.replace('"', "\"\""))
+            format!("\"{guard}{}\"", output::one_line(text).replace('"', "\"\""))
         }
         number => number.to_string(),
     }

@@ -214,6 +214,8 @@ impl Budget {
 #[serde(deny_unknown_fields)]
 pub struct AlertSettings {
     pub webhook_url_env: Option<String>,
+    #[serde(default)]
+    pub desktop: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]

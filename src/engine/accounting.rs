@@ -2,19 +2,29 @@
 
 use std::sync::Arc;
 
+use hashlink::LruCache;
 use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
 
-use super::alerts::{Alert, Alerts};
+use super::{
+    alerts::{Alert, Alerts},
+    journal::Journal,
+};
 use crate::{
-    config::{Config, Name},
-    ledger::{self, Ledger, Metrics},
+    config::{Config, Fingerprint, Name},
+    ledger::{self, Ledger, Metrics, OpenRequests},
     limits::{Spending, Spent, Sums},
     outcome::Record,
 };
 
+const MOST_CONVERSATIONS: usize = 4096;
+
 pub struct Accounting {
     ledger: Ledger,
+    open: Arc<OpenRequests>,
+    journal: Mutex<Journal>,
+    /// The size of each conversation's last prompt.
+    last_prompts: Mutex<LruCache<Fingerprint, u64>>,
     metrics: Metrics,
     spending: Arc<Mutex<Spending>>,
     alerts: Arc<Alerts>,
@@ -32,12 +42,7 @@ impl Accounting {
             .then(|| Box::new(move || _ = recall()) as _);
         let retention = config.settings.ledger.retention.0;
         let ledger = Ledger::start(&config.data_dir, retention, zone, late);
-        let accounting = Self {
-            ledger,
-            metrics: Metrics::default(),
-            spending,
-            alerts,
-        };
+        let accounting = Self::new(ledger, spending, alerts);
         // Whatever was crossed before this start has been announced.
         for alert in accounting.all_budget_alerts(config) {
             accounting.alerts.is_news(&alert);
@@ -46,12 +51,34 @@ impl Accounting {
     }
 
     pub(super) fn in_memory(alerts: Arc<Alerts>) -> Self {
+        let spending = Arc::new(Mutex::new(Spending::new(TimeZone::UTC)));
+        Self::new(Ledger::discarding(), spending, alerts)
+    }
+
+    fn new(ledger: Ledger, spending: Arc<Mutex<Spending>>, alerts: Arc<Alerts>) -> Self {
         Self {
-            ledger: Ledger::discarding(),
+            ledger,
+            open: Arc::default(),
+            journal: Mutex::default(),
+            last_prompts: Mutex::new(LruCache::new(MOST_CONVERSATIONS)),
             metrics: Metrics::default(),
-            spending: Arc::new(Mutex::new(Spending::new(TimeZone::UTC))),
+            spending,
             alerts,
         }
+    }
+
+    pub fn open_requests(&self) -> &Arc<OpenRequests> {
+        &self.open
+    }
+
+    /// From memory, and so with the providers' own words. With no id, the latest that had trouble.
+    pub fn recall(&self, id: Option<&str>) -> Option<Arc<Record>> {
+        self.journal.lock().find(id)
+    }
+
+    /// Notes the size of a conversation's prompt, and returns that of the one before.
+    pub fn swap_last_prompt(&self, conversation: Fingerprint, tokens: u64) -> Option<u64> {
+        self.last_prompts.lock().insert(conversation, tokens)
     }
 
     pub fn ledger(&self) -> &Ledger {
@@ -74,7 +101,7 @@ impl Accounting {
             .iter_mut()
             .filter_map(|attempt| attempt.failure.as_mut())
         {
-            failure.provider_error = None;
+            failure.abridge();
         }
         ledger::log(&record);
         self.metrics.observe(&record, config);
@@ -87,6 +114,8 @@ impl Accounting {
                 self.alerts.raise(alert, config);
             }
         }
+        let record = Arc::new(record);
+        self.journal.lock().add(record.clone());
         self.ledger.add(record);
     }
 
@@ -95,7 +124,7 @@ impl Accounting {
         self.spending
             .lock()
             .add(None, record.usd().unwrap_or_default(), record.at);
-        self.ledger.add(record);
+        self.ledger.add(record.into());
     }
 
     pub(super) fn own_spend(&self) -> Sums {

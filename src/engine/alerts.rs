@@ -32,6 +32,10 @@ pub struct Alert {
 }
 
 impl Alert {
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn down(model: &str, cause: Cause) -> Self {
         Self {
             subject: format!("model:{model}"),

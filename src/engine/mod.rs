@@ -2,6 +2,8 @@
 
 mod accounting;
 mod alerts;
+mod desktop;
+mod journal;
 mod router;
 mod upstreams;
 

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use hashlink::LruCache;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::{
@@ -9,22 +10,32 @@ use tokio::{
     time::Instant,
 };
 
-use super::alerts::{Alert, Alerts};
+use super::{
+    alerts::{Alert, Alerts},
+    desktop,
+};
 use crate::{
-    config::{Config, Endpoint, Fingerprint, Model, Retry},
+    config::{Config, Endpoint, Fingerprint, Model, Name, Origin, Retry},
     limits::Cluster,
+    outcome::Cause,
     protocol::{ApiError, Request},
     routing::{
         Admission, Candidate, Choice, Health, HealthChange, ModelReport, Observation, Plan,
-        RouteQuery, Thread, Tiers, Vigilance, Warmth, choose,
+        Preference, RouteQuery, Thread, Tiers, Vigilance, Warmth, choose,
     },
-    upstream::Report,
+    upstream::{CallEnd, Report},
 };
+
+const MOST_NAMED: usize = 8;
+const NAMED_KEPT: Duration = Duration::from_secs(3600);
 
 pub struct Router {
     health: Mutex<Health>,
     tiers: Mutex<Tiers>,
     warmth: Mutex<Warmth>,
+    preference: Mutex<Option<Preference>>,
+    /// The models that clients have lately named at their own vendors, with when they were last called.
+    named: Mutex<LruCache<Name, Instant>>,
     recovered: Notify,
     alerts: Arc<Alerts>,
     cluster: Option<Arc<Cluster>>,
@@ -36,6 +47,8 @@ impl Router {
             health: Mutex::default(),
             tiers: Mutex::default(),
             warmth: Mutex::default(),
+            preference: Mutex::default(),
+            named: Mutex::new(LruCache::new(MOST_NAMED)),
             recovered: Notify::new(),
             alerts,
             cluster,
@@ -44,6 +57,31 @@ impl Router {
 
     pub fn choose(&self, config: &Config, query: &RouteQuery) -> Result<Choice, ApiError> {
         choose(config, query, &mut self.tiers.lock())
+    }
+
+    pub fn preference(&self) -> Option<Preference> {
+        let preference = self.preference.lock().clone();
+        preference.filter(|preference| preference.holds_at(Timestamp::now()))
+    }
+
+    pub fn prefer(&self, preference: Option<Preference>) {
+        *self.preference.lock() = preference;
+    }
+
+    /// Those that are in use though they are not configured, the latest first.
+    pub fn named_models(&self, config: &Config) -> Vec<Arc<Model>> {
+        let named = self.named.lock();
+        let is_current = |name: &Name, called: &Instant| {
+            called.elapsed() < NAMED_KEPT && !config.models.contains_key(name)
+        };
+        let names = named
+            .iter()
+            .rev()
+            .filter(|(name, called)| is_current(name, called));
+        let models = names.map(|(name, _)| Arc::new(config.unlisted(name, &config.primary)));
+        models
+            .filter(|model| model.origin == Origin::OwnVendor)
+            .collect()
     }
 
     pub fn plan(&self, choice: &Choice, retry: Retry, request: &Request, thread: &Thread) -> Plan {
@@ -118,15 +156,27 @@ impl Router {
     }
 
     pub fn consume(&self, observation: Observation, config: &Config) {
+        let Report {
+            model, end, timing, ..
+        } = observation.report;
+        let is_unknown =
+            matches!(end, CallEnd::Failed(failure) if failure.cause == Cause::UnknownModel);
+        // A probe keeps a model in view for as long as it is down, and so do the requests that ask for it.
+        if model.origin == Origin::OwnVendor && !is_unknown {
+            self.named.lock().insert(model.name.clone(), timing.ended);
+        }
         self.update(config, |health| {
             health.consume(observation, &config.settings.health)
         });
     }
 
     pub fn report(&self, model: &Model, config: &Config) -> ModelReport {
-        self.health
-            .lock()
-            .report(model, &config.settings.health, Instant::now())
+        self.health.lock().report(
+            model,
+            &config.settings.health,
+            Instant::now(),
+            Timestamp::now(),
+        )
     }
 
     /// Those of `models` whose turn it is to be probed, and with what.
@@ -162,12 +212,23 @@ impl Router {
         result
     }
 
+    /// The desktop hears only of a model that the user was counting on.
+    fn announce_outage(&self, model: &Name, alert: Alert, config: &Config) {
+        let is_counted_on = *model == config.primary.name || !config.models.contains_key(model);
+        if config.settings.alerts.desktop && is_counted_on {
+            desktop::notify(alert.text());
+        }
+        self.alerts.raise(alert, config);
+    }
+
     fn announce(&self, change: HealthChange, config: &Config) {
         match (change, &self.cluster) {
             (HealthChange::Down(model, cause), _) => {
-                self.alerts.raise(Alert::down(&model, cause), config)
+                self.announce_outage(&model, Alert::down(&model, cause), config)
             }
-            (HealthChange::Back(model), _) => self.alerts.raise(Alert::back(&model), config),
+            (HealthChange::Back(model), _) => {
+                self.announce_outage(&model, Alert::back(&model), config)
+            }
             (HealthChange::NoCredit(key), _) => self
                 .alerts
                 .raise(Alert::no_credit(&key, Timestamp::now()), config),

@@ -4,8 +4,10 @@ mod backlog;
 mod database;
 mod log;
 mod metrics;
+mod open;
 mod query;
 mod rows;
+mod search;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -15,7 +17,9 @@ pub use self::{
     database::{DatabaseError, Schema, open},
     log::{Log, log},
     metrics::Metrics,
+    open::{OpenRequest, OpenRequests, Tracker},
     query::{Dimension, Grain, Reports, spend_this_month},
+    search::Search,
     totals::Totals,
     writer::Ledger,
 };

@@ -6,7 +6,6 @@ use jiff::{Timestamp, tz::TimeZone};
 use rusqlite::{Connection, params};
 
 use super::{DatabaseError, Totals, database, rows};
-use crate::outcome::Record;
 
 const QUARTER_SECONDS: i64 = 900;
 
@@ -49,7 +48,7 @@ pub enum Dimension {
 }
 
 pub struct Reports {
-    connection: Connection,
+    pub(super) connection: Connection,
     zone: TimeZone,
 }
 
@@ -161,14 +160,25 @@ impl Reports {
         Ok(sums)
     }
 
-    /// The newest first.
-    pub fn recent(&self, count: u32) -> Result<Vec<Record>, DatabaseError> {
+    /// From single requests, so it takes longer than the other groupings.
+    pub fn by_conversation(
+        &self,
+        since: Timestamp,
+    ) -> Result<BTreeMap<String, Totals>, DatabaseError> {
+        const MOST_CONVERSATIONS: usize = 10_000;
+        let mut sums = BTreeMap::<_, Totals>::new();
         let mut newest = self
             .connection
-            .prepare("SELECT * FROM requests ORDER BY at DESC LIMIT ?")?;
-        Ok(newest
-            .query_map([count], rows::record)?
-            .collect::<Result<_, _>>()?)
+            .prepare("SELECT * FROM requests WHERE at >= ? ORDER BY at DESC")?;
+        for record in newest.query_map([since.as_millisecond()], rows::record)? {
+            let record = record?;
+            let mut name = record.conversation.to_string();
+            if sums.len() >= MOST_CONVERSATIONS && !sums.contains_key(&name) {
+                name = "(older)".into();
+            }
+            *sums.entry(name).or_default() += Totals::of(&record).map(|(_, totals)| totals).sum();
+        }
+        Ok(sums)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Records to rows and back.
 
-use std::{collections::HashMap, sync::LazyLock, time::Duration};
+use std::{borrow::Borrow, collections::HashMap, sync::LazyLock, time::Duration};
 
 use jiff::{Timestamp, tz::TimeZone};
 use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params, params_from_iter};
@@ -31,15 +31,15 @@ static ADD_TOTALS: LazyLock<String> = LazyLock::new(|| {
 
 pub fn insert(
     connection: &mut Connection,
-    records: &[Record],
+    records: &[impl Borrow<Record>],
     zone: &TimeZone,
 ) -> rusqlite::Result<()> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let mut add = transaction.prepare_cached(
-        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     let mut sums = HashMap::<_, Totals>::new();
-    for record in records {
+    for record in records.iter().map(Borrow::borrow) {
         let usage = record.usage();
         add.execute(params![
             record.at.as_millisecond(),
@@ -61,6 +61,8 @@ pub fn insert(
             usage.output as i64,
             usage.reasoning as i64,
             record.usd(),
+            record.conversation,
+            serde_json::to_string(&record.resting).unwrap_or_default(),
         ])?;
         let quarter = Grain::Quarter.start(record.at.as_second(), zone);
         for (model, totals) in Totals::of(record) {
@@ -130,5 +132,7 @@ pub fn record(row: &Row) -> rusqlite::Result<Record> {
         first_token_millis: row.get::<_, Option<i64>>(10)?.map(|millis| millis as u64),
         baseline_usd: row.get(11)?,
         attempts: serde_json::from_str(&text(12)?).unwrap_or_default(),
+        conversation: row.get(19)?,
+        resting: serde_json::from_str(&text(20)?).unwrap_or_default(),
     })
 }

@@ -26,6 +26,7 @@ fn record(model: &str, at: Timestamp) -> Record {
     let bill = Some(Bill {
         overstated: false,
         borrowed_price: false,
+        missed_usd: None,
         usage,
         estimated: false,
         usd: cost(model),

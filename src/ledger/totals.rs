@@ -62,6 +62,7 @@ totals! {
     saved_usd: f64,
     overstated_calls: i64,
     borrowed_price_calls: i64,
+    missed_usd: f64,
 }
 
 impl Totals {
@@ -109,6 +110,7 @@ impl Totals {
                     unpriced_calls: bill.is_some_and(|bill| bill.usd.is_none()).into(),
                     overstated_calls: bill.is_some_and(|bill| bill.overstated).into(),
                     borrowed_price_calls: bill.is_some_and(|bill| bill.borrowed_price).into(),
+                    missed_usd: bill.and_then(|bill| bill.missed_usd).unwrap_or_default(),
                     input_tokens: usage.input as i64,
                     cached_tokens: usage.cached as i64,
                     output_tokens: usage.output as i64,
@@ -133,6 +135,11 @@ impl Totals {
     /// Among the requests whose client stayed.
     pub fn success_rate(&self) -> Option<f64> {
         ratio(self.answered, self.answered + self.failed)
+    }
+
+    /// The share of all prompts that was read from the providers' caches.
+    pub fn cache_hit_rate(&self) -> Option<f64> {
+        ratio(self.cached_tokens, self.input_tokens)
     }
 
     pub fn mean_millis(&self) -> Option<f64> {

@@ -30,7 +30,7 @@ pub struct Ledger {
 
 struct Shared {
     folder: PathBuf,
-    backlog: Backlog<Record>,
+    backlog: Backlog<Arc<Record>>,
     retention: Mutex<Duration>,
     problem: Mutex<Option<String>>,
 }
@@ -77,7 +77,7 @@ impl Ledger {
         }
     }
 
-    pub fn add(&self, record: Record) {
+    pub fn add(&self, record: Arc<Record>) {
         self.shared.backlog.push(record);
     }
 
@@ -126,7 +126,7 @@ impl Writer {
         self.connection.take().into_iter().for_each(part_with);
     }
 
-    fn store(&mut self, batch: &[Record]) -> bool {
+    fn store(&mut self, batch: &[Arc<Record>]) -> bool {
         let path = self.shared.folder.join(rows::SCHEMA.file);
         let problem = self
             .write(batch)
@@ -142,7 +142,7 @@ impl Writer {
     }
 
     /// After an error the file is opened anew, in case the user has replaced it.
-    fn write(&mut self, batch: &[Record]) -> Result<(), DatabaseError> {
+    fn write(&mut self, batch: &[Arc<Record>]) -> Result<(), DatabaseError> {
         let was_moved = !self.shared.folder.join(rows::SCHEMA.file).exists();
         self.connection
             .take_if(|_| was_moved)

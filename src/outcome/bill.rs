@@ -24,6 +24,9 @@ pub struct Bill {
     pub overstated: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub borrowed_price: bool,
+    /// The part of `usd` that went on tokens which an earlier turn had sent, and the cache did not hold.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missed_usd: Option<f64>,
 }
 
 impl Bill {
@@ -38,7 +41,27 @@ impl Bill {
             usd: usage.stated_usd.or(tariff.map(|tariff| tariff.of(&usage))),
             overstated: usage.cached > 0 && tariff.is_some_and(lacks_a_cached_price),
             borrowed_price: tariff.is_some_and(|tariff| tariff.is_borrowed),
+            missed_usd: None,
         }
+    }
+
+    /// `earlier_prompt` is the size of the conversation's last turn, with which this one begins.
+    pub fn note_misses(&mut self, model: &Model, earlier_prompt: u64) {
+        /// Caches work in blocks, so the last few tokens are never held.
+        const SLACK: u64 = 1024;
+        // A prompt that has shrunk was rewritten, and no cache could have held it.
+        if self.estimated || self.usage.input < earlier_prompt {
+            return;
+        }
+        let missed = earlier_prompt.saturating_sub(self.usage.cached);
+        let surcharge = || {
+            let price = model.tariff()?.for_prompt(self.usage.input);
+            let written = price.cache_write.filter(|_| self.usage.cache_write > 0);
+            Some(written.unwrap_or(price.input).0 - price.cached_input?.0)
+        };
+        self.missed_usd = surcharge()
+            .filter(|rate| *rate > 0.0 && missed > SLACK)
+            .map(|rate| missed as f64 * rate / 1e6);
     }
 }
 

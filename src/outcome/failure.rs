@@ -175,6 +175,35 @@ impl Failure {
         }
     }
 
+    /// The provider's own words on one short line. They may quote the prompt.
+    pub fn wording(&self) -> Option<String> {
+        const MOST_CHARS: usize = 400;
+        let words = self
+            .provider_error
+            .as_ref()?
+            .message
+            .split(char::is_control);
+        let line = words
+            .flat_map(str::split_whitespace)
+            .collect::<Vec<_>>()
+            .join(" ");
+        Some(match line.char_indices().nth(MOST_CHARS) {
+            Some((end, _)) => format!("{}…", &line[..end]),
+            None => line,
+        })
+        .filter(|line| !line.is_empty())
+    }
+
+    /// Keeps only what [`Self::wording`] gives.
+    pub fn abridge(&mut self) {
+        let message = self.wording().unwrap_or_default();
+        if let Some(error) = &mut self.provider_error {
+            error.message = message;
+            error.body = None;
+            error.param = None;
+        }
+    }
+
     /// A provider's word, if it is shaped like a code and not like a sentence.
     pub fn code(word: &str) -> Option<String> {
         let codelike = word

@@ -7,5 +7,5 @@ mod record;
 pub use self::{
     bill::{Bill, Caveats},
     failure::{Cause, Class, Failure, ProviderError},
-    record::{Attempt, Join, Outcome, Purpose, Record},
+    record::{Attempt, Join, Outcome, Purpose, Record, Resting},
 };

@@ -33,6 +33,16 @@ pub struct Record {
     /// What the answer would have cost from the route's first choice.
     pub baseline_usd: Option<f64>,
     pub attempts: Vec<Attempt>,
+    pub conversation: Name,
+    /// The models of its list that were resting when it arrived.
+    pub resting: Vec<Resting>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Resting {
+    pub model: Name,
+    /// Of its last failure, if this instance saw it.
+    pub cause: Option<Cause>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +54,8 @@ pub enum Purpose {
     Internal,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Answered,
     /// Answered, where a direct call to the first choice would have failed.
@@ -106,6 +117,8 @@ impl Record {
             first_token_millis: None,
             baseline_usd: None,
             attempts: Vec::new(),
+            conversation: Name::default(),
+            resting: Vec::new(),
         }
     }
 
@@ -137,6 +150,21 @@ impl Record {
             is_overstated: self.bills().any(|bill| bill.overstated),
             is_borrowed: self.bills().any(|bill| bill.borrowed_price),
         }
+    }
+
+    /// Whether a client's request went otherwise than it would have on a good day.
+    pub fn had_trouble(&self) -> bool {
+        let has_failures = || {
+            self.attempts
+                .iter()
+                .any(|attempt| attempt.failure.is_some())
+        };
+        self.purpose == Purpose::Client
+            && match self.outcome {
+                Outcome::Rescued | Outcome::Failed => true,
+                Outcome::Cancelled => has_failures(),
+                Outcome::Answered | Outcome::Cached => false,
+            }
     }
 
     /// The weakest join in the answer.

@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-pub use super::scan::items;
 use super::scan::{self, MAX_DEPTH};
+pub use super::scan::{each_item, items};
 
 const MAX_FIELDS: usize = 1024;
 

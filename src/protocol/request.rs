@@ -106,6 +106,22 @@ impl Request {
         self.dialect().messages(&self.body)
     }
 
+    /// How the first user message begins, which costs next to nothing to find.
+    pub fn opening(&self) -> &[u8] {
+        const MOST_BYTES: usize = 1024;
+        let history = self.body.raw(self.dialect().fields().history);
+        let history = history.map_or(&[][..], |history| history);
+        let users_content = |item| match json::pick(item, ["role", "content"]) {
+            [Some(role), content] if Role::read(role) == Role::User => content,
+            _ => None,
+        };
+        let content = json::each_item(history)
+            .take(8)
+            .find_map(users_content)
+            .unwrap_or(history);
+        &content[..content.len().min(MOST_BYTES)]
+    }
+
     /// The system prompt, if it stands apart from the messages.
     pub fn system_prompt(&self) -> Option<MessageView<'_>> {
         let content = self.body.raw(self.dialect().fields().system?)?;

@@ -22,6 +22,19 @@ pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
     scanner.peek().is_none().then_some(items)
 }
 
+/// The items of an array that has been scanned before, found only as far as they are asked for.
+pub fn each_item(json: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
+    let mut scanner = Scanner {
+        checks_strings: false,
+        ..Scanner::new(json)
+    };
+    let mut before = b'[';
+    std::iter::from_fn(move || {
+        scanner.eat(std::mem::replace(&mut before, b','))?;
+        scanner.value(1).filter(|item| !item.is_empty())
+    })
+}
+
 /// Like [`members`], for every object in an array that has been scanned before. `visit` is also given its index.
 pub fn members_of_each<'a>(
     json: &'a [u8],
@@ -45,6 +58,7 @@ pub fn is_one_string(json: &[u8]) -> bool {
         .is_some_and(|string| string.len() == json.len())
 }
 
+#[derive(Clone)]
 struct Scanner<'a> {
     json: &'a [u8],
     at: usize,

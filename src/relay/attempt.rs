@@ -11,6 +11,7 @@ use super::{Job, deadline::Deadline, delivery::Sink, outlet::Gone};
 use crate::{
     config::{Model, PromptCache},
     engine::Upstreams,
+    ledger::Tracker,
     limits::Permit,
     outcome::{Bill, Cause, Failure},
     protocol::{Continuation, editing::SealKeeper},
@@ -26,6 +27,7 @@ use crate::{
 
 pub struct Attempt<'a> {
     pub upstreams: &'a Upstreams,
+    pub tracker: &'a Tracker,
     pub job: &'a Job,
     pub step: Step,
     pub fixes: Vec<Fix>,
@@ -110,6 +112,7 @@ impl<'a> Attempt<'a> {
             let metered = reader.metered();
             Bill::new(&report.model, metered.usage, metered.is_estimate)
         });
+        self.tracker.call_ends(&report.model.name);
         if let Some(permit) = permit {
             let usage = report.bill.map(|bill| bill.usage).unwrap_or_default();
             let uncounted = if report.model.counts_cache_reads() {
@@ -223,6 +226,8 @@ impl<'a> Attempt<'a> {
             connection: step.connection,
         };
         progress.report.made_a_call = true;
+        self.tracker
+            .call_begins(&model.name, progress.report.timing.began);
         let reader = progress.reader.insert(self.reader());
         let deadline = Deadline::new(&job.request, step, progress.report.timing.began);
         let watch = progress.watch.insert(Watch {
@@ -252,7 +257,16 @@ impl<'a> Attempt<'a> {
         if response.is_gzipped() {
             reader.expect_gzip();
         }
-        receive(response, reader, watch, &mut progress.report.timing, sink).await?;
+        let at_work = || self.tracker.call_shows_work(&model.name);
+        receive(
+            response,
+            reader,
+            watch,
+            &mut progress.report.timing,
+            sink,
+            at_work,
+        )
+        .await?;
         self.upstreams.issued().note(model, reader.take_receipt());
         Ok(())
     }

@@ -11,7 +11,8 @@ use super::{
 use crate::{
     config::Model,
     engine::Engine,
-    outcome::{self, Purpose, Record},
+    ledger::Tracker,
+    outcome::{self, Purpose, Record, Resting},
     protocol::ApiError,
     routing::{Next, Observation, Plan, Step},
     upstream::{CallEnd, Fix, Report, Stop},
@@ -25,6 +26,10 @@ pub async fn run(exchange: &mut Exchange) -> End {
         outlet,
         began,
     } = exchange;
+    let tracker = engine
+        .accounting()
+        .open_requests()
+        .track(record.clone(), *began);
     let admitted = match record.purpose {
         Purpose::Client => unless_stopped(engine.admit_client(job), engine, outlet).await,
         Purpose::Probe | Purpose::Internal => Ok(Ok(None)),
@@ -41,12 +46,20 @@ pub async fn run(exchange: &mut Exchange) -> End {
         .router()
         .plan(&job.choice, job.retry, &job.request, &job.thread);
     plan.queued(began.elapsed());
+    record.resting = plan
+        .resting()
+        .map(|model| Resting {
+            model: model.name.clone(),
+            cause: engine.router().report(model, &job.config).last_cause,
+        })
+        .collect();
     let attempts = Attempts {
         notes: job.choice.models.iter().map(|_| Notes::default()).collect(),
         engine,
         job,
         outlet,
         record,
+        tracker: &tracker,
         began: *began,
         plan,
     };
@@ -64,6 +77,7 @@ struct Attempts<'a> {
     job: &'a Job,
     outlet: &'a Outlet,
     record: &'a mut Record,
+    tracker: &'a Tracker,
     began: Instant,
     plan: Plan,
     /// By the plan's slot.
@@ -144,6 +158,7 @@ impl<'a> Attempts<'a> {
             engine,
             job,
             outlet,
+            tracker,
             ..
         } = *self;
         let slot = step.slot;
@@ -170,6 +185,7 @@ impl<'a> Attempts<'a> {
             };
             let attempt = Attempt {
                 upstreams: engine.upstreams(),
+                tracker,
                 job,
                 step,
                 fixes,

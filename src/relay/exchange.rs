@@ -98,6 +98,9 @@ impl Exchange {
         } = self;
         record.outcome = outcome(&end, &record);
         record.millis = began.elapsed().as_millis() as u64;
+        if record.purpose == Purpose::Client && job.request.endpoint == Endpoint::Chat {
+            note_cache_misses(&mut record, &job, &engine);
+        }
         let from_cache = matches!(end, End::Cached(_)).then(|| {
             Output::Serving(Served {
                 model: record.model.clone(),
@@ -141,6 +144,32 @@ impl Exchange {
     pub async fn serve(mut self) {
         let end = self.relay().await;
         self.end(end).await;
+    }
+}
+
+fn note_cache_misses(record: &mut Record, job: &Job, engine: &Engine) {
+    let Some(prompt) = record
+        .bills()
+        .find(|bill| !bill.estimated)
+        .map(|bill| bill.usage.input)
+    else {
+        return;
+    };
+    let Some(earlier) = engine
+        .accounting()
+        .swap_last_prompt(job.thread.strand(&job.request), prompt)
+    else {
+        return;
+    };
+    for attempt in &mut record.attempts {
+        let model = job
+            .choice
+            .models
+            .iter()
+            .find(|model| model.name == attempt.model);
+        if let (Some(bill), Some(model)) = (&mut attempt.bill, model) {
+            bill.note_misses(model, earlier);
+        }
     }
 }
 

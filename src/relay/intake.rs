@@ -45,12 +45,14 @@ impl Engine {
             }
         }
         let permitted = client.and_then(|client| client.routes.as_deref());
+        let preference = self.router().preference();
         let query = RouteQuery {
             request,
             headers,
             client: &caller.label,
             permitted,
             imposed,
+            preferred: preference.as_ref().map(|preference| &*preference.name),
             now: Instant::now(),
         };
         let mut choice = self.router().choose(config, &query)?;

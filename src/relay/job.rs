@@ -107,6 +107,12 @@ impl Job {
             reason: self.choice.reason.clone(),
             first_choice: self.first_choice().name.clone(),
             model: self.first_choice().name.clone(),
+            conversation: match (purpose, self.request.endpoint) {
+                (Purpose::Client, Endpoint::Chat | Endpoint::Compact) => {
+                    self.thread.name(&self.request)
+                }
+                _ => Name::default(),
+            },
             ..Record::begin(purpose, self.caller.label.clone())
         }
     }

@@ -43,8 +43,14 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
     if !last_words.iter().all(says_little) {
         last_words.retain(|entry| !says_little(entry));
     }
+    let quotes: String = last_words
+        .iter()
+        .filter_map(|(attempt, failure)| Some((&attempt.model, failure.wording()?)))
+        .filter(|(_, words)| !quotes_the_prompt(words, request))
+        .map(|(model, words)| format!(" {model} said: \"{words}\""))
+        .collect();
     let failures: Vec<_> = last_words.into_iter().map(|(_, failure)| failure).collect();
-    let summary = format!("No model could answer. {}.", record.story());
+    let summary = format!("No model could answer. {}.{quotes}", record.story());
 
     // When all refuse, the client hears what it would have heard without us.
     let the_clients = failures

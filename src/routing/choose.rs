@@ -1,11 +1,12 @@
 //! From the name that a request gives to the list of models that may serve it.
 
-use std::{cell::LazyCell, sync::Arc, time::Duration};
+use std::{cell::LazyCell, ops::Deref, sync::Arc, time::Duration};
 
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
 use super::{
+    preferable,
     rules::{Facts, Tiers},
     signals::has_image,
 };
@@ -28,6 +29,8 @@ pub struct RouteQuery<'a> {
     pub permitted: Option<&'a [Name]>,
     /// A route to take whatever the request says, because a budget is spent.
     pub imposed: Option<&'a Name>,
+    /// A route or a model to put before all others.
+    pub preferred: Option<&'a str>,
     pub now: Instant,
 }
 
@@ -157,31 +160,19 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
     }
 
     let facts = LazyCell::new(|| Facts::new(config, query.request, query.headers, query.client));
-    let mut models = Vec::from_iter(first);
-    let mut options = RouteOptions::default();
-    let mut name = models
-        .first()
-        .map(|model| model.name.clone())
+    let mut follow = |route: &Route| Trail::follow(config, route, &facts, tiers, query.now);
+    let Trail {
+        route: name,
+        split,
+        steps,
+        mut options,
+        models: listed,
+    } = route.map(|route| follow(route)).unwrap_or_default();
+    reason += &steps;
+    let mut models: Vec<_> = first.into_iter().chain(listed).collect();
+    let name = name
+        .or(models.first().map(|model| model.name.clone()))
         .unwrap_or_default();
-    let mut split = None;
-    while let Some(current) = route {
-        name = current.name.clone();
-        options = options.refined_by(&current.settings);
-        let next = match &current.target {
-            Target::Models(listed) => {
-                models.extend_from_slice(listed);
-                None
-            }
-            Target::Rules { rules, otherwise } => {
-                Some(facts.by_rules(&name, rules, otherwise, tiers, query.now))
-            }
-            Target::Split(arms) => facts.by_split(split.insert(name.clone()), arms),
-        };
-        route = next.and_then(|(next, why)| {
-            reason += &format!("; {name} -> {next} ({why})");
-            config.routes.get(next)
-        });
-    }
     let primary = models
         .first()
         .cloned()
@@ -224,6 +215,17 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
         };
         fallbacks.sort_by(|a, b| price(a).total_cmp(&price(b)));
     }
+    if let Some(preferred) = query.preferred.filter(|_| imposed.is_none() && !embeds) {
+        let mut ahead = match config.routes.get(preferred) {
+            Some(route) => follow(route).models,
+            None => preferable(config, preferred).unwrap_or_default(),
+        };
+        ahead.retain(|model| scope.permits(model));
+        if !ahead.is_empty() {
+            reason += &format!("; {preferred} is put first by `standin use`");
+            models.splice(..0, ahead);
+        }
+    }
     let distinct = (0..models.len()).filter(|&n| {
         models[..n]
             .iter()
@@ -244,6 +246,49 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
         baseline: baseline.unwrap_or(primary),
         options,
     })
+}
+
+/// The way from a route, through its rules and splits, to a list of models.
+#[derive(Default)]
+struct Trail {
+    route: Option<Name>,
+    split: Option<Name>,
+    /// Each choice on the way, in words.
+    steps: String,
+    options: RouteOptions,
+    models: Vec<Arc<Model>>,
+}
+
+impl Trail {
+    fn follow<'a>(
+        config: &Config,
+        start: &Route,
+        facts: &impl Deref<Target = Facts<'a>>,
+        tiers: &mut Tiers,
+        now: Instant,
+    ) -> Self {
+        let mut trail = Self::default();
+        let mut route = Some(start);
+        while let Some(current) = route {
+            let name = trail.route.insert(current.name.clone());
+            trail.options = trail.options.refined_by(&current.settings);
+            let next = match &current.target {
+                Target::Models(listed) => {
+                    trail.models.clone_from(listed);
+                    None
+                }
+                Target::Rules { rules, otherwise } => {
+                    Some(facts.by_rules(name, rules, otherwise, tiers, now))
+                }
+                Target::Split(arms) => facts.by_split(trail.split.insert(name.clone()), arms),
+            };
+            route = next.and_then(|(next, why)| {
+                trail.steps += &format!("; {name} -> {next} ({why})");
+                config.routes.get(next).map(Arc::as_ref)
+            });
+        }
+        trail
+    }
 }
 
 /// Whether the catalogue says that `model` cannot take the request.

@@ -17,7 +17,7 @@ use super::{
     window::Window,
 };
 use crate::{
-    config::{Endpoint, Fingerprint, HealthRules, Model, Name},
+    config::{Endpoint, Fingerprint, HealthRules, Model, Name, Origin},
     outcome::{Cause, Class, Failure},
     protocol::Request,
     upstream::{CallEnd, Report},
@@ -70,7 +70,9 @@ struct History {
     judged: Window,
     consecutive_failures: u32,
     last_call_failed: bool,
-    last_failure: Option<(Instant, String)>,
+    last_failure: Option<(Instant, Failure)>,
+    /// From its first failure until it is sound again, through any rests and probations.
+    spell: Option<Spell>,
     condition: Condition,
     habit: Habit,
     last_silence: Option<Instant>,
@@ -79,6 +81,12 @@ struct History {
     /// It was reported as down, and has not answered since.
     down: bool,
     has_answered: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Spell {
+    since: Instant,
+    failed_calls: u64,
 }
 
 struct Rest {
@@ -269,7 +277,16 @@ impl Health {
             Class::Silent => history.last_silence = Some(now),
             _ => {}
         }
-        history.last_failure = Some((now, failure.to_string()));
+        let spell = history.spell.get_or_insert(Spell {
+            since: now,
+            failed_calls: 0,
+        });
+        spell.failed_calls += 1;
+        let without_wording = Failure {
+            provider_error: None,
+            ..failure.clone()
+        };
+        history.last_failure = Some((now, without_wording));
         if out_of_keys {
             self.report_down(model, failure.cause);
         } else if failure.cause == Cause::NoCredit {
@@ -284,7 +301,13 @@ impl Health {
     }
 
     fn report_down(&mut self, model: &Model, cause: Cause) {
-        if !std::mem::replace(&mut self.history(model).down, true) && !model.is_unlisted() {
+        // A name that a client has made up is no news.
+        let is_real = match model.origin {
+            Origin::Configured => true,
+            Origin::OwnVendor => cause != Cause::UnknownModel,
+            Origin::Guess => false,
+        };
+        if is_real && !std::mem::replace(&mut self.history(model).down, true) {
             self.changes
                 .push(HealthChange::Down(model.name.clone(), cause));
         }
@@ -331,6 +354,9 @@ impl Health {
     ) {
         let history = self.history(model);
         history.condition.request_succeeded();
+        if history.condition.is_sound() {
+            history.spell = None;
+        }
         for window in [&mut history.shown, &mut history.judged] {
             replaces.into_iter().for_each(|at| window.retract(at));
             window.add(true, rules.window.0, now);
@@ -357,7 +383,6 @@ impl Health {
         }
         if (recovered || is_news && !history.condition.is_resting())
             && std::mem::take(&mut history.down)
-            && !model.is_unlisted()
         {
             self.changes.push(HealthChange::Back(model.name.clone()));
         } else if is_first && !model.is_unlisted() {

@@ -4,6 +4,7 @@ mod choose;
 mod habit;
 mod health;
 mod plan;
+mod preference;
 mod rules;
 mod signals;
 mod thread;
@@ -15,6 +16,7 @@ pub use self::{
     habit::Vigilance,
     health::{Health, HealthChange, ModelReport, Observation, State},
     plan::{Admission, Candidate, Methods, Next, Plan, Retried, Step},
+    preference::{Preference, preferable},
     rules::{Facts, Tiers, session_of},
     signals::Signals,
     thread::Thread,

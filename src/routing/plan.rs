@@ -175,6 +175,13 @@ impl Plan {
         self.wait_left = self.wait_left.saturating_sub(time);
     }
 
+    pub fn resting(&self) -> impl Iterator<Item = &Model> {
+        self.slots
+            .iter()
+            .filter(|slot| slot.is_resting)
+            .map(|slot| &*slot.model)
+    }
+
     /// The models that were known to be down, and that this request never called.
     pub fn held_back(&self) -> impl Iterator<Item = &Model> {
         let slots = self

@@ -16,6 +16,7 @@ pub struct Thread {
     session: Option<HeaderValue>,
     client: Name,
     signals: OnceLock<Signals>,
+    strand: OnceLock<Fingerprint>,
 }
 
 impl Thread {
@@ -24,6 +25,7 @@ impl Thread {
             session,
             client,
             signals: OnceLock::new(),
+            strand: OnceLock::new(),
         }
     }
 
@@ -33,6 +35,24 @@ impl Thread {
             || self.signals(request).opening,
             &self.client,
         )
+    }
+
+    /// For people: the client's own name for the conversation, or one that is made from how it begins.
+    pub fn name(&self, request: &Request) -> Name {
+        const LONGEST: usize = 64;
+        let given = self.session.as_ref().and_then(|id| id.to_str().ok());
+        match given.filter(|id| (1..=LONGEST).contains(&id.len())) {
+            Some(id) => id.into(),
+            None => format!("{:012x}", self.strand(request).0 >> 16).into(),
+        }
+    }
+
+    /// Tells apart the histories of one session, such as those of an agent's helpers.
+    pub fn strand(&self, request: &Request) -> Fingerprint {
+        *self.strand.get_or_init(|| {
+            let session = self.session.as_ref().map_or(&[][..], HeaderValue::as_bytes);
+            Fingerprint::of([self.client.as_bytes(), session, request.opening()])
+        })
     }
 
     /// The same from when the person speaks until they speak again.

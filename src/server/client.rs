@@ -70,32 +70,36 @@ impl Client {
         })
     }
 
-    pub async fn health(&self) -> Result<HealthReport, String> {
-        if !self.is_up().await {
-            return Err(format!(
+    pub async fn require_up(&self) -> Result<(), String> {
+        let absence = || {
+            format!(
                 "the daemon is not running at {}. Start it with `standin serve`.",
                 self.url
-            ));
-        }
+            )
+        };
+        self.is_up().await.then_some(()).ok_or_else(absence)
+    }
+
+    pub async fn health(&self) -> Result<HealthReport, String> {
+        self.require_up().await?;
         self.get("/health").await
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {
+        self.ask(self.request(Method::GET, path)).await
+    }
+
+    /// An error is the daemon's own message, if it gave one.
+    pub async fn ask<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, String> {
         let failed = |_| format!("standin at {} did not answer", self.url);
-        let response = self
-            .request(Method::GET, path)
-            .timeout(TIMEOUT)
-            .send()
-            .await
-            .map_err(failed)?;
+        let response = request.timeout(TIMEOUT).send().await.map_err(failed)?;
         let status = response.status();
         let body = response.bytes().await.map_err(failed)?;
-        if status.is_client_error() {
-            return Err(format!(
-                "{} Set {CLIENT_KEY_ENV} to one.",
-                ParsedError::read(&body).message
-            ));
+        let message = || ParsedError::read(&body).message;
+        match status.as_u16() {
+            401 | 403 => Err(format!("{} Set {CLIENT_KEY_ENV} to one.", message())),
+            400..500 => Err(message()),
+            _ => json::decode(&body).ok_or_else(message),
         }
-        json::decode(&body).ok_or_else(|| ParsedError::read(&body).message)
     }
 }

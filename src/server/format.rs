@@ -54,3 +54,13 @@ pub fn seconds(seconds: u64) -> String {
         _ => format!("{} h", seconds / 3600),
     }
 }
+/// For a status line.
+pub fn brief(length: u64) -> String {
+    seconds(length).replace(" min", "m").replace(' ', "")
+}
+
+pub fn seconds_between(earlier: jiff::Timestamp, later: jiff::Timestamp) -> u64 {
+    (later.as_second() - earlier.as_second())
+        .try_into()
+        .unwrap_or(0)
+}

@@ -11,7 +11,7 @@ use base64::Engine as _;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
 use tower::ServiceExt;
 
-use super::{App, respond};
+use super::{App, label, respond};
 use crate::{
     config::{Config, Settings, sha256_hex},
     protocol::{ApiError, random_id},
@@ -137,11 +137,7 @@ pub fn shown_keys(headers: &HeaderMap) -> Vec<Cow<'_, [u8]>> {
 /// Hashes are compared, so the time that it takes says nothing about a key.
 pub fn identify(headers: &HeaderMap, config: &Config) -> Result<Caller, ApiError> {
     let anonymous = || {
-        let given = String::from_utf8_lossy(
-            headers
-                .get("x-client-source")
-                .map_or(&[][..], |label| label.as_bytes()),
-        );
+        let given = label::of(headers);
         let mut label: String = given
             .trim()
             .chars()

@@ -1,15 +1,21 @@
 //! The HTTP side: listener, guards, handlers and dashboard.
 
+mod advice;
 mod api;
 mod body;
 mod client;
+mod concerns;
 mod dashboard;
 pub mod format;
 mod guard;
+mod health;
+mod label;
 mod listener;
 mod reload;
 mod respond;
 mod status;
+mod steer;
+mod story;
 mod usage;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
@@ -24,8 +30,11 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
     client::Client,
+    concerns::concerns,
+    health::{HealthReport, Status},
     reload::Reloader,
-    status::{HealthReport, Status},
+    steer::UseRequest,
+    story::Story,
     usage::{Grouping, UsageReport, UsageRow},
 };
 use crate::{
@@ -41,10 +50,17 @@ struct App {
     engine: Arc<Engine>,
     cache: Store,
     address: SocketAddr,
+    lifetime: Lifetime,
     /// One permit for each KiB of request bodies in memory.
     body_memory: Arc<Semaphore>,
     /// Why the last reload was refused.
     config_problem: Mutex<Option<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Lifetime {
+    UntilStopped,
+    OneAgent,
 }
 
 pub struct Daemon {
@@ -67,6 +83,10 @@ pub enum StartError {
 
 impl Daemon {
     pub fn start(config: Config) -> Result<Self, StartError> {
+        Self::start_for(Lifetime::UntilStopped, config)
+    }
+
+    pub fn start_for(lifetime: Lifetime, config: Config) -> Result<Self, StartError> {
         let wanted = config.settings.listen.0;
         let (socket, address) = listener::bind(wanted).map_err(|error| match error.kind() {
             io::ErrorKind::AddrInUse => StartError::Taken(wanted),
@@ -77,6 +97,7 @@ impl Daemon {
             engine: Engine::start(config)?,
             body_memory: Arc::new(Semaphore::new(body::MEMORY_KIB)),
             config_problem: Mutex::default(),
+            lifetime,
             address,
         });
         let draining = CancellationToken::new();
@@ -142,7 +163,14 @@ fn router(app: Arc<App>) -> Router {
             router.route(&path, handler.clone())
         })
         .route("/", get(dashboard::lead_there))
-        .route("/dashboard", get(dashboard::page))
+        .route("/dashboard", get(dashboard::overview))
+        .route("/dashboard/requests/{id}", get(dashboard::request))
+        .route("/why", get(story::latest))
+        .route("/why/{id}", get(story::by_id))
+        .route(
+            "/use",
+            get(steer::show).put(steer::set).delete(steer::clear),
+        )
         .route("/health", get(status::health))
         .route("/metrics", get(status::metrics))
         .route("/usage", get(usage::report))

@@ -22,6 +22,7 @@ pub enum Grouping {
     Route,
     Client,
     Day,
+    Conversation,
 }
 
 #[derive(Debug, Deserialize, Serialize)]
@@ -59,6 +60,12 @@ pub struct UsageRow {
     /// Their part of `cost_usd` is an estimate.
     #[serde(default)]
     pub borrowed_price_calls: i64,
+    /// Of the providers' prompt caches: the share of `input_tokens` that they held.
+    #[serde(default)]
+    pub cache_hit_rate: Option<f64>,
+    /// What was paid extra for tokens that an earlier turn had sent, and those caches did not hold.
+    #[serde(default)]
+    pub cache_miss_usd: f64,
 }
 
 impl UsageRow {
@@ -86,6 +93,8 @@ impl UsageRow {
             saved_usd: totals.saving().map(tidy),
             overstated_calls: totals.overstated_calls,
             borrowed_price_calls: totals.borrowed_price_calls,
+            cache_hit_rate: totals.cache_hit_rate(),
+            cache_miss_usd: tidy(totals.missed_usd),
         }
     }
 
@@ -124,6 +133,7 @@ impl UsageReport {
             (Some(reports), Grouping::Model) => reports.by(Dimension::Model, since)?,
             (Some(reports), Grouping::Route) => reports.by(Dimension::Route, since)?,
             (Some(reports), Grouping::Client) => reports.by(Dimension::Client, since)?,
+            (Some(reports), Grouping::Conversation) => reports.by_conversation(since)?,
             (Some(reports), Grouping::Day) => {
                 let mut days = BTreeMap::<_, Totals>::new();
                 for ((start, _), totals) in
@@ -143,7 +153,10 @@ impl UsageReport {
             .map(|(name, totals)| UsageRow::new(name, &totals, &all))
             .collect();
         // Routes stay in the order of their names, which puts the arms of a split side by side.
-        if matches!(by, Grouping::Model | Grouping::Client) {
+        if matches!(
+            by,
+            Grouping::Model | Grouping::Client | Grouping::Conversation
+        ) {
             rows.sort_by_key(|row| -row.requests);
         }
         Ok(Self {
@@ -206,7 +219,8 @@ pub async fn report(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response
         )
         .map_err(invalid)?;
         let by = clap::ValueEnum::from_str(parameter(&uri, "by").unwrap_or("model"), true);
-        let by = by.map_err(|_| invalid("`by` must be model, route, client or day"))?;
+        let by =
+            by.map_err(|_| invalid("`by` must be model, route, client, day or conversation"))?;
         let report = app
             .read_ledger(move |reports, zone| UsageReport::new(reports, since, by, zone))
             .await;

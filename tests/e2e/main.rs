@@ -19,4 +19,5 @@ mod rescue;
 mod service;
 mod setup;
 mod soak;
+mod steering;
 mod support;

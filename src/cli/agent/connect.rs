@@ -63,9 +63,20 @@ impl Args {
             },
             named: None,
         };
+        if self.client != Agent::ClaudeCode {
+            note(
+                "To see which model is serving, add to ~/.tmux.conf: set -g status-right '#(standin status --line)'",
+            );
+        }
         say(match self.client {
             Agent::Cline => cline(&settings),
-            Agent::ClaudeCode => exports(settings.claude_variables()),
+            Agent::ClaudeCode => {
+                let line = json!({ "statusLine": { "type": "command", "command": "standin status --line" } });
+                note(format!(
+                    "To see which model is serving, merge this into ~/.claude/settings.json: {line}"
+                ));
+                exports(settings.claude_variables())
+            }
             Agent::Codex => codex(&settings),
             Agent::Opencode => {
                 note("Merge this into opencode.json:");

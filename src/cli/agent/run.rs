@@ -18,7 +18,7 @@ use super::{
 use crate::{
     cli::{Exit, serve},
     config::{CLIENT_KEY_ENV, Key, Sources},
-    server::{Client, Daemon, Reloader},
+    server::{Client, Daemon, Lifetime, Reloader},
 };
 
 /// With any of these set, Claude Code would pass standin by, or hand it a provider's key.
@@ -60,16 +60,21 @@ impl Args {
                 "this standin needs a key. Set {CLIENT_KEY_ENV} to yours."
             )));
         }
-        let running = Client::new(config.settings.listen.0, None).map_err(Exit::failure)?;
-        let mut own = match running.is_up().await {
+        let usual = config.settings.listen.0;
+        let running = Client::new(usual, config.admin_key.clone()).map_err(Exit::failure)?;
+        // Another agent's daemon will end with that agent.
+        let will_last =
+            running.is_up().await && !running.health().await.is_ok_and(|health| health.temporary);
+        let mut own = match will_last {
             true => None,
-            false => Some(start_a_daemon(sources)?),
+            false => Some(
+                start_a_daemon(&sources, usual.port()).or_else(|_| start_a_daemon(&sources, 0))?,
+            ),
         };
+        let address = own.as_ref().map_or(usual, |(daemon, _)| daemon.address());
         let settings = Settings {
             config: &config,
-            url: own
-                .as_ref()
-                .map_or(running.url, |(daemon, _)| Client::url_of(daemon.address())),
+            url: Client::url_of(address),
             key: key.unwrap_or(NO_KEY),
             named: self.model.as_deref(),
         };
@@ -80,6 +85,8 @@ impl Args {
             .command(&settings, folder.path())
             .map_err(no_files)?;
         bypass_proxies(&mut command);
+        // For `standin status --line` and the like, when the agent runs them.
+        command.env("STANDIN_LISTEN", address.to_string());
         let agent = child::run(command.args(&self.arguments));
         let Some((daemon, reloader)) = &mut own else {
             return agent.await;
@@ -93,11 +100,12 @@ impl Args {
     }
 }
 
-/// On a port of its own, so that no other agent comes to depend on it. It has no log, since the terminal is the agent's.
-fn start_a_daemon(mut sources: Sources) -> Result<(Daemon, Reloader), Exit> {
-    sources.overrides.listen = Some(format!("{}:0", Ipv4Addr::LOCALHOST));
+/// It has no log, since the terminal is the agent's.
+fn start_a_daemon(sources: &Sources, port: u16) -> Result<(Daemon, Reloader), Exit> {
+    let mut sources = sources.clone();
+    sources.overrides.listen = Some(format!("{}:{port}", Ipv4Addr::LOCALHOST));
     let stamps = Reloader::stamps(&sources);
-    let daemon = Daemon::start(sources.load()?.ready_to_serve()?)?;
+    let daemon = Daemon::start_for(Lifetime::OneAgent, sources.load()?.ready_to_serve()?)?;
     let reloader = Reloader::new(&daemon, sources, stamps);
     Ok((daemon, reloader))
 }
@@ -147,6 +155,11 @@ impl Agent {
                 command.env("OPENAI_BASE_URL", settings.base_url());
                 command.env("AIDER_OPENAI_API_KEY", settings.key);
                 command.args(settings.aider_arguments());
+                if let Some(own) = settings.aider_model_settings() {
+                    command
+                        .arg("--model-settings-file")
+                        .arg(file("settings.yml", &own)?);
+                }
                 if let Some(metadata) = settings.aider_metadata() {
                     command
                         .arg("--model-metadata-file")

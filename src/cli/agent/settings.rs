@@ -175,6 +175,18 @@ impl Settings<'_> {
         Some(json!({ format!("openai/{}", self.model()): facts }))
     }
 
+    /// `None` for the name of a model, for which Aider may have better settings of its own.
+    pub fn aider_model_settings(&self) -> Option<Value> {
+        self.config.routes.contains_key(self.model()).then(|| {
+            json!([{
+                "name": format!("openai/{}", self.model()),
+                "edit_format": "diff",
+                "use_repo_map": true,
+                "extra_params": { "extra_headers": { "x-client-source": "aider" } },
+            }])
+        })
+    }
+
     /// Its `providers.json`.
     pub fn cline_providers(&self) -> Value {
         let mut settings = json!({
@@ -182,6 +194,7 @@ impl Settings<'_> {
             "apiKey": self.key,
             "model": self.model(),
             "baseUrl": self.base_url(),
+            "headers": { "x-client-source": "cline" },
         });
         if let Some(window) = self.sizes().context_window {
             settings["contextWindow"] = window.get().into();

@@ -15,6 +15,7 @@ pub async fn receive(
     watch: &mut Watch,
     timing: &mut Timing,
     sink: &mut Sink<'_, '_>,
+    on_first_work: impl Fn(),
 ) -> Result<(), AttemptError> {
     let mut batch = Batch::default();
     loop {
@@ -39,7 +40,10 @@ pub async fn receive(
         if timing.first_output.is_some()
             || matches!(status, Status::Open(Activity::AtWork | Activity::Output))
         {
-            timing.first_work.get_or_insert(now);
+            timing.first_work.get_or_insert_with(|| {
+                on_first_work();
+                now
+            });
         }
         match status {
             Status::Open(_) if timing.first_work.is_none() => {}

@@ -41,6 +41,7 @@ fn choice(
         client: "",
         permitted,
         imposed: None,
+        preferred: None,
         now: Instant::now(),
     };
     CONFIG.with(|config| choose(config, &query, tiers))

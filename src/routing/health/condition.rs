@@ -33,6 +33,10 @@ pub enum Condition {
 }
 
 impl Condition {
+    pub fn is_sound(&self) -> bool {
+        matches!(self, Self::Sound)
+    }
+
     pub fn is_resting(&self) -> bool {
         matches!(self, Self::Resting { .. })
     }

@@ -1,10 +1,14 @@
 //! A model's health, for people and programs to read.
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Health;
-use crate::config::{HealthRules, Model, Name};
+use crate::{
+    config::{HealthRules, Model, Name},
+    outcome::Cause,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,10 +46,25 @@ pub struct ModelReport {
     /// The longest that its latest streams took to show work.
     #[serde(default)]
     pub usual_wait_ms: Option<u64>,
+    /// When its trouble began, unless it is healthy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// From then on, probes included.
+    #[serde(default)]
+    pub failed_calls_since: u64,
+    #[serde(default)]
+    pub last_cause: Option<Cause>,
 }
 
 impl Health {
-    pub fn report(&self, model: &Model, rules: &HealthRules, now: Instant) -> ModelReport {
+    /// `clock` is the time of day at `now`.
+    pub fn report(
+        &self,
+        model: &Model,
+        rules: &HealthRules,
+        now: Instant,
+        clock: Timestamp,
+    ) -> ModelReport {
         let standing = self.standing(model, now);
         let history = self.histories.peek(&model.fingerprint);
         let counts = history
@@ -56,12 +75,42 @@ impl Health {
             .keys
             .first()
             .and_then(|&key| self.rest_of(model, key, now));
+        let state = match (standing.resting, standing.healthy) {
+            (true, _) => State::Resting,
+            (false, false) if counts.failures > 0 => State::Failing,
+            _ => State::Healthy,
+        };
+        let spell = history
+            .and_then(|history| history.spell)
+            .filter(|_| state != State::Healthy);
+        let heard_of = || {
+            let keys = 0..model.provider.key_fingerprints.len();
+            let subjects = keys.flat_map(|key| Self::subjects(model, key));
+            let rests = subjects.filter_map(|subject| {
+                self.rests
+                    .peek(&subject)
+                    .or(self.shared_rests.get(&subject))
+            });
+            rests
+                .filter(|rest| rest.until > now)
+                .map(|rest| rest.since)
+                .min()
+        };
+        let since = spell
+            .map(|spell| spell.since)
+            .or_else(heard_of)
+            .filter(|_| state != State::Healthy);
         ModelReport {
-            state: match (standing.resting, standing.healthy) {
-                (true, _) => State::Resting,
-                (false, false) if counts.failures > 0 => State::Failing,
-                _ => State::Healthy,
-            },
+            state,
+            since: since.and_then(|since| {
+                clock
+                    .checked_sub(now - since)
+                    .ok()?
+                    .round(jiff::Unit::Second)
+                    .ok()
+            }),
+            failed_calls_since: spell.map_or(0, |spell| spell.failed_calls),
+            last_cause: last_failure.map(|(_, failure)| failure.cause),
             provider: model.provider.name.clone(),
             on_probation: standing.on_probation,
             usual_wait_ms: standing
@@ -71,7 +120,7 @@ impl Health {
             failures: counts.failures,
             failure_rate: counts.failure_rate(),
             resting_for_seconds: timed_rest.map(|until| (until - now).as_secs_f64().ceil() as u64),
-            last_failure: last_failure.map(|(_, words)| words.clone()),
+            last_failure: last_failure.map(|(_, failure)| failure.to_string()),
             last_failure_seconds_ago: last_failure.map(|(at, _)| (now - *at).as_secs()),
         }
     }

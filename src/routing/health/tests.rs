@@ -61,8 +61,12 @@ impl Bench {
     }
 
     fn report(&self) -> ModelReport {
-        self.health
-            .report(&self.models[0], &HealthRules::default(), self.now)
+        self.health.report(
+            &self.models[0],
+            &HealthRules::default(),
+            self.now,
+            jiff::Timestamp::UNIX_EPOCH,
+        )
     }
 }
 

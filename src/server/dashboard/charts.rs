@@ -1,86 +1,102 @@
 //! Stacked bars by model, in plain HTML so that they fit any width.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use maud::{Markup, html};
 
-use super::{History, Range};
+use super::{history::History, text::breakable};
 use crate::{
     config::Config,
     ledger::{Grain, Totals},
 };
 
-/// The style sheet has this many colours, and a grey for the rest.
-const COLOURS: usize = 6;
+/// The style sheet has this many colours.
+const COLOURS: usize = 7;
+/// Clients can name any number of models, and the rest are drawn as one.
+const MOST_SERIES: usize = 8;
 
 /// A model keeps its colour everywhere on the page.
-pub fn colour(config: &Config, model: &str) -> String {
+fn colour(config: &Config, model: &str) -> String {
+    let spare = COLOURS.saturating_sub(config.models.len()).max(1);
+    let by_name = || COLOURS - 1 - model.bytes().map(usize::from).sum::<usize>() % spare;
     format!(
         "c{}",
-        config
-            .models
-            .get_index_of(model)
-            .unwrap_or(COLOURS)
-            .min(COLOURS)
+        config.models.get_index_of(model).unwrap_or_else(by_name) % COLOURS
     )
 }
 
-pub struct Chart<'a> {
-    pub title: &'a str,
-    pub value: fn(&Totals) -> f64,
-    pub text: fn(f64) -> String,
+pub fn swatch(config: &Config, model: &str) -> Markup {
+    html! { span.model { i class={ "swatch " (colour(config, model)) } {} (breakable(if model.is_empty() { "no model" } else { model })) } }
 }
 
-impl Chart<'_> {
-    pub fn render(&self, config: &Config, history: &History, range: Range) -> Markup {
-        let mut bars =
-            vec![std::collections::BTreeMap::<(String, &str), f64>::new(); history.starts.len()];
-        for ((start, model), totals) in history
-            .over_time
-            .iter()
-            .filter(|(_, totals)| (self.value)(totals) > 0.0)
-        {
+pub struct Chart {
+    pub title: &'static str,
+    pub value: fn(&Totals) -> f64,
+    pub text: fn(f64) -> String,
+    /// The smallest difference that `text` shows.
+    pub least_step: f64,
+}
+
+impl Chart {
+    pub fn render(&self, config: &Config, history: &History) -> Markup {
+        let mut bars = vec![BTreeMap::<&str, f64>::new(); history.starts.len()];
+        let mut series = BTreeMap::<&str, f64>::new();
+        for ((start, model), totals) in &history.over_time {
+            let value = (self.value)(totals);
             let bar = history
                 .starts
                 .partition_point(|begins| begins <= start)
                 .saturating_sub(1);
-            let name = if config.models.contains_key(model.as_str()) {
-                model
-            } else {
-                "other"
-            };
-            *bars[bar].entry((colour(config, model), name)).or_default() += (self.value)(totals);
+            let has_room = series.len() < MOST_SERIES || series.contains_key(&**model);
+            let name = if has_room { model } else { "other" };
+            if let Some(bar) = bars.get_mut(bar).filter(|_| value > 0.0) {
+                *bar.entry(name).or_default() += value;
+                *series.entry(name).or_default() += value;
+            }
         }
-        let highest = bars
-            .iter()
-            .map(|bar| bar.values().sum())
-            .fold(0.0, f64::max);
-        let label = |start: &i64| {
-            let time = history
-                .zone
-                .to_datetime(Timestamp::from_second(*start).unwrap_or_default());
-            time.strftime(if range.grain == Grain::Day {
-                "%b %-d"
-            } else {
-                "%H:%M"
-            })
-            .to_string()
+        let sum = |parts: &BTreeMap<&str, f64>| parts.values().fold(0.0, |sum, part| sum + part);
+        let top =
+            2.0 * round_up((bars.iter().map(sum).fold(0.0, f64::max) / 2.0).max(self.least_step));
+        let format = if history.range.grain == Grain::Day {
+            "%b %-d"
+        } else {
+            "%H:%M"
         };
-        let ticks = [0, bars.len() / 2, bars.len() - 1].map(|bar| label(&history.starts[bar]));
+        let label = |start: &i64| {
+            let time = Timestamp::from_second(*start).unwrap_or_default();
+            history.zone.to_datetime(time).strftime(format).to_string()
+        };
+        let starts = &history.starts;
+        let ticks = [
+            starts.first(),
+            starts.get(starts.len() / 2).filter(|_| starts.len() > 2),
+            starts.last(),
+        ];
         html! {
             figure.card {
-                figcaption { h3 { (self.title) } span.quiet { @if highest > 0.0 { "peak " ((self.text)(highest)) } @else { "none" } } }
-                .bars role="img" aria-label={ (self.title) " over time, by model" } {
-                    @for (bar, start) in bars.iter().zip(&history.starts) {
-                        .bar {
-                            @for ((colour, model), value) in bar {
-                                i class=(colour) style={ "height:" (format!("{:.1}", value / highest * 100.0)) "%" }
-                                    title={ (label(start)) " " (model) ": " ((self.text)(*value)) } {}
-                            }
+                figcaption { h3 { (self.title) } span { ((self.text)(sum(&series))) " in all" } }
+                .plot role="img" aria-label={ (self.title) " over time. The figures follow." } {
+                    .scale.quiet { @for value in [top, top / 2.0, 0.0] { span { ((self.text)(value)) } } }
+                    .bars { @for bar in &bars { .bar {
+                        @for (model, value) in bar {
+                            i class=(colour(config, model)) style={ "height:" (format!("{:.1}", value / top * 100.0)) "%" } {}
                         }
-                    }
+                    } } }
+                    .ticks.quiet { @for start in ticks.into_iter().flatten() { span { (label(start)) } } }
                 }
-                .ticks.quiet { @for tick in ticks { span { (tick) } } }
+                @for (model, value) in &series { p.pair { (swatch(config, model)) span { ((self.text)(*value)) } } }
+                details {
+                    summary.quiet { @if history.range.grain == Grain::Day { "By day" } @else { "By hour" } }
+                    @for (bar, start) in bars.iter().zip(starts) { p.pair { span { (label(start)) } span { ((self.text)(sum(bar))) } } }
+                }
             }
         }
     }
+}
+
+/// To a figure with one significant digit, for an axis.
+fn round_up(value: f64) -> f64 {
+    let unit = 10_f64.powf(value.log10().floor());
+    (value / unit).ceil() * unit
 }

@@ -1,108 +1,28 @@
-//! `/dashboard`: one page, rendered here, that asks for nothing from anywhere else.
+//! `/dashboard`: pages that are rendered here, and ask for nothing from anywhere else.
+//!
+//! Maud escapes every value, so text from clients and providers stays text.
 
 mod charts;
-mod view;
+mod filter;
+mod frame;
+mod history;
+mod requests;
+mod situation;
+mod spending;
+mod text;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use axum::{
-    extract::State,
+    extract::{FromRequestParts, Path, State},
     response::{IntoResponse, Redirect, Response},
 };
-use http::{HeaderValue, Method, StatusCode, Uri, header};
+use http::{HeaderValue, Method, StatusCode, Uri, header, request::Parts};
 use jiff::{Timestamp, tz::TimeZone};
+use maud::html;
 
-use super::{App, Grouping, UsageReport, guard::Admin, respond, usage::parameter};
-use crate::{
-    ledger::{DatabaseError, Dimension, Grain, Reports, Totals},
-    outcome::Record,
-    protocol::random_id,
-};
-
-const RECENT_REQUESTS: u32 = 30;
-const HOUR: i64 = 3600;
-
-/// A stretch of time, drawn as one bar for each hour or day.
-#[derive(Clone, Copy, PartialEq)]
-struct Range {
-    name: &'static str,
-    bars: i64,
-    grain: Grain,
-}
-
-const RANGES: [Range; 3] = [
-    Range {
-        name: "24h",
-        bars: 24,
-        grain: Grain::Quarter,
-    },
-    Range {
-        name: "7d",
-        bars: 7,
-        grain: Grain::Day,
-    },
-    Range {
-        name: "30d",
-        bars: 30,
-        grain: Grain::Day,
-    },
-];
-
-impl Range {
-    /// The first second of each bar, oldest first.
-    fn starts(self, now: Timestamp, zone: &TimeZone) -> Vec<i64> {
-        let second = now.as_second();
-        let offset = i64::from(zone.to_offset(now).seconds());
-        let start = |back: i64| match self.grain {
-            Grain::Quarter => second - (second + offset).rem_euclid(HOUR) - back * HOUR,
-            // From midday, since not every day has 24 hours.
-            Grain::Day => Grain::Day.start(
-                Grain::Day.start(second, zone) + (12 - 24 * back) * HOUR,
-                zone,
-            ),
-        };
-        (0..self.bars).rev().map(start).collect()
-    }
-}
-
-/// All that the page shows of the ledger.
-struct History {
-    zone: TimeZone,
-    starts: Vec<i64>,
-    over_time: BTreeMap<(i64, String), Totals>,
-    by_model: UsageReport,
-    by_client: UsageReport,
-    recent: Vec<Record>,
-}
-
-impl History {
-    fn read(
-        reports: Option<&Reports>,
-        zone: &TimeZone,
-        range: Range,
-        now: Timestamp,
-    ) -> Result<Self, DatabaseError> {
-        let starts = range.starts(now, zone);
-        let since = starts
-            .first()
-            .and_then(|start| Timestamp::from_second(*start).ok())
-            .unwrap_or(now);
-        Ok(Self {
-            over_time: reports
-                .map(|r| r.over_time(Dimension::Model, range.grain, since))
-                .transpose()?
-                .unwrap_or_default(),
-            by_model: UsageReport::new(reports, since, Grouping::Model, zone)?,
-            by_client: UsageReport::new(reports, since, Grouping::Client, zone)?,
-            recent: reports
-                .map(|reports| reports.recent(RECENT_REQUESTS))
-                .transpose()?
-                .unwrap_or_default(),
-            zone: zone.clone(),
-            starts,
-        })
-    }
-}
+use self::{filter::Filter, frame::Page, history::History, situation::Situation};
+use super::{App, Client, guard::Admin};
 
 /// Claude Code sends `HEAD /` to see if anyone is there.
 pub async fn lead_there(method: Method) -> Response {
@@ -113,40 +33,87 @@ pub async fn lead_there(method: Method) -> Response {
     }
 }
 
-pub async fn page(State(app): State<Arc<App>>, _: Admin, uri: Uri) -> Response {
-    let range = RANGES
-        .into_iter()
-        .find(|range| Some(range.name) == parameter(&uri, "range"))
-        .unwrap_or(RANGES[0]);
+pub async fn overview(State(app): State<Arc<App>>, _: Viewer, uri: Uri) -> Response {
     let now = Timestamp::now();
-    let history = app
-        .read_ledger(move |reports, zone| History::read(reports, zone, range, now))
-        .await;
-    let nonce = random_id("");
-    let spent = app.engine.accounting().spent(None);
-    let page = view::Page {
-        config: &app.engine.config(),
-        health: &app.health_report(),
-        url: &super::Client::url_of(app.address),
-        spent,
-        range,
-        history,
+    let zone = TimeZone::system();
+    let filter = Filter::read(uri.query().unwrap_or_default());
+    let search = filter.search(&zone);
+    let history = app.read_ledger({
+        let range = filter.range();
+        let search = search.clone().ok();
+        move |reports, zone| History::read(reports, zone, range, search, now)
+    });
+    let history = history.await;
+    let config = &app.engine.config();
+    let situation = Situation::of(&app, now);
+    let body = html! {
+        (situation.render(config, &zone))
+        @match &history {
+            Err(why) => p #unreadable .notice data-live { (why) },
+            Ok(history) if !history.has_traffic => section #welcome .card.welcome data-live {
+                h2 { "No requests yet" }
+                p { code { "standin run claude" } " starts an agent through standin, and " code { "standin connect cline" } " prints the settings for one." }
+                p { "Any other client takes the base URL " code { (Client::url_of(app.address)) "/v1" } " and the model " code { (config.default_route.name) } "." }
+            },
+            Ok(history) => {
+                (spending::render(history, &filter, config, app.engine.accounting()))
+                (requests::list(history, &filter, search.err(), config))
+            }
+        }
     };
-    let mut response = respond::typed(
-        StatusCode::OK,
-        "text/html; charset=utf-8",
-        page.render(&nonce).into_string(),
-    );
-    let policy = format!(
-        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:; \
-         frame-ancestors 'none'; base-uri 'none'"
-    );
-    response.headers_mut().insert(
-        header::CONTENT_SECURITY_POLICY,
-        respond::header_text(&policy),
-    );
-    response
-        .headers_mut()
-        .insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response
+    Page::live(situation.tone(), now, body).into_response()
+}
+
+pub async fn request(State(app): State<Arc<App>>, _: Viewer, Path(id): Path<String>) -> Response {
+    match app.find_record(Some(id)).await {
+        Ok(record) => Page::still(requests::alone(
+            &record,
+            &app.engine.config(),
+            &TimeZone::system(),
+        ))
+        .into_response(),
+        Err(error) => (
+            error.status,
+            Page::still(html! { p.notice { (error.message) } }),
+        )
+            .into_response(),
+    }
+}
+
+/// An admin. A browser that is none gets a page in place of JSON.
+pub struct Viewer;
+
+impl FromRequestParts<Arc<App>> for Viewer {
+    type Rejection = Response;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
+        let Err(mut refusal) = Admin::from_request_parts(parts, app).await else {
+            return Ok(Self);
+        };
+        // A challenge would open the browser's dialog in the middle of a refresh.
+        if parts.headers.contains_key("x-refresh") {
+            refusal.headers_mut().remove(header::WWW_AUTHENTICATE);
+            return Err(refusal);
+        }
+        let accepted = parts
+            .headers
+            .get(header::ACCEPT)
+            .and_then(|types| types.to_str().ok());
+        if !accepted.is_some_and(|types| types.contains("text/html")) {
+            return Err(refusal);
+        }
+        let help = html! {
+            section.card.welcome {
+                h2 { "This needs an admin key" }
+                p { "Reload the page. When the browser asks, leave the user name empty and give the key as the password." }
+                p { "The key is the value of " code { "STANDIN_API_KEY" } ", or one from " code { "standin key new NAME --admin" } "." }
+            }
+        };
+        // Also for a key that is no admin's, or the browser would keep it and never ask again.
+        let challenge = [(
+            header::WWW_AUTHENTICATE,
+            HeaderValue::from_static("Basic realm=\"standin\""),
+        )];
+        Err((StatusCode::UNAUTHORIZED, challenge, Page::still(help)).into_response())
+    }
 }

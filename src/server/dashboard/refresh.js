@@ -1,23 +1,65 @@
-// Swaps in a fresh <main> every few seconds, keeping what the reader has open, focused or selected.
-async function refresh() {
-  try {
-    if (document.hidden || !getSelection().isCollapsed) return;
-    // Not location.href: fetch refuses a URL that holds a password.
-    const response = await fetch(location.origin + location.pathname + location.search);
-    if (!response.ok) throw new Error(response.statusText);
-    const page = new DOMParser().parseFromString(await response.text(), "text/html");
-    const focused = document.activeElement.closest("details")?.id;
-    for (const open of document.querySelectorAll("details[open]")) {
-      page.getElementById(open.id)?.setAttribute("open", "");
-    }
-    document.querySelector("main").replaceWith(page.querySelector("main"));
-    document.querySelector("main").dataset.refreshed = new Date().toISOString();
-    document.getElementById(focused)?.querySelector("summary").focus({ preventScroll: true });
-    document.getElementById("offline").hidden = true;
-  } catch {
-    document.getElementById("offline").hidden = false;
-  } finally {
-    setTimeout(refresh, 3000);
+// Renews each [data-live] part of the page, apart from those that the reader is using.
+const GAP_MS = 3000;
+const PATIENCE_MS = 5000;
+const parts = (page) => [...page.querySelectorAll("[data-live]")];
+const stale = document.getElementById("stale");
+
+function isInUse(part) {
+  const selection = getSelection();
+  const isSelected = !selection.isCollapsed && selection.containsNode(part, true);
+  return isSelected || part.contains(document.activeElement) || part.querySelector("details[open]") !== null;
+}
+
+// What the reader is looking at must stay where it is, though the parts above it grow or shrink.
+function keepingInPlace(change) {
+  const focused = document.activeElement === document.body ? null : document.activeElement;
+  const anchor = focused ?? document.querySelector("details[open]");
+  const before = anchor?.getBoundingClientRect().top;
+  change();
+  if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - before);
+}
+
+function renew(fresh) {
+  document.title = fresh.title;
+  const hasTheSameParts = String(parts(fresh).map((part) => part.id)) === String(parts(document).map((part) => part.id));
+  if (!hasTheSameParts) {
+    document.querySelector("main").replaceWith(fresh.querySelector("main"));
+    return;
+  }
+  for (const part of parts(document)) {
+    const isHeld = isInUse(part);
+    part.classList.toggle("held", isHeld);
+    if (!isHeld) part.replaceWith(fresh.getElementById(part.id));
   }
 }
-setTimeout(refresh, 3000);
+
+// Says why the page could not be renewed, or nothing.
+async function tryToRenew() {
+  try {
+    // Not location.href: fetch refuses a URL that holds a password.
+    const address = location.origin + location.pathname + location.search;
+    const response = await fetch(address, { headers: { "x-refresh": "1" }, signal: AbortSignal.timeout(PATIENCE_MS) });
+    if ([401, 403].includes(response.status)) return "standin no longer takes this key. Reload the page to enter another.";
+    if (!response.ok) return `standin answered with status ${response.status}.`;
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    keepingInPlace(() => renew(fresh));
+  } catch (error) {
+    return error.name === "TimeoutError" ? "standin is not answering, and may be frozen." : "standin is not running.";
+  }
+}
+
+async function refresh() {
+  const trouble = await tryToRenew();
+  stale.hidden = !trouble;
+  document.body.classList.toggle("stale", Boolean(trouble));
+  if (trouble) {
+    stale.textContent = `${trouble} This page shows what it last said.`;
+    document.title = "standin: no contact";
+  }
+}
+
+async function keepFresh() {
+  if (!document.hidden) await refresh();
+  setTimeout(keepFresh, GAP_MS);
+}
+setTimeout(keepFresh, GAP_MS);

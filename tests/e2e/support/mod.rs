@@ -1,3 +1,4 @@
+mod browser;
 pub mod home;
 mod redis;
 
@@ -7,7 +8,8 @@ use std::{
     time::Duration,
 };
 
-use reqwest::{Method, RequestBuilder, header::HeaderMap};
+pub use reqwest::Method;
+use reqwest::{RequestBuilder, header::HeaderMap};
 pub use serde_json::{Value, json};
 pub use standin::sim::{Act, Answer, Break, Judgement, Provider, Quirk, Reading, Whim, Wire};
 use tokio::{
@@ -17,7 +19,7 @@ use tokio::{
     sync::{Semaphore, watch},
 };
 
-pub use self::{home::Home, redis::Redis};
+pub use self::{browser::Browser, home::Home, redis::Redis};
 
 pub const KEY: &str = "sk-provider-0123456789";
 pub const PROMPT: &str = "Count the words in my secret diary.";

@@ -1,0 +1,39 @@
+//! A notice on the user's desktop, through the program that the system has for that.
+
+use std::{process::Stdio, time::Duration};
+
+use tokio::{process::Command, time::timeout};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The text is an argument, so nothing in it can become AppleScript.
+const APPLESCRIPT: &str =
+    "on run argv\ndisplay notification (item 2 of argv) with title (item 1 of argv)\nend run";
+
+pub fn notify(text: &str) {
+    let (program, arguments) = if cfg!(target_os = "macos") {
+        (
+            "osascript",
+            ["-e", APPLESCRIPT, "standin", text].map(String::from),
+        )
+    } else {
+        // A notification's body is read as markup.
+        let text = maud::html! { (text) }.into_string();
+        (
+            "notify-send",
+            ["--app-name=standin", "--", "standin", &text].map(String::from),
+        )
+    };
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let shown = timeout(PATIENCE, command.kill_on_drop(true).status());
+    tokio::spawn(async move {
+        match shown.await {
+            Ok(Ok(status)) if status.success() => {}
+            _ => tracing::warn!("no desktop notice could be shown; it needs a working {program}"),
+        }
+    });
+}

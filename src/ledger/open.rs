@@ -1,0 +1,117 @@
+//! The requests that are under way.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::{config::Name, outcome::Record};
+
+/// Its size is bound by the number of connections.
+#[derive(Default)]
+pub struct OpenRequests(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    requests: HashMap<u64, OpenRequest>,
+    last_key: u64,
+}
+
+#[derive(Clone)]
+pub struct OpenRequest {
+    /// With the attempts that have ended.
+    pub record: Record,
+    pub began: Instant,
+    /// Two during a hedge, and none while it waits.
+    pub calls: Vec<OpenCall>,
+}
+
+#[derive(Clone)]
+pub struct OpenCall {
+    pub model: Name,
+    pub began: Instant,
+    pub shows_work: bool,
+}
+
+/// Keeps one request's entry up to date, and removes it when it is dropped.
+pub struct Tracker {
+    all: Arc<OpenRequests>,
+    key: u64,
+}
+
+impl OpenRequests {
+    pub fn track(self: &Arc<Self>, record: Record, began: Instant) -> Tracker {
+        let mut state = self.0.lock();
+        state.last_key += 1;
+        let key = state.last_key;
+        let calls = Vec::new();
+        state.requests.insert(
+            key,
+            OpenRequest {
+                record,
+                began,
+                calls,
+            },
+        );
+        Tracker {
+            all: self.clone(),
+            key,
+        }
+    }
+
+    /// How many `matches`, and the oldest of them.
+    pub fn oldest(
+        &self,
+        count: usize,
+        matches: impl Fn(&OpenRequest) -> bool,
+    ) -> (usize, Vec<OpenRequest>) {
+        let state = self.0.lock();
+        let mut all: Vec<_> = state
+            .requests
+            .values()
+            .filter(|request| matches(request))
+            .collect();
+        all.sort_unstable_by_key(|request| request.began);
+        (all.len(), all.into_iter().take(count).cloned().collect())
+    }
+}
+
+impl Tracker {
+    pub fn call_begins(&self, model: &Name, began: Instant) {
+        self.update(|request| {
+            request.calls.push(OpenCall {
+                model: model.clone(),
+                began,
+                shows_work: false,
+            });
+        });
+    }
+
+    pub fn call_shows_work(&self, model: &Name) {
+        self.update_call(model, |call| call.shows_work = true);
+    }
+
+    pub fn call_ends(&self, model: &Name) {
+        self.update(|request| request.calls.retain(|call| call.model != *model));
+    }
+
+    fn update_call(&self, model: &Name, change: impl FnOnce(&mut OpenCall)) {
+        self.update(|request| {
+            request
+                .calls
+                .iter_mut()
+                .find(|call| call.model == *model)
+                .map(change);
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut OpenRequest)) {
+        self.all.0.lock().requests.get_mut(&self.key).map(change);
+    }
+}
+
+impl Drop for Tracker {
+    fn drop(&mut self) {
+        self.all.0.lock().requests.remove(&self.key);
+    }
+}

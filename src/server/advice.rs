@@ -1,0 +1,50 @@
+//! What a user can do about each kind of failure.
+
+use crate::outcome::{Cause, Class};
+
+/// `None` where standin has dealt with it, and there is nothing to do.
+pub fn for_cause(cause: Cause) -> Option<&'static str> {
+    Some(match (cause, cause.class()) {
+        (Cause::BadKey, _) => {
+            "Put a working key in the .env beside the config. `standin doctor` checks it."
+        }
+        (Cause::NoCredit, _) => "Add credit at the provider.",
+        (Cause::DailyQuota, _) => "Wait for its quota to renew, or move to a paid plan.",
+        (Cause::Forbidden, _) => "Check at the provider that this key may use this model.",
+        (Cause::UnknownModel, _) => {
+            "Check the model's name and the provider's base_url with `standin doctor`."
+        }
+        (Cause::Unreachable | Cause::ConnectTimeout | Cause::Redirect, _) => {
+            "Check the network and the provider's base_url with `standin doctor`."
+        }
+        (Cause::Overflow | Cause::OverMinuteLimit, _) => {
+            "Shorten the conversation, or add a model that takes more."
+        }
+        (Cause::ContentPolicy, _) => {
+            "Reword the request. No other model is asked after such a refusal."
+        }
+        (Cause::BadRequest, _) => {
+            "The request itself was refused, so look at the agent's settings."
+        }
+        (Cause::AtLimit, _) => "Raise its `limits` in the config, or send less at once.",
+        (Cause::QuotaSpent, _) | (_, Class::RateLimited) => {
+            "Give it `limits` in the config, or a second key."
+        }
+        (Cause::Looped | Cause::Endless | Cause::OnlyReasoning, _) | (_, Class::WrongAnswer) => {
+            "Ask again. If it happens often, put a stronger model in its place."
+        }
+        (_, Class::Unfit) => {
+            "It cannot take this request. Its `drop_fields` or `drop_tools` may help, or another fallback."
+        }
+        (_, Class::Silent) => {
+            "If it is only slow, raise its `timeouts`. `standin use NAME` puts another model first."
+        }
+        (_, Class::Transient) => {
+            "That is the provider's trouble, and standin goes back to it when it is over."
+        }
+        _ => return None,
+    })
+}
+
+pub const FOR_A_SPENT_BUDGET: &str =
+    "Raise the limit in the config, or wait for the next day or month.";

@@ -1,0 +1,196 @@
+//! What is wrong, since when, who is serving instead, and what to do.
+
+use jiff::Timestamp;
+
+use super::{HealthReport, advice, format};
+use crate::{
+    config::Name,
+    routing::{ModelReport, State},
+};
+
+/// A model that shows no work for this long, and for twice its usual wait, looks hung.
+const LONG_SILENCE_SECONDS: u64 = 20;
+
+#[derive(Debug)]
+pub struct Concern {
+    pub what: String,
+    pub advice: Option<String>,
+}
+
+pub fn concerns(health: &HealthReport, now: Timestamp) -> Vec<Concern> {
+    let unwell = health.models.iter().filter_map(|(name, report)| {
+        unwell(name, report, health, now).or_else(|| silent(name, report, health))
+    });
+    let problems = health.problems.iter().map(|(part, problem)| Concern {
+        what: format!("{part}: {problem}"),
+        advice: (part == "budget" && problem.ends_with("spent"))
+            .then(|| advice::FOR_A_SPENT_BUDGET.into()),
+    });
+    unwell.chain(problems).collect()
+}
+
+fn unwell(
+    name: &Name,
+    report: &ModelReport,
+    health: &HealthReport,
+    now: Timestamp,
+) -> Option<Concern> {
+    let state = match report.state {
+        State::Healthy => return None,
+        State::Failing => "failing",
+        State::Resting => "down",
+    };
+    let mut what = match report.since {
+        Some(since) => format!(
+            "{name} has been {state} for {}",
+            format::seconds(format::seconds_between(since, now))
+        ),
+        None => format!("{name} is {state}"),
+    };
+    what.extend(
+        report
+            .last_failure
+            .as_ref()
+            .map(|failure| format!(": {failure}")),
+    );
+    what += ".";
+    let led_by_it = health
+        .chains
+        .iter()
+        .find(|chain| chain.models.first() == Some(name));
+    match led_by_it.map(|chain| &chain.serving) {
+        Some(Some(serving)) if serving != name => {
+            what += &format!(" {serving} is serving instead.")
+        }
+        Some(Some(_)) => what += " It is still asked first.",
+        Some(None) => what += " No model behind it is well.",
+        None => {}
+    }
+    let advice = report
+        .last_cause
+        .and_then(advice::for_cause)
+        .map(String::from);
+    Some(Concern { what, advice })
+}
+
+fn silent(name: &Name, report: &ModelReport, health: &HealthReport) -> Option<Concern> {
+    let its_calls = health
+        .oldest_open
+        .iter()
+        .filter(|open| open.model.as_ref() == Some(name));
+    let longest = its_calls.filter_map(|open| open.silent_seconds).max()?;
+    let usual = report.usual_wait_ms.unwrap_or_default() / 1000;
+    (longest >= LONG_SILENCE_SECONDS.max(2 * usual)).then(|| Concern {
+        what: format!(
+            "{name} has sent nothing for {} on an open request.",
+            format::seconds(longest)
+        ),
+        advice: Some(
+            "It may be thinking. If it stays silent until its timeout, the next model is asked."
+                .into(),
+        ),
+    })
+}
+
+impl HealthReport {
+    /// Such as `opus down 12m → deepseek-v4 · $3.10 today`.
+    pub fn line(&self, now: Timestamp) -> String {
+        let Some(chain) = self.chains.first() else {
+            return format!("standin {}", self.status.name());
+        };
+        let age = |since| format::brief(format::seconds_between(since, now));
+        let mut parts = Vec::new();
+        if let Some(using) = &self.using {
+            let left = using
+                .until
+                .map(|until| format::brief(format::seconds_between(now, until)));
+            parts.push(format!(
+                "using {}{}",
+                using.name,
+                left.map_or(String::new(), |left| format!(" for {left}"))
+            ));
+        }
+        if let Some((lead, report)) = chain
+            .models
+            .first()
+            .and_then(|lead| self.models.get_key_value(lead))
+        {
+            let since = report.since.map(age).unwrap_or_default();
+            let instead = chain.serving.as_deref().unwrap_or("nothing");
+            match report.state {
+                State::Resting => parts.push(format!("{lead} down {since} → {instead}")),
+                State::Failing => parts.push(format!("{lead} failing {since}")),
+                State::Healthy if silent(lead, report, self).is_some() => {
+                    parts.push(format!("{lead} silent"))
+                }
+                State::Healthy if self.using.as_ref().is_some_and(|using| using.name == *lead) => {}
+                State::Healthy => parts.push(lead.to_string()),
+            }
+        }
+        parts.extend(self.problems.keys().map(|part| format!("{part} problem")));
+        parts.push(format!("{} today", format::dollars(self.spent_today_usd)));
+        parts.join(" · ")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+    fn health(opus: Value, serving: &str, silent_seconds: u64) -> HealthReport {
+        let model = |own: Value| {
+            let mut all = json!({ "state": "healthy", "provider": "p", "successes": 0, "failures": 0, "failure_rate": 0 });
+            all.as_object_mut()
+                .unwrap()
+                .extend(own.as_object().unwrap().clone());
+            all
+        };
+        serde_json::from_value(json!({
+            "models": { "opus": model(opus), "deepseek-v4": model(json!({})) },
+            "chains": [{ "name": "default", "models": ["opus", "deepseek-v4"], "serving": serving, "chooses_from": [] }],
+            "oldest_open": [{ "id": "", "client": "", "seconds": 90, "model": "opus", "silent_seconds": silent_seconds }],
+            "spent_today_usd": 3.1,
+        }))
+        .unwrap()
+    }
+
+    #[test]
+    fn an_outage_is_told_from_its_beginning() {
+        let since = NOW - jiff::SignedDuration::from_secs(12 * 60 + 5);
+        let opus = json!({ "state": "resting", "since": since, "last_failure": "out of credit", "last_cause": "no_credit" });
+        let health = health(opus, "deepseek-v4", 0);
+        assert_eq!(
+            health.line(NOW),
+            "opus down 12m → deepseek-v4 · $3.10 today"
+        );
+        let [concern] = &concerns(&health, NOW)[..] else {
+            panic!()
+        };
+        assert_eq!(
+            concern.what,
+            "opus has been down for 12 min: out of credit. deepseek-v4 is serving instead."
+        );
+        assert_eq!(
+            concern.advice.as_deref(),
+            Some("Add credit at the provider.")
+        );
+    }
+
+    #[test]
+    fn a_silence_is_a_concern_only_if_it_is_long_for_that_model() {
+        for (usual_wait_ms, silent_seconds, expected) in
+            [(1000, 19, 0), (1000, 20, 1), (30_000, 50, 0)]
+        {
+            let health = health(
+                json!({ "usual_wait_ms": usual_wait_ms }),
+                "opus",
+                silent_seconds,
+            );
+            assert_eq!(concerns(&health, NOW).len(), expected);
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The page's query: its range of time, and which requests to list.
+
+use indexmap::IndexMap;
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+
+use super::history::{RANGES, Range};
+use crate::{
+    ledger::Search,
+    outcome::{Outcome, Record},
+};
+
+pub const TROUBLE: &str = "trouble";
+
+#[derive(Clone)]
+pub struct Filter(IndexMap<String, String>);
+
+impl Filter {
+    pub fn read(query: &str) -> Self {
+        let pairs = form_urlencoded::parse(query.as_bytes());
+        let pairs = pairs.map(|(name, value)| (name.into_owned(), value.trim().to_owned()));
+        Self(pairs.filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn range(&self) -> Range {
+        let named = RANGES
+            .into_iter()
+            .find(|range| Some(range.name) == self.get("range"));
+        named.unwrap_or(RANGES[1])
+    }
+
+    /// The address of this page, with one parameter set or removed.
+    pub fn link(&self, name: &str, value: Option<&str>) -> String {
+        let kept = self.0.iter().filter(|(kept, _)| *kept != name);
+        let mut query = form_urlencoded::Serializer::new(String::new());
+        query
+            .extend_pairs(kept)
+            .extend_pairs(value.map(|value| (name, value)));
+        format!("/dashboard?{}", query.finish())
+    }
+
+    pub fn link_to_older(&self, last: &Record) -> String {
+        self.link(
+            "before",
+            Some(&format!("{}.{}", last.at.as_millisecond(), last.id)),
+        )
+    }
+
+    pub fn search(&self, zone: &TimeZone) -> Result<Search, &'static str> {
+        let midnight = |name, days_later: i64| {
+            let read = |text: &str| {
+                let date = text
+                    .parse::<Date>()
+                    .ok()?
+                    .checked_add(jiff::Span::new().days(days_later))
+                    .ok()?;
+                Some(date.to_zoned_datetime(zone.clone()).ok()?.timestamp())
+            };
+            self.get(name)
+                .map(|text| read(text).ok_or("Write a date as 2026-03-01."))
+                .transpose()
+        };
+        let page = self.get("before").and_then(|place| {
+            let (millis, id) = place.split_once('.')?;
+            Some((
+                Timestamp::from_millisecond(millis.parse().ok()?).ok()?,
+                id.to_owned(),
+            ))
+        });
+        let end = midnight("to", 1)?.map(|end| (end, String::new()));
+        let text = |name| self.get(name).map(String::from);
+        Ok(Search {
+            text: text("id"),
+            outcome: Outcome::ALL
+                .into_iter()
+                .find(|outcome| Some(outcome.name()) == self.get("outcome")),
+            troubled: self.get("outcome") == Some(TROUBLE),
+            model: text("model"),
+            client: text("client"),
+            from: midnight("from", 0)?,
+            before: page.into_iter().chain(end).min(),
+            with_own_calls: self.get("probes").is_some(),
+        })
+    }
+}

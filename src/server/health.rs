@@ -1,0 +1,233 @@
+//! How the daemon is, as `/health`, `standin status` and the dashboard show it.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::{App, Lifetime};
+use crate::{
+    config::{Config, Model, Name, Target},
+    ledger::OpenRequest,
+    outcome::Purpose,
+    routing::{ModelReport, Preference, State, preferable},
+};
+
+const MOST_OPEN_SHOWN: usize = 20;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    #[default]
+    Healthy,
+    Degraded,
+    /// Every model of the default route rests.
+    Down,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Healthy => "healthy",
+            Self::Degraded => "degraded",
+            Self::Down => "down",
+        }
+    }
+}
+
+/// Without an admin key, all but `status` and `temporary` is left out.
+#[derive(Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct HealthReport {
+    pub status: Status,
+    pub primary: Name,
+    pub fallback: Option<Name>,
+    /// The model that the default route would ask now.
+    pub serving: Name,
+    pub primary_failure_rate_5m: f64,
+    /// The configured ones, and those that clients have lately named at their own vendors.
+    pub models: IndexMap<Name, ModelReport>,
+    /// By part: `budget`, `config`, `ledger`, `cache`, `files` or `redis`.
+    pub problems: IndexMap<String, String>,
+    pub version: String,
+    /// Those of the named models, the latest first; then the default route's; then the other routes'.
+    pub chains: Vec<Chain>,
+    pub using: Option<Preference>,
+    pub open_requests: usize,
+    pub oldest_open: Vec<OpenReport>,
+    pub spent_today_usd: f64,
+    /// It serves only as long as the agent that `standin run` started.
+    pub temporary: bool,
+}
+
+/// The models that a name leads to, in the order in which they are tried.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct Chain {
+    pub name: Name,
+    pub models: Vec<Name>,
+    /// The first that does not rest. `None` if all do.
+    pub serving: Option<Name>,
+    /// The routes between which its rules or its split choose, if it has no list of its own.
+    pub chooses_from: Vec<Name>,
+}
+
+#[derive(Debug, Deserialize, Serialize)]
+pub struct OpenReport {
+    pub id: String,
+    pub client: Name,
+    pub seconds: u64,
+    /// `None` while it waits for its turn, or before another try.
+    pub model: Option<Name>,
+    /// How long that model has shown no work. `None` once it has.
+    pub silent_seconds: Option<u64>,
+}
+
+impl OpenReport {
+    fn new(request: OpenRequest) -> Self {
+        let call = request
+            .calls
+            .iter()
+            .find(|call| call.shows_work)
+            .or(request.calls.first());
+        Self {
+            seconds: request.began.elapsed().as_secs(),
+            model: call.map(|call| call.model.clone()),
+            silent_seconds: call
+                .filter(|call| !call.shows_work)
+                .map(|call| call.began.elapsed().as_secs()),
+            id: request.record.id,
+            client: request.record.client,
+        }
+    }
+}
+
+impl App {
+    pub(super) fn health_report(&self) -> HealthReport {
+        let engine = &self.engine;
+        let config = engine.config();
+        let using = engine.router().preference();
+        let preferred = using
+            .as_ref()
+            .and_then(|using| preferable(&config, &using.name).ok());
+        let using = using.filter(|_| preferred.is_some());
+        let preferred = preferred.unwrap_or_default();
+        let named = engine.router().named_models(&config);
+
+        let watched = config.models.values().chain(&named).chain(&preferred);
+        engine.probe(watched.clone(), &config);
+        let models: IndexMap<_, _> = watched
+            .map(|model| (model.name.clone(), engine.router().report(model, &config)))
+            .collect();
+        let chains = chains(&config, &named, &preferred, &models);
+        let usual = config.reachable_models(&config.default_route);
+        let default_chain = chains.get(named.len());
+        let serving = default_chain.and_then(|chain| chain.serving.clone());
+        let problems = self.problems(&config);
+        let status = if serving.is_none() {
+            Status::Down
+        } else if models.values().any(|model| model.state == State::Resting) || !problems.is_empty()
+        {
+            Status::Degraded
+        } else {
+            Status::Healthy
+        };
+        let is_a_clients = |request: &OpenRequest| request.record.purpose == Purpose::Client;
+        let (open_requests, oldest) = engine
+            .accounting()
+            .open_requests()
+            .oldest(MOST_OPEN_SHOWN, is_a_clients);
+        HealthReport {
+            status,
+            primary: config.primary.name.clone(),
+            fallback: usual.get(1).map(|model| model.name.clone()),
+            // A model that rests is still asked when there is no other.
+            serving: serving
+                .or(default_chain.and_then(|chain| chain.models.first().cloned()))
+                .unwrap_or_default(),
+            primary_failure_rate_5m: models
+                .get(&config.primary.name)
+                .map_or(0.0, |report| report.failure_rate),
+            models,
+            problems,
+            version: env!("CARGO_PKG_VERSION").into(),
+            chains,
+            using,
+            open_requests,
+            oldest_open: oldest.into_iter().map(OpenReport::new).collect(),
+            spent_today_usd: engine.accounting().spent(None).today,
+            temporary: self.lifetime == Lifetime::OneAgent,
+        }
+    }
+
+    fn problems(&self, config: &Config) -> IndexMap<String, String> {
+        let accounting = self.engine.accounting();
+        let limit = accounting
+            .spent(None)
+            .limit_reached(&config.settings.budget);
+        let budget = limit
+            .map(|limit| format!("the {limit} is spent"))
+            .or_else(|| config.unpriced_route());
+        let problems = [
+            ("budget", budget),
+            ("config", self.config_problem.lock().clone()),
+            ("ledger", accounting.ledger().problem()),
+            ("cache", self.cache.problem()),
+            ("redis", self.engine.cluster_problem()),
+        ];
+        problems
+            .into_iter()
+            .filter_map(|(part, why)| Some((part.into(), why?)))
+            .collect()
+    }
+}
+
+fn chains(
+    config: &Config,
+    named: &[Arc<Model>],
+    preferred: &[Arc<Model>],
+    reports: &IndexMap<Name, ModelReport>,
+) -> Vec<Chain> {
+    let chain = |name: &Name, usual: Vec<Arc<Model>>, chooses_from| {
+        let models: indexmap::IndexSet<_> = preferred
+            .iter()
+            .chain(&usual)
+            .map(|model| model.name.clone())
+            .collect();
+        let is_awake = |model: &&Name| {
+            reports
+                .get(*model)
+                .is_some_and(|report| report.state != State::Resting)
+        };
+        Chain {
+            name: name.clone(),
+            serving: models.iter().find(is_awake).cloned(),
+            models: models.into_iter().collect(),
+            chooses_from,
+        }
+    };
+    let default = &config.default_route;
+    let of_named = named.iter().map(|model| {
+        let behind = config.reachable_models(default);
+        chain(
+            &model.name,
+            [model.clone()].into_iter().chain(behind).collect(),
+            Vec::new(),
+        )
+    });
+    let others = config
+        .routes
+        .values()
+        .filter(|route| route.name != default.name);
+    let of_routes = [default].into_iter().chain(others).map(|route| {
+        let next: indexmap::IndexSet<_> = match route.target {
+            Target::Models(_) => Default::default(),
+            _ => route.target.next_routes().into_iter().cloned().collect(),
+        };
+        chain(
+            &route.name,
+            config.reachable_models(route),
+            next.into_iter().collect(),
+        )
+    });
+    of_named.chain(of_routes).collect()
+}
