@@ -1,11 +1,18 @@
 //! When two requests are the same request.
 
+use std::io::{self, BufWriter, Write};
+
+use aws_lc_rs::digest::{Context, SHA256};
 use http::HeaderMap;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
-    config::{CacheMode, sha256_hex},
-    protocol::json::{self, each},
+    config::{CacheMode, Protocol, hex},
+    protocol::{
+        canonical::{self, Order},
+        json::Object,
+        raw::Raw,
+    },
     relay::Job,
 };
 
@@ -33,72 +40,119 @@ pub struct Question {
 
 impl Identity {
     pub fn of(job: &Job, headers: &HeaderMap) -> Option<Self> {
-        let mut body = job.request.body.to_map()?;
-        body.retain(|key, _| !["model", "stream", "stream_options"].contains(&key.as_str()));
-        let model = job.first_choice();
-        let header = |name| headers.get(name).map(|value| value.as_bytes());
-        // The order of a schema's properties is the order of the answer's.
-        let schemas = ["response_format", "output_config", "output_format"]
-            .map(|key| body.get(key).map(Value::to_string));
-        let mut all = json!({
-            "schemas": schemas,
-            "body": body,
-            "protocol": job.request.protocol,
-            "model": [model.fingerprint, model.settings.set_fields, model.settings.drop_fields, model.settings.max_output_tokens],
-            "headers": TELLING_HEADERS.map(header),
-        });
-        all.sort_all_objects();
-        let key = sha256_hex(&json::encode(&all));
-        let text = (job.choice.options.cache == CacheMode::Semantic)
-            .then(|| take_question(&mut all["body"]))
-            .flatten();
-        let embedder = job
-            .config
-            .settings
-            .cache
-            .embeddings_model
-            .as_ref()
-            .and_then(|name| job.config.models.get(name));
-        let family = || {
-            sha256_hex(&json::encode(&(
-                &all,
-                embedder.map(|model| model.fingerprint),
-            )))
-        };
-        Some(Self {
-            key,
-            question: text.map(|text| Question {
+        let body = &job.request.body;
+        let setting = setting(job, headers);
+        let key = hash(|out| write_request(out, body, &setting))?;
+        let question = || {
+            let (text, rest) = split_question(body)?;
+            let embedder = job.config.settings.cache.embeddings_model.as_ref();
+            let embedder = embedder.and_then(|name| job.config.models.get(name));
+            let family = hash(|out| {
+                out.write_all(b"[")?;
+                write_request(out, &rest, &setting)?;
+                write!(out, ",{}]", json!(embedder.map(|model| model.fingerprint)))
+            });
+            Some(Question {
                 text,
-                family: family(),
-            }),
-        })
+                family: family?,
+            })
+        };
+        let question = (job.choice.options.cache == CacheMode::Semantic)
+            .then(question)
+            .flatten();
+        Some(Self { key, question })
     }
 }
 
-/// An agent's consecutive turns look almost alike, so only a lone question with no tools qualifies.
-fn take_question(body: &mut Value) -> Option<String> {
+/// All beside the body that shapes the answer, as a JSON object with sorted keys.
+fn setting(job: &Job, headers: &HeaderMap) -> String {
+    let request = &job.request;
+    let model = job.first_choice();
+    let header = |name| headers.get(name).map(|value| value.as_bytes());
+    // The order of a schema's properties is the order of the answer's.
+    let formats = match request.protocol {
+        Protocol::Responses => &["text"][..],
+        _ => &["response_format", "output_config", "output_format"],
+    };
+    let schema = |key: &&str| {
+        let (_, json) = request.body.fields().find(|(own, _)| own == key)?;
+        canonical::compact(Raw::new(json))
+    };
+    let mut setting = json!({
+        "schemas": formats.iter().map(schema).collect::<Vec<_>>(),
+        "protocol": request.protocol,
+        "model": [model.fingerprint, model.settings.set_fields, model.settings.drop_fields, model.settings.max_output_tokens],
+        "headers": TELLING_HEADERS.map(header),
+    });
+    setting.sort_all_objects();
+    setting.to_string()
+}
+
+/// The setting, with the body as its first member. Stored answers are found by exactly these bytes.
+fn write_request(out: &mut impl Write, body: &Object, setting: &str) -> io::Result<()> {
+    let fields = body
+        .fields()
+        .filter(|(key, _)| !["model", "stream", "stream_options"].contains(key));
+    out.write_all(br#"{"body":"#)?;
+    canonical::write_object(
+        out,
+        fields.map(|(key, json)| (key, Raw::new(json))).collect(),
+        Order::Sorted,
+    )?;
+    write!(out, ",{}", setting.trim_start_matches('{'))
+}
+
+fn hash(write: impl FnOnce(&mut BufWriter<Hasher>) -> io::Result<()>) -> Option<String> {
+    let mut out = BufWriter::new(Hasher(Context::new(&SHA256)));
+    write(&mut out).ok()?;
+    Some(hex(out.into_inner().ok()?.0.finish().as_ref()))
+}
+
+struct Hasher(Context);
+
+impl Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The question, and the body without it. An agent's consecutive turns look almost alike, so only a
+/// lone question with no tools qualifies.
+fn split_question(body: &Object) -> Option<(String, Object)> {
     if ["tools", "functions", "mcp_servers"]
         .iter()
-        .any(|key| each(&body[key]).next().is_some())
+        .any(|key| body.view(key).items().next().is_some())
     {
         return None;
     }
-    let (last, before) = body["messages"].as_array_mut()?.split_last_mut()?;
-    if last["role"] != "user"
-        || before
-            .iter()
-            .any(|message| message["role"] != "system" && message["role"] != "developer")
-    {
+    let messages = body.view("messages");
+    let mut others = messages
+        .each(["role", "content"])
+        .skip_while(|(_, [role, _])| ["system", "developer"].contains(&&*role.word()));
+    let (_, [role, content]) = others.next()?;
+    if role.word() != "user" || others.next().is_some() {
         return None;
     }
-    let text = match last["content"].take() {
-        Value::String(text) => text,
-        parts => each(&parts)
-            .map(|part| part["text"].as_str())
-            .collect::<Option<Vec<_>>>()?
+    let text = match content.get::<String>() {
+        Some(text) => text,
+        None => content
+            .each(["text"])
+            .map(|(_, [text])| text.get())
+            .collect::<Option<Vec<String>>>()?
             .join("\n"),
     };
-    (1..=LONGEST_QUESTION_BYTES)
-        .contains(&text.len())
-        .then_some(text)
+    if !(1..=LONGEST_QUESTION_BYTES).contains(&text.len()) {
+        return None;
+    }
+    let mut rest = body.clone();
+    rest.set_raw(
+        "messages",
+        messages.replace(&[(content, "null".into())]).into(),
+    );
+    Some((text, rest))
 }

@@ -31,7 +31,7 @@ pub use self::{
     model::{Endpoint, Fingerprint, Model, Origin, Provider},
     route::{Keywords, Route, Rule, Target},
     schema::*,
-    secret::{Key, KeyFault, KeyProblem, new_key, sha256_hex},
+    secret::{Key, KeyFault, KeyProblem, hex, new_key, sha256_hex},
     source::{Overrides, Sources},
     text::{decode as decode_text, read as read_text},
     values::Span,

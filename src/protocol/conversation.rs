@@ -1,19 +1,25 @@
 //! A request in no protocol's words. Only translation builds one; other requests stay as bytes.
 //!
 //! Translation moves nothing and depends on nothing later in the conversation, so that each turn
-//! begins with the one before it and the provider's prompt cache holds.
+//! begins with the one before it and the provider's prompt cache holds. Each turn is written as soon
+//! as the next begins, and its text is borrowed, so memory holds little beside the two requests.
 
-use serde_json::{Value, json};
+use std::borrow::Cow;
 
-use super::{Reasoning, json::Object};
+use serde_json::Value;
+
+use super::{
+    Reasoning, RequestWriter,
+    fields::Fields,
+    json::{self, Object},
+    raw::{Raw, Text},
+};
 use crate::config::Protocol;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Conversation {
-    /// Only text and cache marks.
-    pub system: Vec<Part>,
-    pub turns: Vec<Turn>,
-    pub tools: Vec<Tool>,
+/// All of a request but its history.
+#[derive(Debug, Default)]
+pub struct Options<'a> {
+    pub tools: Vec<Tool<'a>>,
     /// Tools that would run at the provider, by name.
     pub hosted_tools: Vec<String>,
     pub tool_choice: Option<ToolChoice>,
@@ -30,57 +36,58 @@ pub struct Conversation {
 }
 
 /// Turns alternate: neighbours with the same speaker are merged.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Turn {
+#[derive(Debug)]
+pub enum Turn<'a> {
     User {
-        results: Vec<ToolResult>,
-        parts: Vec<Part>,
+        results: Vec<ToolResult<'a>>,
+        parts: Vec<Part<'a>>,
     },
     Assistant {
-        reasoning: String,
-        parts: Vec<Part>,
-        calls: Vec<PastCall>,
+        reasoning: Text<'a>,
+        parts: Vec<Part<'a>>,
+        calls: Vec<PastCall<'a>>,
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Part {
-    Text(String),
+#[derive(Debug)]
+pub enum Part<'a> {
+    Text(Text<'a>),
     /// A link or a `data:` URL.
-    Image(String),
+    Image(Text<'a>),
     /// A `data:` URL.
-    Pdf(String),
+    Pdf(Text<'a>),
     /// A system message in the middle of the conversation. Only a user turn has one.
-    SystemNote(String),
+    SystemNote(Text<'a>),
     /// The prompt up to here is to be cached. This is the `cache_control` of what came last.
-    CacheMark(Value),
+    CacheMark(Raw<'a>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct PastCall {
-    pub id: String,
-    pub name: String,
-    /// Always an object.
-    pub input: Value,
+#[derive(Debug)]
+pub struct PastCall<'a> {
+    pub id: Text<'a>,
+    pub name: Text<'a>,
+    /// The JSON of an object.
+    pub input: Cow<'a, str>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct ToolResult {
-    pub id: String,
-    pub parts: Vec<Part>,
+#[derive(Debug)]
+pub struct ToolResult<'a> {
+    pub id: Text<'a>,
+    pub parts: Vec<Part<'a>>,
     pub failed: bool,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tool {
-    pub name: String,
-    pub description: Option<String>,
-    pub schema: Value,
+#[derive(Debug)]
+pub struct Tool<'a> {
+    pub name: Text<'a>,
+    pub description: Option<Text<'a>>,
+    /// JSON.
+    pub schema: Cow<'a, str>,
     pub strict: bool,
-    pub cache_mark: Option<Value>,
+    pub cache_mark: Option<Raw<'a>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug)]
 pub enum ToolChoice {
     Auto,
     Required,
@@ -88,16 +95,17 @@ pub enum ToolChoice {
     Named(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug)]
 pub enum Output {
     AnyJson,
     Schema(Value),
 }
 
 /// What translation needs to know of the model that it writes for.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Recipient<'a> {
-    pub model_id: &'a str,
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Recipient {
+    /// It thinks at any effort, and stops only at a field of its own, as DeepSeek does.
+    pub has_a_thinking_switch: bool,
     pub takes_prefill: bool,
     pub takes_cache_marks: bool,
     pub streams: bool,
@@ -108,19 +116,31 @@ pub struct Recipient<'a> {
 pub struct Untranslatable(pub &'static str);
 
 pub const MALFORMED: Untranslatable = Untranslatable("a malformed message");
-
+pub const TOO_INTRICATE: Untranslatable = Untranslatable("a field with too many values");
 pub const FILE_OUT_OF_PLACE: Untranslatable =
     Untranslatable("an image or a file outside a user message");
 
+#[derive(Clone)]
 pub struct Translation {
     pub body: Object,
     /// The tuning fields and hosted tools that were left behind.
     pub left_out: Vec<String>,
 }
 
-impl Conversation {
-    pub fn push(&mut self, turn: Turn) {
-        match (self.turns.last_mut(), turn) {
+/// Takes the turns from one dialect's reader to another's writer.
+pub struct History<'a> {
+    writer: Box<dyn RequestWriter>,
+    recipient: Recipient,
+    /// Only text and cache marks. It is written when the first turn comes.
+    system: Vec<Part<'a>>,
+    /// It may yet grow.
+    last: Option<Turn<'a>>,
+    has_earlier_turns: bool,
+}
+
+impl<'a> History<'a> {
+    pub fn push(&mut self, turn: Turn<'a>) -> Result<(), Untranslatable> {
+        match (&mut self.last, turn) {
             (
                 Some(Turn::User { results, parts }),
                 Turn::User {
@@ -144,103 +164,135 @@ impl Conversation {
                 },
             ) => {
                 if !parts.is_empty() && !more_parts.is_empty() {
-                    parts.push(Part::Text("\n\n".into()));
+                    parts.push(Part::Text(Text::escape("\n\n")));
                 }
-                reasoning.push_str(&more_reasoning);
+                reasoning.push(&more_reasoning);
                 parts.extend(more_parts);
                 calls.extend(more_calls);
             }
-            (_, turn) => self.turns.push(turn),
-        }
-    }
-
-    pub fn push_user(&mut self, parts: Vec<Part>) {
-        self.push(Turn::User {
-            results: Vec::new(),
-            parts,
-        });
-    }
-
-    /// A system message is part of the system prompt only if no turn came before it.
-    pub fn push_system(&mut self, parts: Vec<Part>) -> Result<(), Untranslatable> {
-        if parts.iter().any(Part::is_a_file) {
-            return Err(FILE_OUT_OF_PLACE);
-        }
-        if self.turns.is_empty() {
-            self.system.extend(parts);
-        } else {
-            let as_note = |part| match part {
-                Part::Text(text) => Part::SystemNote(text),
-                other => other,
-            };
-            self.push_user(parts.into_iter().map(as_note).collect());
+            (_, turn) => {
+                self.has_earlier_turns = self.last.is_some();
+                self.flush()?;
+                self.last = Some(turn);
+            }
         }
         Ok(())
     }
 
-    fn remove_cache_marks(&mut self) {
-        let unmark =
-            |parts: &mut Vec<Part>| parts.retain(|part| !matches!(part, Part::CacheMark(_)));
-        self.cache_mark = None;
-        unmark(&mut self.system);
-        for tool in &mut self.tools {
-            tool.cache_mark = None;
-        }
-        for turn in &mut self.turns {
-            let (Turn::User { parts, .. } | Turn::Assistant { parts, .. }) = turn;
-            unmark(parts);
-            if let Turn::User { results, .. } = turn {
-                results
-                    .iter_mut()
-                    .for_each(|result| unmark(&mut result.parts));
-            }
-        }
+    pub fn push_user(&mut self, parts: Vec<Part<'a>>) -> Result<(), Untranslatable> {
+        self.push(Turn::User {
+            results: Vec::new(),
+            parts,
+        })
     }
 
-    fn check(&self, recipient: Recipient) -> Result<(), Untranslatable> {
-        // A request that exists to search would get made-up results. One that merely offers a search
-        // beside the client's own tools is served without.
-        let must_use_hosted = match &self.tool_choice {
+    pub fn push_result(&mut self, result: ToolResult<'a>) -> Result<(), Untranslatable> {
+        self.push(Turn::User {
+            results: vec![result],
+            parts: Vec::new(),
+        })
+    }
+
+    /// A system message is part of the system prompt only if no turn came before it.
+    pub fn push_system(&mut self, parts: Vec<Part<'a>>) -> Result<(), Untranslatable> {
+        if parts.iter().any(Part::is_a_file) {
+            return Err(FILE_OUT_OF_PLACE);
+        }
+        if self.last.is_none() {
+            self.system.extend(parts);
+            return Ok(());
+        }
+        let as_note = |part| match part {
+            Part::Text(text) => Part::SystemNote(text),
+            other => other,
+        };
+        self.push_user(parts.into_iter().map(as_note).collect())
+    }
+
+    /// Writes what came last: a turn, or before the first, the system prompt.
+    fn flush(&mut self) -> Result<(), Untranslatable> {
+        let keeps_marks = self.recipient.takes_cache_marks;
+        let unmark = |parts: &mut Vec<Part>| parts.retain(|part| keeps_marks || !part.is_a_mark());
+        let Some(mut turn) = self.last.take() else {
+            unmark(&mut self.system);
+            return self.writer.system(std::mem::take(&mut self.system));
+        };
+        let (Turn::User { parts, .. } | Turn::Assistant { parts, .. }) = &mut turn;
+        unmark(parts);
+        if let Turn::User { results, .. } = &mut turn {
+            results
+                .iter_mut()
+                .for_each(|result| unmark(&mut result.parts));
+        }
+        self.writer.turn(turn)
+    }
+
+    fn finish(mut self, mut options: Options) -> Result<Object, Untranslatable> {
+        let is_blank =
+            |part: &Part| part.is_a_mark() || matches!(part, Part::Text(text) if text.is_blank());
+        match &self.last {
+            // One protocol continues a closing assistant message and another answers it.
+            Some(Turn::Assistant { .. }) if !self.recipient.takes_prefill => {
+                return Err(Untranslatable("a closing assistant message"));
+            }
+            // It would be left out, and the message before it would close the conversation.
+            Some(Turn::User { results, parts })
+                if self.has_earlier_turns && results.is_empty() && parts.iter().all(is_blank) =>
+            {
+                return Err(Untranslatable("a blank last message"));
+            }
+            _ => self.flush()?,
+        }
+        if !self.recipient.takes_cache_marks {
+            options.cache_mark = None;
+            options
+                .tools
+                .iter_mut()
+                .for_each(|tool| tool.cache_mark = None);
+        }
+        Ok(self.writer.finish(options))
+    }
+}
+
+impl Options<'_> {
+    /// A request that exists to search would get made-up results. One that merely offers a search
+    /// beside the client's own tools is served without.
+    fn must_use_a_hosted_tool(&self) -> bool {
+        match &self.tool_choice {
             Some(ToolChoice::Never) => false,
             Some(ToolChoice::Named(name)) => self.hosted_tools.contains(name),
             _ => self.tools.is_empty() && !self.hosted_tools.is_empty(),
-        };
-        let is_blank = |part: &Part| matches!(part, Part::Text(text) if text.trim().is_empty());
-        match &self.turns[..] {
-            _ if must_use_hosted => Err(Untranslatable("a tool that runs at the provider")),
-            // One protocol continues a closing assistant message and another answers it.
-            [.., Turn::Assistant { .. }] if !recipient.takes_prefill => {
-                Err(Untranslatable("a closing assistant message"))
-            }
-            // It would be left out, and the message before it would close the conversation.
-            [_, .., Turn::User { results, parts }]
-                if results.is_empty() && parts.iter().all(is_blank) =>
-            {
-                Err(Untranslatable("a blank last message"))
-            }
-            _ => Ok(()),
         }
     }
 }
 
-impl Part {
+impl Part<'_> {
     pub fn is_a_file(&self) -> bool {
         matches!(self, Self::Image(_) | Self::Pdf(_))
     }
+
+    pub fn is_a_mark(&self) -> bool {
+        matches!(self, Self::CacheMark(_))
+    }
 }
 
-impl PastCall {
+impl<'a> PastCall<'a> {
     /// Arguments that are not a JSON object are kept inside one, since the model wrote them.
-    pub fn input_of(arguments: &Value) -> Value {
-        let parsed = match arguments {
-            Value::Null => Some(json!({})),
-            Value::String(text) if text.trim().is_empty() => Some(json!({})),
-            Value::String(text) => super::json::decode(text.as_bytes()),
-            other => Some(other.clone()),
-        };
-        parsed
-            .filter(Value::is_object)
-            .unwrap_or_else(|| json!({ "unparsed_arguments": arguments }))
+    pub fn input_of(arguments: Raw<'a>) -> Cow<'a, str> {
+        match arguments.text().map(Text::unescaped) {
+            None if arguments.is_object() => arguments.json().into(),
+            None if arguments.is_absent() => "{}".into(),
+            Some(text) if text.trim().is_empty() => "{}".into(),
+            Some(text) if json::is_object(&text) && text.starts_with('{') => text,
+            Some(text) if json::is_object(&text) => text.trim().to_owned().into(),
+            _ => format!(r#"{{"unparsed_arguments":{}}}"#, arguments.json()).into(),
+        }
+    }
+
+    /// The input as a string, for the protocols that have it so. A model would read its escapes as text.
+    pub fn arguments(&self) -> Text<'static> {
+        let compact = super::canonical::compact(Raw::new(self.input.as_bytes()));
+        Text::escape(compact.as_deref().unwrap_or(&self.input))
     }
 }
 
@@ -250,22 +302,33 @@ pub fn translate(
     to: Protocol,
     recipient: Recipient,
 ) -> Result<Translation, Untranslatable> {
-    let mut fields = body.to_map().ok_or(MALFORMED)?;
-    fields.retain(|key, value| {
-        !value.is_null() && !["model", "stream", "stream_options"].contains(&key.as_str())
-    });
-    let mut conversation = from.dialect().read_conversation(&mut fields)?;
-    if !recipient.takes_cache_marks {
-        conversation.remove_cache_marks();
+    let mut fields = Fields::of(body);
+    for key in ["model", "stream", "stream_options"] {
+        fields.take(key);
     }
-    conversation.check(recipient)?;
-    let hosted_tools = std::mem::take(&mut conversation.hosted_tools);
-    let written = to.dialect().write_conversation(conversation, recipient)?;
+    let size = body
+        .raw(from.dialect().fields().history)
+        .map_or(0, |history| history.len());
+    let mut history = History {
+        // With room for the other protocol's longer wrappings, so that it is seldom moved.
+        writer: to
+            .dialect()
+            .request_writer(recipient, size + size / 2 + 256),
+        recipient,
+        system: Vec::new(),
+        last: None,
+        has_earlier_turns: false,
+    };
+    let mut options = from.dialect().read_request(&mut fields, &mut history)?;
+    if options.must_use_a_hosted_tool() {
+        return Err(Untranslatable("a tool that runs at the provider"));
+    }
+    let hosted_tools = std::mem::take(&mut options.hosted_tools);
     Ok(Translation {
-        body: Object::from_value(&written),
+        body: history.finish(options)?,
         left_out: fields
-            .into_iter()
-            .map(|(key, _)| key)
+            .left()
+            .map(String::from)
             .chain(hosted_tools)
             .collect(),
     })

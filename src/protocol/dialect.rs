@@ -3,11 +3,15 @@
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{
-    ApiError, Continuation, Conversation, Editing, Ending, Event, MessageView, OfferedTool,
-    ReadError, Recipient, Untranslatable, anthropic, json::Object, openai, responses, sse,
+    ApiError, Continuation, Editing, Ending, Event, MessageView, OfferedTool, ReadError, Recipient,
+    Untranslatable, anthropic,
+    conversation::{History, Options, Part, Turn},
+    fields::Fields,
+    json::Object,
+    openai, responses, sse,
 };
 use crate::config::{Endpoint, Prefill, Protocol};
 
@@ -116,17 +120,24 @@ pub trait RequestFormat {
 
     fn append_continuation(&self, body: &mut Object, continuation: &Continuation, prefill: Prefill);
 
-    /// Takes out of `request` each field that it understands.
-    fn read_conversation(
+    /// Takes out of `request` each field that it understands, and hands its turns to `history`.
+    fn read_request<'a>(
         &self,
-        request: &mut Map<String, Value>,
-    ) -> Result<Conversation, Untranslatable>;
+        request: &mut Fields<'a>,
+        history: &mut History<'a>,
+    ) -> Result<Options<'a>, Untranslatable>;
 
-    fn write_conversation(
-        &self,
-        conversation: Conversation,
-        recipient: Recipient,
-    ) -> Result<Value, Untranslatable>;
+    /// `size` is about how many bytes the history will take.
+    fn request_writer(&self, recipient: Recipient, size: usize) -> Box<dyn RequestWriter>;
+}
+
+/// Is given the system prompt, then each turn, then the rest.
+pub trait RequestWriter {
+    fn system(&mut self, parts: Vec<Part>) -> Result<(), Untranslatable>;
+
+    fn turn(&mut self, turn: Turn) -> Result<(), Untranslatable>;
+
+    fn finish(self: Box<Self>, options: Options) -> Object;
 }
 
 /// How answers are read from a provider and written for a client.

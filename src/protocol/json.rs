@@ -8,10 +8,15 @@ use indexmap::IndexMap;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::scan::{self, MAX_DEPTH};
-pub use super::scan::{each_item, items};
+pub use super::scan::items;
+use super::{
+    raw::Raw,
+    scan::{self, MAX_DEPTH},
+};
 
 const MAX_FIELDS: usize = 1024;
+/// A tree takes some 200 bytes for each value. A conversation of a million tokens has far fewer.
+const MOST_VALUES_IN_A_TREE: usize = 250_000;
 
 /// A repeated key keeps only its last value, so that a provider cannot read another one than we did.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +24,11 @@ pub struct Object(IndexMap<String, Bytes, DefaultHashBuilder>);
 
 impl Object {
     pub fn parse(json: &Bytes) -> Result<Self, String> {
+        Self::parse_and_count(json).map(|(object, _)| object)
+    }
+
+    /// With the number of values at all depths.
+    pub fn parse_and_count(json: &Bytes) -> Result<(Self, usize), String> {
         simdutf8::basic::from_utf8(json).map_err(|_| "it is not UTF-8")?;
         let mut fields = IndexMap::with_capacity_and_hasher(8, DefaultHashBuilder::default());
         let scanned = scan::members(json, |key, value| {
@@ -30,10 +40,10 @@ impl Object {
             }
         });
         match scanned {
-            Some(()) if fields.len() > MAX_FIELDS => {
+            Some(_) if fields.len() > MAX_FIELDS => {
                 Err(format!("it has more than {MAX_FIELDS} fields"))
             }
-            Some(()) => Ok(Self(fields)),
+            Some(values) => Ok((Self(fields), values)),
             None => Err(
                 match serde_json::from_slice::<serde::de::IgnoredAny>(json) {
                     Err(error) => error.to_string(),
@@ -55,6 +65,7 @@ impl Object {
         )
     }
 
+    #[cfg(test)]
     pub fn to_map(&self) -> Option<serde_json::Map<String, Value>> {
         self.0
             .iter()
@@ -67,14 +78,21 @@ impl Object {
         self.0.get(key).filter(|raw| **raw != b"null"[..])
     }
 
+    pub fn view(&self, key: &str) -> Raw<'_> {
+        self.0
+            .get(key)
+            .map(|json| Raw::new(json))
+            .unwrap_or_default()
+    }
+
     pub fn get<T: DeserializeOwned>(&self, key: &str) -> Option<T> {
-        decode(self.raw(key)?)
+        decode_bounded(self.raw(key)?)
     }
 
     /// A member of the object in `outer`, or `null`.
     pub fn nested(&self, outer: &str, inner: &str) -> Value {
         let member = self.raw(outer).and_then(|outer| pick(outer, [inner])[0]);
-        member.and_then(decode).unwrap_or_default()
+        member.and_then(decode_bounded).unwrap_or_default()
     }
 
     /// Sets a member of the object in `outer`. `null` removes it, and `outer` too if that is then empty.
@@ -114,7 +132,8 @@ impl Object {
         self.0.shift_remove(key)
     }
 
-    /// Parses one field, lets `change` at it, and writes it back only if it changed.
+    /// Parses one field, lets `change` at it, and writes it back only if it changed. One that is too
+    /// large for a tree stays as it is.
     pub fn edit(&mut self, key: &str, change: impl FnOnce(&mut Value)) {
         let Some(before) = self.get::<Value>(key) else {
             return;
@@ -181,22 +200,15 @@ pub fn pick<'a, const N: usize>(object: &'a [u8], names: [&str; N]) -> [Option<&
 /// [`pick`] for each object that has any of the names, in an array that has passed the scanner.
 pub fn pick_each<'a, const N: usize>(
     array: &'a [u8],
-    names: [&str; N],
-) -> Vec<[Option<&'a [u8]>; N]> {
-    let mut rows = Vec::new();
-    let mut latest = None;
-    scan::members_of_each(array, |index, key, value| {
-        let Some(n) = position(&names, key) else {
-            return;
-        };
-        if latest.replace(index) != Some(index) {
-            rows.push([None; N]);
-        }
-        if let Some(row) = rows.last_mut() {
+    names: [&'static str; N],
+) -> impl Iterator<Item = [Option<&'a [u8]>; N]> {
+    let note = move |row: &mut [Option<&'a [u8]>; N], key, value| {
+        if let Some(n) = position(&names, key) {
             row[n] = unless_null(value);
         }
-    });
-    rows
+    };
+    let rows = scan::each_item(array, [None; N], note).map(|(_, row)| row);
+    rows.filter(|row| row.iter().any(Option::is_some))
 }
 
 fn position(names: &[&str], quoted_key: &[u8]) -> Option<usize> {
@@ -232,8 +244,22 @@ pub fn encode(value: &(impl Serialize + ?Sized)) -> Bytes {
 
 /// A list of values that are JSON already.
 pub fn list(items: &[impl AsRef<[u8]>]) -> Bytes {
-    let items: Vec<_> = items.iter().map(AsRef::as_ref).collect();
-    [b"[", &items.join(&b',')[..], b"]"].concat().into()
+    let size: usize = items.iter().map(|item| item.as_ref().len() + 1).sum();
+    let mut list = Vec::with_capacity(size + 2);
+    list.push(b'[');
+    for (n, item) in items.iter().enumerate() {
+        list.extend((n > 0).then_some(b','));
+        list.extend_from_slice(item.as_ref());
+    }
+    list.push(b']');
+    list.into()
+}
+
+/// For a part of a request, which has been scanned. `None` if its tree would take too much memory.
+pub fn decode_bounded<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
+    let is_small =
+        json.len() < 2 * MOST_VALUES_IN_A_TREE || scan::count_values(json) <= MOST_VALUES_IN_A_TREE;
+    is_small.then(|| decode(json))?
 }
 
 pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Option<T> {
@@ -248,6 +274,9 @@ pub fn mend_surrogates(json: &[u8]) -> Option<Vec<u8>> {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(std::str::from_utf8(digits).ok()?, 16).ok()
     };
+    ["\\ud", "\\uD"]
+        .iter()
+        .find_map(|start| memchr::memmem::find(json, start.as_bytes()))?;
     let mut mended = None;
     let mut at = 0;
     while let Some(found) = json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest)) {
@@ -314,9 +343,7 @@ mod tests {
     fn picking_from_each_object_keeps_them_apart() {
         let array =
             br#"[{"a":1,"b":{"a":9}}, 7, {"c":[{"a":9}]}, {"b":2}, {"a":3,"a":null,"b":4}]"#;
-        let rows = pick_each(array, ["a", "b"])
-            .into_iter()
-            .map(|row| row.map(Option::unwrap_or_default));
+        let rows = pick_each(array, ["a", "b"]).map(|row| row.map(Option::unwrap_or_default));
         assert_eq!(
             rows.collect::<Vec<_>>(),
             [[&b"1"[..], br#"{"a":9}"#], [b"", b"2"], [b"", b"4"]]

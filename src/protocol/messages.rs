@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{
     Continuation, MessageView, Role,
     json::{self, Object},
+    raw::Raw,
 };
 use crate::config::{Prefill, PrefillFlag};
 
@@ -20,7 +21,6 @@ pub fn check(body: &Object) -> Result<(), &'static str> {
 
 pub fn view(messages: &[u8]) -> Vec<MessageView<'_>> {
     json::pick_each(messages, ["role", "content"])
-        .into_iter()
         .map(|[role, content]| MessageView {
             role: Role::read(role.unwrap_or_default()),
             content: content.unwrap_or_default(),
@@ -32,35 +32,55 @@ pub fn view(messages: &[u8]) -> Vec<MessageView<'_>> {
 /// provider looks only a few blocks back for an earlier mark. A system message at the start gets one
 /// too, which other conversations can share.
 pub fn mark_for_cache(body: &mut Object) {
-    let history = body.raw("messages").cloned().unwrap_or_default();
-    let items = json::items(&history).unwrap_or_default();
-    let roles: Vec<_> = view(&history).iter().map(|message| message.role).collect();
-    let leading = roles
-        .iter()
-        .take_while(|role| **role == Role::System)
-        .count();
-    let last_answer = roles.iter().rposition(|role| *role == Role::Assistant);
-    let ends = [Some(leading), last_answer, Some(roles.len())];
-    let mut messages: Vec<_> = items.iter().map(|item| history.slice_ref(item)).collect();
-    for at in ends.into_iter().filter_map(|end| end?.checked_sub(1)) {
-        let Some(raw) = messages.get_mut(at) else {
-            continue;
-        };
-        if let Ok(mut message) = Object::parse(raw) {
-            message.edit("content", mark_last_part);
-            *raw = message.to_bytes();
+    let history = body.view("messages");
+    let mut system = None;
+    let mut before_the_answer = None;
+    let mut last = None;
+    for (index, (_, [role, content])) in history.each(["role", "content"]).enumerate() {
+        match Role::read(role.json().as_bytes()) {
+            Role::System if system == last => system = Some((index, content)),
+            Role::Assistant => before_the_answer = last,
+            _ => {}
         }
+        last = Some((index, content));
     }
-    body.set_raw("messages", json::list(&messages));
+    let mut ends: Vec<_> = [system, before_the_answer, last]
+        .into_iter()
+        .flatten()
+        .collect();
+    ends.dedup_by_key(|(index, _)| *index);
+    let changes: Vec<_> = ends
+        .into_iter()
+        .filter_map(|(_, content)| mark_on(content))
+        .collect();
+    body.set_raw("messages", history.replace(&changes).into());
 }
 
-pub fn mark_last_part(content: &mut Value) {
-    if content.as_str().is_some_and(|text| !text.trim().is_empty()) {
-        *content = json!([{ "type": "text", "text": content.take() }]);
+/// Marks content that is a field of its own.
+pub fn mark_field(body: &mut Object, key: &str) {
+    let content = body.view(key);
+    if let Some(change) = mark_on(content) {
+        body.set_raw(key, content.replace(&[change]).into());
     }
-    if let Some(last) = json::objects(Some(content)).last() {
-        last.insert("cache_control".into(), json!({ "type": "ephemeral" }));
+}
+
+/// The piece of `content` that must change for it to end in a mark, and what that becomes.
+fn mark_on(content: Raw<'_>) -> Option<(Raw<'_>, String)> {
+    const MARK: &str = r#""cache_control":{"type":"ephemeral"}"#;
+    if let Some(text) = content.text() {
+        return (!text.is_blank()).then(|| {
+            (
+                content,
+                format!(r#"[{{"type":"text","text":{text},{MARK}}}]"#),
+            )
+        });
     }
+    let last = content.items().filter(|part| part.is_object()).last()?;
+    let members = last
+        .json()
+        .strip_suffix('}')
+        .filter(|members| members.trim_end() != "{")?;
+    Some((last, format!("{members},{MARK}}}")))
 }
 
 pub fn append_continuation(body: &mut Object, continuation: &Continuation, prefill: Prefill) {
@@ -69,7 +89,9 @@ pub fn append_continuation(body: &mut Object, continuation: &Continuation, prefi
 
     // The client's own prefill and what followed it are one message.
     let mut said = String::new();
-    let last = messages.last().and_then(|last| json::decode::<Value>(last));
+    let last = messages
+        .last()
+        .and_then(|last| json::decode_bounded::<Value>(last));
     if let Some(last) =
         last.filter(|last| last["role"] == "assistant" && last["tool_calls"].is_null())
     {

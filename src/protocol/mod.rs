@@ -2,6 +2,7 @@
 
 pub mod anthropic;
 mod calls;
+pub mod canonical;
 mod conversation;
 mod dialect;
 pub mod editing;
@@ -12,6 +13,7 @@ pub mod json;
 mod messages;
 mod openai;
 mod pieces;
+pub mod raw;
 mod reasoning;
 mod request;
 mod responses;
@@ -23,10 +25,10 @@ mod view;
 
 pub use self::{
     calls::{CallPiece, CallStyle, ToolCall, is_short_name_of, short_name, substitute_id},
-    conversation::{Conversation, PastCall, Recipient, Untranslatable, translate},
+    conversation::{PastCall, Recipient, Translation, Untranslatable, translate},
     dialect::{
         Addressing, Dialect, ErrorFormat, FieldNames, FixedInterjector, Interjector, Parser,
-        ReplyFormat, RequestFormat, Writer,
+        ReplyFormat, RequestFormat, RequestWriter, Writer,
     },
     editing::Editing,
     error::{ApiError, OVERFLOW_CODE, ParsedError, ReadError},

@@ -14,6 +14,8 @@ use super::{
 use crate::config::{Endpoint, Protocol};
 
 const MAX_MODEL_NAME: usize = 256;
+/// Lists of tiny items cost many times their size to index. The largest real history has fewer.
+const MOST_VALUES: usize = 5_000_000;
 
 #[derive(Debug)]
 pub struct Request {
@@ -31,8 +33,16 @@ pub struct Request {
 impl Request {
     pub fn parse(protocol: Protocol, endpoint: Endpoint, json: &Bytes) -> Result<Self, ApiError> {
         let json = json.slice_ref(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json));
-        let body = Object::parse(&json)
+        let (body, values) = Object::parse_and_count(&json)
             .map_err(|why| invalid(format!("The body must be a JSON object, but {why}.")))?;
+        if values > MOST_VALUES {
+            let message = "The body has over 5 million JSON values. Send less history.";
+            return Err(ApiError::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "request_too_large",
+                message,
+            ));
+        }
         Self::new(protocol, endpoint, body)
     }
 
@@ -111,13 +121,11 @@ impl Request {
         const MOST_BYTES: usize = 1024;
         let history = self.body.raw(self.dialect().fields().history);
         let history = history.map_or(&[][..], |history| history);
-        let users_content = |item| match json::pick(item, ["role", "content"]) {
-            [Some(role), content] if Role::read(role) == Role::User => content,
-            _ => None,
-        };
-        let content = json::each_item(history)
+        let content = json::pick_each(history, ["role", "content"])
             .take(8)
-            .find_map(users_content)
+            .find_map(|[role, content]| {
+                content.filter(|_| role.map(Role::read) == Some(Role::User))
+            })
             .unwrap_or(history);
         &content[..content.len().min(MOST_BYTES)]
     }
@@ -181,12 +189,14 @@ impl Request {
 
     /// Whether later requests are likely to begin with this one, unlike a one-off question.
     pub fn is_a_conversation(&self) -> bool {
-        self.endpoint == Endpoint::Chat
-            && (self.offers_tools()
-                || self
-                    .messages()
-                    .iter()
-                    .any(|message| message.role == Role::Assistant))
+        let history = self.body.raw(self.dialect().fields().history);
+        let has_an_answer = || {
+            let mut entries =
+                json::pick_each(history.map_or(&[], |history| history), ["role", "call_id"]);
+            entries
+                .any(|[role, call]| call.is_some() || role.map(Role::read) == Some(Role::Assistant))
+        };
+        self.endpoint == Endpoint::Chat && (has_an_answer() || self.offers_tools())
     }
 }
 

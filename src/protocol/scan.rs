@@ -5,11 +5,24 @@
 
 pub const MAX_DEPTH: usize = 100;
 
-/// Calls `visit` with the quoted key and the value of each member. `None` unless `json` is exactly one object.
-pub fn members<'a>(json: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<()> {
+/// Calls `visit` with the quoted key and the value of each member, and returns how many values there
+/// are at all depths. `None` unless `json` is exactly one object.
+pub fn members<'a>(json: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) -> Option<usize> {
     let mut scanner = Scanner::new(json);
     scanner.object(1, &mut visit)?;
-    scanner.peek().is_none().then_some(())
+    scanner.peek().is_none().then_some(scanner.values)
+}
+
+/// Like [`members`], for an object that has been scanned before.
+pub fn known_members<'a>(json: &'a [u8], mut visit: impl FnMut(&'a [u8], &'a [u8])) {
+    Scanner::trusting(json).object(1, &mut visit);
+}
+
+/// At all depths of what has been scanned before.
+pub fn count_values(json: &[u8]) -> usize {
+    let mut scanner = Scanner::trusting(json);
+    scanner.value(0);
+    scanner.values
 }
 
 /// `None` unless `json` is exactly one array.
@@ -22,34 +35,29 @@ pub fn items(json: &[u8]) -> Option<Vec<&[u8]>> {
     scanner.peek().is_none().then_some(items)
 }
 
-/// The items of an array that has been scanned before, found only as far as they are asked for.
-pub fn each_item(json: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
-    let mut scanner = Scanner {
-        checks_strings: false,
-        ..Scanner::new(json)
-    };
+/// The items of an array that has been scanned before, found only as far as they are asked for. In the
+/// same pass, `visit` notes the members of each that is an object.
+pub fn each_item<'a, Notes>(
+    json: &'a [u8],
+    blank: Notes,
+    visit: impl Fn(&mut Notes, &'a [u8], &'a [u8]),
+) -> impl Iterator<Item = (&'a [u8], Notes)>
+where
+    Notes: Copy,
+{
+    let mut scanner = Scanner::trusting(json);
     let mut before = b'[';
     std::iter::from_fn(move || {
         scanner.eat(std::mem::replace(&mut before, b','))?;
-        scanner.value(1).filter(|item| !item.is_empty())
+        let mut notes = blank;
+        let first = scanner.peek()?;
+        let start = scanner.at;
+        match first {
+            b'{' => scanner.object(1, &mut |key, value| visit(&mut notes, key, value))?,
+            _ => scanner.value(1).map(|_| ())?,
+        }
+        Some((&json[start..scanner.at], notes))
     })
-}
-
-/// Like [`members`], for every object in an array that has been scanned before. `visit` is also given its index.
-pub fn members_of_each<'a>(
-    json: &'a [u8],
-    mut visit: impl FnMut(usize, &'a [u8], &'a [u8]),
-) -> Option<()> {
-    let mut scanner = Scanner {
-        checks_strings: false,
-        ..Scanner::new(json)
-    };
-    let mut indexes = 0..;
-    scanner.list(*b"[]", |scanner| match (indexes.next()?, scanner.peek()?) {
-        (index, b'{') => scanner.object(2, &mut |key, value| visit(index, key, value)),
-        _ => scanner.value(1).map(drop),
-    })?;
-    scanner.peek().is_none().then_some(())
 }
 
 pub fn is_one_string(json: &[u8]) -> bool {
@@ -58,11 +66,12 @@ pub fn is_one_string(json: &[u8]) -> bool {
         .is_some_and(|string| string.len() == json.len())
 }
 
-#[derive(Clone)]
 struct Scanner<'a> {
     json: &'a [u8],
     at: usize,
     checks_strings: bool,
+    /// How many it has passed.
+    values: usize,
 }
 
 impl<'a> Scanner<'a> {
@@ -71,6 +80,14 @@ impl<'a> Scanner<'a> {
             json,
             at: 0,
             checks_strings: true,
+            values: 0,
+        }
+    }
+
+    fn trusting(json: &'a [u8]) -> Self {
+        Self {
+            checks_strings: false,
+            ..Self::new(json)
         }
     }
 
@@ -96,6 +113,7 @@ impl<'a> Scanner<'a> {
     fn value(&mut self, depth: usize) -> Option<&'a [u8]> {
         let first = self.peek()?;
         let start = self.at;
+        self.values += 1;
         match first {
             b'"' => return self.string(),
             b'{' | b'[' if depth >= MAX_DEPTH => return None,

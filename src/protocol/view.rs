@@ -91,7 +91,7 @@ impl OfferedTool {
     }
 
     pub fn takes_text_for(&self, argument: &str) -> bool {
-        let schema: Value = json::decode(&self.schema).unwrap_or_default();
+        let schema: Value = json::decode_bounded(&self.schema).unwrap_or_default();
         let kind = &schema["properties"][argument]["type"];
         kind == "string" || json::each(kind).any(|kind| kind == "string")
     }

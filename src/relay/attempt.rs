@@ -136,6 +136,7 @@ impl<'a> Attempt<'a> {
         let issued = self.upstreams.issued().seen_by(&step.model);
         let tailoring = Tailoring {
             issued: Some(&issued),
+            translations: Some(&job.translations),
             continuation: self.resumption.continuation.as_ref(),
             fixes: &self.fixes,
             // The first choice gets what it would get without us, and the last must not lose by a stale figure.

@@ -7,7 +7,7 @@ use crate::{
     outcome::{Purpose, Record},
     protocol::Request,
     routing::{Choice, Thread},
-    upstream::{Context, Forwarded},
+    upstream::{Context, Forwarded, Translations},
 };
 
 /// Who sent a request.
@@ -36,6 +36,7 @@ pub struct Job {
     pub retry: Retry,
     pub keeps_a_copy: bool,
     pub thread: Thread,
+    pub translations: Translations,
 }
 
 impl Job {
@@ -44,6 +45,7 @@ impl Job {
             retry: config.settings.retry,
             forwarded: Forwarded::default(),
             keeps_a_copy: false,
+            translations: Translations::default(),
             thread: Thread::new(None, caller.label.clone()),
             config,
             request,

@@ -4,7 +4,10 @@ use std::num::NonZeroU64;
 
 use serde_json::Value;
 
-use super::fix::{Fix, cap_output, drop_empty_tools};
+use super::{
+    fix::{Fix, cap_output, drop_empty_tools},
+    translations::{Audience, Translations},
+};
 use crate::{
     config::{Endpoint, Fingerprint, Model, Prefill, PromptCache},
     outcome::{Cause, Failure},
@@ -36,6 +39,7 @@ pub struct Tailoring<'a> {
     /// Names the conversation, if the model's provider routes its prompt cache by a key.
     pub cache_key: Option<Fingerprint>,
     pub issued: Option<&'a dyn SealKeeper>,
+    pub translations: Option<&'a Translations>,
 }
 
 pub fn fit(request: &Request, model: &Model, tailoring: Tailoring) -> Result<Fitted, Failure> {
@@ -57,7 +61,7 @@ pub fn fit(request: &Request, model: &Model, tailoring: Tailoring) -> Result<Fit
         request.dialect().remove_vendor_stamps(&mut body);
     }
     if is_translated {
-        body = translated(&body, request, model, &mut changes)?;
+        body = translated(&body, request, model, tailoring.translations, &mut changes)?;
     } else {
         dialect.remove_own_marks(&mut body);
     }
@@ -116,6 +120,7 @@ fn translated(
     body: &Object,
     request: &Request,
     model: &Model,
+    earlier: Option<&Translations>,
     changes: &mut Vec<String>,
 ) -> Result<Object, Failure> {
     let unfit = |what| Failure::with_detail(Cause::Untranslatable, what);
@@ -123,12 +128,21 @@ fn translated(
         return Err(unfit("the other protocol has no such endpoint"));
     }
     let recipient = Recipient {
-        model_id: &model.id,
+        has_a_thinking_switch: model.id.to_lowercase().contains("deepseek"),
         takes_prefill: model.prefill() != Prefill::Plain(false),
         takes_cache_marks: model.prompt_cache() == PromptCache::Marks,
         streams: request.stream,
     };
-    let mut translation = translate(body, request.protocol, model.protocol, recipient)
+    let audience = Audience {
+        protocol: model.protocol,
+        recipient,
+        dropped_tools: model.settings.drop_tools.clone(),
+    };
+    let mut translation = earlier
+        .unwrap_or(&Translations::default())
+        .get_or_make(audience, || {
+            translate(body, request.protocol, model.protocol, recipient)
+        })
         .map_err(|what| unfit(what.0))?;
     let left_out = translation
         .left_out

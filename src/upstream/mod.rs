@@ -12,6 +12,7 @@ mod prompt_cache;
 mod quota;
 mod report;
 
+mod translations;
 mod transport;
 
 pub use self::{
@@ -23,5 +24,6 @@ pub use self::{
     pool::{Connection, Pool},
     quota::Quota,
     report::{CallEnd, Report, Stop, Timing},
+    translations::Translations,
     transport::{Sending, Transport, root_cause},
 };

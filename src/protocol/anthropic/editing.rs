@@ -157,7 +157,7 @@ impl Editing for Anthropic {
     }
 
     fn mark_for_cache(&self, body: &mut Object) {
-        body.edit("system", messages::mark_last_part);
+        messages::mark_field(body, "system");
         messages::mark_for_cache(body);
     }
 }

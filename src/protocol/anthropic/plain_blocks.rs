@@ -61,9 +61,8 @@ pub fn apply_compaction(messages: &mut Vec<Value>) {
     messages.extend(rest);
 }
 
-/// Whether a tool in a request would run at Anthropic. Its client-side tools have no schema either.
-pub fn is_hosted(tool: &Value) -> bool {
-    let kind = tool["type"].as_str().unwrap_or_default();
+/// Whether a tool of this type would run at Anthropic. Its client-side tools have no schema either.
+pub fn is_hosted(kind: &str) -> bool {
     [
         "web_search",
         "web_fetch",

@@ -1,157 +1,231 @@
-//! A Messages request in, a [`Conversation`] out.
+//! Reads a Messages request for translation.
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::plain_blocks;
 use crate::protocol::{
     Reasoning,
     conversation::{
-        Conversation, MALFORMED, Output, Part, PastCall, Tool, ToolChoice, ToolResult, Turn,
+        History, MALFORMED, Options, Output, Part, PastCall, Tool, ToolChoice, ToolResult, Turn,
         Untranslatable,
     },
-    fields::{cache_mark, only_text, parts, string, strings, take},
-    json::each,
+    fields::{
+        CACHE_MARK, Entry, Fields, MOST_TOOLS, TOO_MANY_TOOLS, cache_mark, entries, joined_text,
+        parts, strings, text, tree,
+    },
+    raw::{Raw, Text},
 };
 
-pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslatable> {
-    if each(&take(request, "mcp_servers")).next().is_some() || request.contains_key("container") {
+pub fn read<'a>(
+    request: &mut Fields<'a>,
+    history: &mut History<'a>,
+) -> Result<Options<'a>, Untranslatable> {
+    if request.take("mcp_servers").items().next().is_some()
+        || !request.take("container").is_absent()
+    {
         return Err(Untranslatable("tools that run at the provider"));
     }
-    let choice = take(request, "tool_choice");
-    let output = take(request, "output_config");
-    let older_format = take(request, "output_format");
-    let schema = output["format"]
-        .get("schema")
-        .or(older_format.get("schema"));
-    let tools = take(request, "tools");
-    let (hosted, own): (Vec<_>, Vec<_>) =
-        each(&tools).partition(|tool| plain_blocks::is_hosted(tool));
-    let mut conversation = Conversation {
-        tools: own.into_iter().map(read_tool).collect::<Result<_, _>>()?,
-        hosted_tools: hosted
-            .into_iter()
-            .map(|tool| string(&tool["name"]))
-            .collect::<Result<_, _>>()?,
-        tool_choice: match choice["type"].as_str() {
-            None => None,
-            Some("any") => Some(ToolChoice::Required),
-            Some("none") => Some(ToolChoice::Never),
-            Some("tool") => Some(ToolChoice::Named(string(&choice["name"])?)),
-            Some(_) => Some(ToolChoice::Auto),
+    let [choice, chosen, is_serial] =
+        request
+            .take("tool_choice")
+            .pick(["type", "name", "disable_parallel_tool_use"]);
+    let [format, effort] = request.take("output_config").pick(["format", "effort"]);
+    let schemas = [format, request.take("output_format")].map(|format| format.member("schema"));
+    let schema = schemas.into_iter().find(|schema| !schema.is_absent());
+    let mut options = Options {
+        tool_choice: match &*choice.word() {
+            "" => None,
+            "any" => Some(ToolChoice::Required),
+            "none" => Some(ToolChoice::Never),
+            "tool" => Some(ToolChoice::Named(chosen.get().ok_or(MALFORMED)?)),
+            _ => Some(ToolChoice::Auto),
         },
-        one_call_at_a_time: choice["disable_parallel_tool_use"] == true,
-        max_tokens: take(request, "max_tokens").as_u64(),
-        temperature: take(request, "temperature").as_f64(),
-        top_p: take(request, "top_p").as_f64(),
-        stop: strings(&take(request, "stop_sequences")),
-        user: string(&take(request, "metadata")["user_id"]).ok(),
-        reasoning: Reasoning::read(&output["effort"], &Value::Null, &take(request, "thinking")),
-        output: schema.cloned().map(Output::Schema),
-        cache_mark: request.shift_remove("cache_control"),
-        ..Conversation::default()
+        one_call_at_a_time: is_serial.is_true(),
+        max_tokens: request.take("max_tokens").get(),
+        temperature: request.take("temperature").get(),
+        top_p: request.take("top_p").get(),
+        stop: strings(request.take("stop_sequences")),
+        user: request.take("metadata").member("user_id").get(),
+        reasoning: Reasoning::read(
+            &tree(effort)?,
+            &Value::Null,
+            &request.take_tree("thinking")?,
+        ),
+        output: schema.map(tree).transpose()?.map(Output::Schema),
+        cache_mark: request.take(CACHE_MARK).get(),
+        ..Options::default()
     };
-    conversation.push_system(parts(&take(request, "system"), read_part)?)?;
-    let Value::Array(mut messages) = take(request, "messages") else {
-        return Err(MALFORMED);
-    };
-    plain_blocks::apply_compaction(&mut messages);
-    for message in &messages {
-        read_message(message, &mut conversation)?;
-    }
-    Ok(conversation)
+    read_tools(request.take("tools"), &mut options)?;
+    history.push_system(parts(request.take("system"), read_part)?)?;
+    read_messages(request.take("messages"), history)?;
+    Ok(options)
 }
 
-fn read_message(message: &Value, conversation: &mut Conversation) -> Result<(), Untranslatable> {
+/// All before the latest summary is dropped, as Anthropic does, and the summary becomes the user's.
+fn read_messages<'a>(messages: Raw<'a>, history: &mut History<'a>) -> Result<(), Untranslatable> {
+    let mut rest = messages
+        .each(["role", "content"])
+        .map(|(_, members)| members);
+    if let Some((message, block, summary)) = latest_summary(messages) {
+        history.push_user(Vec::from_iter(read_part(&summary)?))?;
+        let [role, content] = rest.nth(message).ok_or(MALFORMED)?;
+        if content.items().nth(block + 1).is_some() {
+            read_message(role, content, block + 1, history)?;
+        }
+    }
+    rest.try_for_each(|[role, content]| read_message(role, content, 0, history))
+}
+
+/// With the index of its message, and its own among the blocks of that.
+fn latest_summary(messages: Raw<'_>) -> Option<(usize, usize, Entry<'_>)> {
+    memchr::memmem::find(messages.json().as_bytes(), b"\"compaction\"")?;
+    let is_one = |block: &Entry| {
+        block.kind.word() == "compaction" && block.whole.member("content").text().is_some()
+    };
+    let blocks = messages
+        .each(["content"])
+        .enumerate()
+        .flat_map(|(message, (_, [content]))| {
+            entries(content)
+                .enumerate()
+                .map(move |(index, block)| (message, index, block))
+        });
+    blocks.filter(|(_, _, block)| is_one(block)).last()
+}
+
+fn read_message<'a>(
+    role: Raw,
+    content: Raw<'a>,
+    blocks_to_skip: usize,
+    history: &mut History<'a>,
+) -> Result<(), Untranslatable> {
     let mut results = Vec::new();
     let mut calls = Vec::new();
-    let mut reasoning = String::new();
+    let mut reasoning = Text::default();
     let mut mark_on_a_call = None;
-    let mut content = parts(&message["content"], |block| {
-        match block["type"].as_str() {
-            Some("tool_result") => {
-                let mut parts = parts(&block["content"], read_part)?;
-                parts.extend(cache_mark(block).map(Part::CacheMark));
-                let id = string(&block["tool_use_id"])?;
+    let mut skipped = 0..blocks_to_skip;
+    let mut content = parts(content, |block| {
+        match &*block.kind.word() {
+            _ if skipped.next().is_some() => {}
+            "tool_result" => {
+                let [id, content, failed] =
+                    block.whole.pick(["tool_use_id", "content", "is_error"]);
+                let mut parts = parts(content, read_part)?;
+                parts.extend(block.cache_mark.map(Part::CacheMark));
                 results.push(ToolResult {
-                    id,
+                    id: text(id)?,
                     parts,
-                    failed: block["is_error"] == true,
+                    failed: failed.is_true(),
                 });
             }
-            Some("tool_use") => {
-                mark_on_a_call = cache_mark(block).or(mark_on_a_call.take());
+            "tool_use" => {
+                let [id, name, input] = block.whole.pick(["id", "name", "input"]);
+                mark_on_a_call = block.cache_mark.or(mark_on_a_call);
                 calls.push(PastCall {
-                    id: string(&block["id"])?,
-                    name: string(&block["name"])?,
-                    input: PastCall::input_of(&block["input"]),
+                    id: text(id)?,
+                    name: text(name)?,
+                    input: PastCall::input_of(input),
                 });
             }
-            Some("thinking" | "redacted_thinking") => reasoning.extend(block["thinking"].as_str()),
+            "thinking" | "redacted_thinking" => {
+                reasoning.push(&block.whole.member("thinking").text().unwrap_or_default())
+            }
             // A summary that failed, and so stands for nothing.
-            Some("compaction")
-                if block["content"].is_null() && block["encrypted_content"].is_null() => {}
+            "compaction"
+                if block
+                    .whole
+                    .pick(["content", "encrypted_content"])
+                    .iter()
+                    .all(|one| one.is_absent()) => {}
             _ => return read_part(block),
         }
         Ok(None)
     })?;
     content.extend(mark_on_a_call.map(Part::CacheMark));
-    match message["role"].as_str() {
-        Some("user") if calls.is_empty() => conversation.push(Turn::User {
+    match &*role.word() {
+        "user" if calls.is_empty() => history.push(Turn::User {
             results,
             parts: content,
         }),
-        Some("assistant") if results.is_empty() => conversation.push(Turn::Assistant {
+        "assistant" if results.is_empty() => history.push(Turn::Assistant {
             reasoning,
             parts: content,
             calls,
         }),
-        Some("system") => conversation.push_system(content)?,
-        _ => return Err(MALFORMED),
+        "system" => history.push_system(content),
+        _ => Err(MALFORMED),
     }
-    Ok(())
 }
 
-fn read_part(block: &Value) -> Result<Option<Part>, Untranslatable> {
-    let source = &block["source"];
+fn read_part<'a>(block: &Entry<'a>) -> Result<Option<Part<'a>>, Untranslatable> {
+    let kind = block.kind.word();
+    if kind == "text" {
+        return Ok(Some(Part::Text(text(block.text)?)));
+    }
+    let [source, title, context] = block.whole.pick(["source", "title", "context"]);
+    let [form, media_type, data, url, content] =
+        source.pick(["type", "media_type", "data", "url", "content"]);
     let data_url = || {
-        let media_type = string(&source["media_type"])?;
-        Ok(format!(
-            "data:{media_type};base64,{}",
-            string(&source["data"])?
+        Ok(Text::join(
+            [
+                Text::escape("data:"),
+                text(media_type)?,
+                Text::escape(";base64,"),
+                text(data)?,
+            ],
+            "",
         ))
     };
-    let titled = |texts: Vec<String>| {
-        let about = ["title", "context"]
-            .into_iter()
-            .filter_map(|key| string(&block[key]).ok());
-        Part::Text(about.chain(texts).collect::<Vec<_>>().join("\n\n"))
+    let titled = |body| {
+        Part::Text(Text::join(
+            [title.text(), context.text(), Some(body)]
+                .into_iter()
+                .flatten(),
+            "\n\n",
+        ))
     };
-    Ok(Some(
-        match (block["type"].as_str(), source["type"].as_str()) {
-            (Some("text"), _) => Part::Text(string(&block["text"])?),
-            (Some("image"), Some("base64")) => Part::Image(data_url()?),
-            (Some("image"), Some("url")) => Part::Image(string(&source["url"])?),
-            (Some("document"), Some("base64")) => Part::Pdf(data_url()?),
-            (Some("document"), Some("text")) => titled(vec![string(&source["data"])?]),
-            (Some("document"), Some("content")) => {
-                titled(only_text(parts(&source["content"], read_part)?)?)
-            }
-            _ => {
-                let text = plain_blocks::as_text(block);
-                Part::Text(text.ok_or(Untranslatable("an uploaded file or another kind of block"))?)
-            }
-        },
-    ))
+    Ok(Some(match (&*kind, &*form.word()) {
+        ("image", "base64") => Part::Image(data_url()?),
+        ("image", "url") => Part::Image(text(url)?),
+        ("document", "base64") => Part::Pdf(data_url()?),
+        ("document", "text") => titled(text(data)?),
+        ("document", "content") => titled(joined_text(parts(content, read_part)?, "\n\n")?),
+        _ => {
+            let plain = plain_blocks::as_text(&tree(block.whole)?);
+            Part::Text(Text::escape(&plain.ok_or(Untranslatable(
+                "an uploaded file or another kind of block",
+            ))?))
+        }
+    }))
 }
 
-fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
-    let without_schema =
-        Untranslatable("a tool with no schema; the model's `drop_tools` can leave it out");
-    Ok(Tool {
-        schema: tool.get("input_schema").ok_or(without_schema)?.clone(),
-        name: string(&tool["name"])?,
-        description: string(&tool["description"]).ok(),
-        strict: tool["strict"] == true,
-        cache_mark: cache_mark(tool),
-    })
+fn read_tools<'a>(tools: Raw<'a>, options: &mut Options<'a>) -> Result<(), Untranslatable> {
+    let names = [
+        "type",
+        "name",
+        "description",
+        "input_schema",
+        "strict",
+        CACHE_MARK,
+    ];
+    for (n, (_, [kind, name, description, schema, strict, mark])) in tools.each(names).enumerate() {
+        if n == MOST_TOOLS {
+            return Err(TOO_MANY_TOOLS);
+        } else if plain_blocks::is_hosted(&kind.word()) {
+            options.hosted_tools.push(name.get().ok_or(MALFORMED)?);
+        } else if schema.is_absent() {
+            return Err(Untranslatable(
+                "a tool with no schema; the model's `drop_tools` can leave it out",
+            ));
+        } else {
+            options.tools.push(Tool {
+                name: text(name)?,
+                description: description.text(),
+                schema: schema.json().into(),
+                strict: strict.is_true(),
+                cache_mark: cache_mark(mark),
+            });
+        }
+    }
+    Ok(())
 }

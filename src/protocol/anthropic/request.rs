@@ -1,13 +1,15 @@
 //! What a Messages request says, and how to add to it.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{Anthropic, UNSIGNED, read_request, write_request};
 use crate::{
     config::Prefill,
     protocol::{
-        Continuation, Conversation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
-        Untranslatable,
+        Continuation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
+        RequestWriter, Untranslatable,
+        conversation::{History, Options},
+        fields::Fields,
         json::{self, Object},
         messages,
     },
@@ -46,7 +48,6 @@ impl RequestFormat for Anthropic {
             return Vec::new();
         };
         json::pick_each(tools, ["name", "input_schema"])
-            .into_iter()
             .filter_map(|[name, schema]| OfferedTool::new(tools, name?, schema))
             .collect()
     }
@@ -81,18 +82,15 @@ impl RequestFormat for Anthropic {
         messages::append_continuation(body, continuation, prefill);
     }
 
-    fn read_conversation(
+    fn read_request<'a>(
         &self,
-        request: &mut Map<String, Value>,
-    ) -> Result<Conversation, Untranslatable> {
-        read_request::read(request)
+        request: &mut Fields<'a>,
+        history: &mut History<'a>,
+    ) -> Result<Options<'a>, Untranslatable> {
+        read_request::read(request, history)
     }
 
-    fn write_conversation(
-        &self,
-        conversation: Conversation,
-        recipient: Recipient,
-    ) -> Result<Value, Untranslatable> {
-        write_request::write(conversation, recipient)
+    fn request_writer(&self, recipient: Recipient, size: usize) -> Box<dyn RequestWriter> {
+        Box::new(write_request::Writer::new(recipient, size))
     }
 }

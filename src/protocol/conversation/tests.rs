@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{
     config::Protocol::{self, Anthropic, OpenAi},
+    protocol::fields::compact,
     testing::seeded,
 };
 
@@ -217,97 +218,76 @@ fn a_real_sessions_special_blocks_become_text() {
     assert_eq!(left_out, ["web_search"]);
 }
 
-fn conversations() -> impl Strategy<Value = Conversation> {
+/// Chat requests in the one form that comes back from every other protocol.
+fn requests() -> impl Strategy<Value = Value> {
     let words = || "[a-z한🙂\"\\\\][a-z \n한]{0,8}";
-    let part = prop_oneof![
-        words().prop_map(Part::Text),
-        "(http://h/|data:image/png;base64,)[A-Z]{4}".prop_map(Part::Image),
-        "data:application/pdf;base64,[A-Z]{4}".prop_map(Part::Pdf),
+    let file = prop_oneof![
+        "(http://h/|data:image/png;base64,)[A-Z]{4}".prop_map(|url| json!({ "type": "image_url", "image_url": { "url": url } })),
+        "data:application/pdf;base64,[A-Z]{4}"
+            .prop_map(|url| json!({ "type": "file", "file": { "filename": "document.pdf", "file_data": url } })),
     ];
-    let round = (words(), vec((words(), words()), 0..3), vec(part, 1..3));
-    let choice = prop_oneof![
-        Just(ToolChoice::Auto),
-        Just(ToolChoice::Required),
-        Just(ToolChoice::Named("f".into()))
+    let content = prop_oneof![
+        words().prop_map(Value::from),
+        (words(), file).prop_map(|(text, file)| json!([{ "type": "text", "text": text }, file])),
     ];
-    (
-        option::of(words()),
-        words(),
-        vec(round, 0..4),
-        choice,
-        any::<bool>(),
-        option::of(0.0..1.0),
-        vec(words(), 0..2),
-    )
-        .prop_map(
-            |(system, opening, rounds, choice, one_call_at_a_time, temperature, stop)| {
-                let mut turns = vec![Turn::User {
-                    results: Vec::new(),
-                    parts: vec![Part::Text(opening)],
-                }];
-                for (text, calls, parts) in rounds {
-                    let numbered = || {
-                        calls
-                            .iter()
-                            .enumerate()
-                            .map(|(n, call)| (format!("call_{n}"), call))
-                    };
-                    let results = numbered().map(|(id, (_, result))| ToolResult {
-                        id,
-                        parts: vec![Part::Text(result.clone())],
-                        failed: false,
-                    });
-                    let calls = numbered().map(|(id, (input, _))| PastCall {
-                        id,
-                        name: "f".into(),
-                        input: json!({ "a": [input] }),
-                    });
-                    turns.push(Turn::Assistant {
-                        reasoning: String::new(),
-                        parts: vec![Part::Text(text)],
-                        calls: calls.collect(),
-                    });
-                    turns.push(Turn::User {
-                        results: results.collect(),
-                        parts,
-                    });
-                }
-                let tools = vec![Tool {
-                    name: "f".into(),
-                    description: system.clone(),
-                    schema: json!({ "type": "object" }),
-                    strict: one_call_at_a_time,
-                    cache_mark: None,
-                }];
-                let system = Vec::from_iter(system.map(Part::Text));
-                let tool_choice = Some(choice);
-                let max_tokens = Some(9);
-                Conversation {
-                    system,
-                    turns,
-                    tools,
-                    tool_choice,
-                    one_call_at_a_time,
-                    max_tokens,
-                    temperature,
-                    stop,
-                    ..Conversation::default()
-                }
-            },
-        )
+    let round = (words(), vec((words(), words()), 0..3), content);
+    let named = json!({ "type": "function", "function": { "name": "f" } });
+    let choice = prop_oneof![Just(json!("auto")), Just(json!("required")), Just(named)];
+    let settings = (choice, any::<bool>(), option::of(0.0..1.0));
+    (option::of(words()), words(), vec(round, 0..4), settings).prop_map(|(system, opening, rounds, (choice, is_strict, temperature))| {
+        let mut messages = Vec::from_iter(system.iter().map(|text| json!({ "role": "system", "content": text })));
+        messages.push(json!({ "role": "user", "content": opening }));
+        for (text, calls, content) in rounds {
+            let numbered = || calls.iter().enumerate().map(|(n, call)| (format!("call_{n}"), call));
+            let made = numbered().map(|(id, (input, _))| {
+                json!({ "id": id, "type": "function", "function": { "name": "f", "arguments": json!({ "a": [input] }).to_string() } })
+            });
+            messages.push(compact(json!({ "role": "assistant", "content": text, "tool_calls": made.collect::<Value>() })));
+            messages.extend(numbered().map(|(id, (_, result))| json!({ "role": "tool", "tool_call_id": id, "content": result })));
+            messages.push(json!({ "role": "user", "content": content }));
+        }
+        let function = json!({ "name": "f", "description": system, "parameters": { "type": "object" }, "strict": is_strict.then_some(true) });
+        compact(json!({
+            "messages": messages,
+            "tools": [{ "type": "function", "function": compact(function) }],
+            "tool_choice": choice,
+            "parallel_tool_calls": is_strict.then_some(false),
+            "max_tokens": 99,
+            "temperature": temperature,
+        }))
+    })
+}
+
+/// With white space, and every letter outside ASCII as an escape, as Python writes it.
+fn respelled(request: &Value) -> Object {
+    let escape = |c: char| match c.is_ascii() {
+        true => c.to_string(),
+        false => c
+            .encode_utf16(&mut [0; 2])
+            .iter()
+            .map(|unit| format!("\\u{unit:04x}"))
+            .collect(),
+    };
+    let text: String = format!("{request:#}")
+        .replace('/', "\\/")
+        .chars()
+        .map(escape)
+        .collect();
+    Object::parse(&text.into()).unwrap()
 }
 
 proptest! {
     #![proptest_config(seeded(200))]
 
     #[test]
-    fn there_and_back_changes_nothing(conversation in conversations()) {
-        for (home, abroad) in [(OpenAi, Anthropic), (Anthropic, OpenAi)] {
-            let original = home.dialect().write_conversation(conversation.clone(), Recipient::default()).unwrap();
-            let (translated, _) = across(&original, home).unwrap();
-            let read = abroad.dialect().read_conversation(&mut translated.as_object().unwrap().clone());
-            prop_assert_eq!(read.as_ref(), Ok(&conversation));
-            prop_assert_eq!(across(&translated, abroad).unwrap().0, original);
+    fn there_and_back_changes_nothing_however_it_is_spelled(request in requests()) {
+        let to = |request: &Value, from, to| -> Value {
+            translate(&respelled(request), from, to, Recipient::default()).unwrap().body.to_map().unwrap().into()
+        };
+        for abroad in [Anthropic, Protocol::Responses] {
+            prop_assert_eq!(&to(&to(&request, OpenAi, abroad), abroad, OpenAi), &request);
         }
+        let round = to(&to(&to(&request, OpenAi, Anthropic), Anthropic, Protocol::Responses), Protocol::Responses, OpenAi);
+        prop_assert_eq!(round, request);
     }
 }

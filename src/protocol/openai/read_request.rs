@@ -1,15 +1,20 @@
-//! A chat-completions request in, a [`Conversation`] out.
+//! Reads a chat-completions request for translation.
 
-use serde_json::{Map, Value, json};
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
 
 use crate::protocol::{
     Reasoning,
     conversation::{
-        Conversation, MALFORMED, Output, Part, PastCall, Tool, ToolChoice, ToolResult, Turn,
+        History, MALFORMED, Options, Part, PastCall, Tool, ToolChoice, ToolResult, Turn,
         Untranslatable,
     },
-    fields::{cache_mark, parts, string, strings, take},
-    json::each,
+    fields::{
+        CACHE_MARK, Entry, Fields, MOST_TOOLS, TOO_MANY_TOOLS, cache_mark, output, parts, pdf,
+        strings, text,
+    },
+    raw::Raw,
 };
 
 /// Fields that ask for something which the answer would lack without them.
@@ -22,130 +27,158 @@ const IRREPLACEABLE: [(&str, &str); 6] = [
     ("plugins", "provider plugins"),
 ];
 
-pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslatable> {
+pub fn read<'a>(
+    request: &mut Fields<'a>,
+    history: &mut History<'a>,
+) -> Result<Options<'a>, Untranslatable> {
     for (key, what) in IRREPLACEABLE {
-        if ![Value::Null, false.into(), json!({}), json!([])].contains(&take(request, key)) {
+        if ![Value::Null, false.into(), json!({}), json!([])].contains(&request.take_tree(key)?) {
             return Err(Untranslatable(what));
         }
     }
-    if take(request, "n").as_u64() > Some(1) {
+    if request.take("n").get::<u64>() > Some(1) {
         return Err(Untranslatable("several choices"));
     }
-    let format = take(request, "response_format");
-    let caps = ["max_completion_tokens", "max_tokens"].map(|key| take(request, key).as_u64());
-    let mut conversation = Conversation {
-        tools: each(&take(request, "tools"))
-            .map(read_tool)
-            .collect::<Result<_, _>>()?,
-        tool_choice: read_tool_choice(&take(request, "tool_choice"))?,
-        one_call_at_a_time: take(request, "parallel_tool_calls") == false,
+    let [format, schema] = request
+        .take("response_format")
+        .pick(["type", "json_schema"]);
+    let caps = ["max_completion_tokens", "max_tokens"].map(|key| request.take(key).get());
+    let options = Options {
+        tools: read_tools(request.take("tools"))?,
+        hosted_tools: Vec::new(),
+        tool_choice: read_tool_choice(request.take("tool_choice"))?,
+        one_call_at_a_time: request.take("parallel_tool_calls").get() == Some(false),
         max_tokens: caps[0].or(caps[1]),
-        temperature: take(request, "temperature").as_f64(),
-        top_p: take(request, "top_p").as_f64(),
-        stop: strings(&take(request, "stop")),
-        user: string(&take(request, "user")).ok(),
+        temperature: request.take("temperature").get(),
+        top_p: request.take("top_p").get(),
+        stop: strings(request.take("stop")),
+        user: request.take("user").get(),
         reasoning: Reasoning::read(
-            &take(request, "reasoning_effort"),
-            &take(request, "reasoning"),
-            &take(request, "thinking"),
+            &request.take_tree("reasoning_effort")?,
+            &request.take_tree("reasoning")?,
+            &request.take_tree("thinking")?,
         ),
-        output: match (format["type"].as_str(), &format["json_schema"]["schema"]) {
-            (None | Some("text"), _) => None,
-            (_, schema @ Value::Object(_)) => Some(Output::Schema(schema.clone())),
-            _ => Some(Output::AnyJson),
-        },
-        cache_mark: request.shift_remove("cache_control"),
-        ..Conversation::default()
+        output: output(format, schema.member("schema"))?,
+        cache_mark: request.take(CACHE_MARK).get(),
     };
-    for message in each(&take(request, "messages")) {
-        let mut parts = parts(&message["content"], read_part)?;
-        parts.extend(cache_mark(message).map(Part::CacheMark));
-        match message["role"].as_str() {
-            Some("system" | "developer") => conversation.push_system(parts)?,
-            Some("user") => conversation.push_user(parts),
-            Some("tool") => {
-                let result = ToolResult {
-                    id: string(&message["tool_call_id"])?,
-                    parts,
-                    failed: false,
-                };
-                conversation.push(Turn::User {
-                    results: vec![result],
-                    parts: Vec::new(),
-                });
-            }
-            Some("assistant") if message["function_call"].is_null() => {
-                let calls = each(&message["tool_calls"])
-                    .map(read_call)
-                    .collect::<Result<_, _>>()?;
-                let reasoning = string(&message["reasoning_content"]).unwrap_or_default();
-                conversation.push(Turn::Assistant {
-                    reasoning,
-                    parts,
-                    calls,
-                });
-            }
+    read_messages(request.take("messages"), history)?;
+    Ok(options)
+}
+
+fn read_messages<'a>(messages: Raw<'a>, history: &mut History<'a>) -> Result<(), Untranslatable> {
+    let names = [
+        "role",
+        "content",
+        "tool_calls",
+        "tool_call_id",
+        "reasoning_content",
+        "function_call",
+        CACHE_MARK,
+    ];
+    for (
+        _,
+        [
+            role,
+            content,
+            calls,
+            call_id,
+            reasoning,
+            function_call,
+            mark,
+        ],
+    ) in messages.each(names)
+    {
+        let mut parts = parts(content, read_part)?;
+        parts.extend(cache_mark(mark).map(Part::CacheMark));
+        match &*role.word() {
+            "system" | "developer" => history.push_system(parts)?,
+            "user" => history.push_user(parts)?,
+            "tool" => history.push_result(ToolResult {
+                id: text(call_id)?,
+                parts,
+                failed: false,
+            })?,
+            "assistant" if function_call.is_absent() => history.push(Turn::Assistant {
+                reasoning: reasoning.text().unwrap_or_default(),
+                parts,
+                calls: read_calls(calls)?,
+            })?,
             _ => return Err(MALFORMED),
         }
     }
-    Ok(conversation)
+    Ok(())
 }
 
-fn read_part(part: &Value) -> Result<Option<Part>, Untranslatable> {
-    let pdf = part["file"]["file_data"]
-        .as_str()
-        .filter(|url| url.starts_with("data:application/pdf;"));
-    Ok(Some(match (part["type"].as_str(), pdf) {
-        (Some(kind @ ("text" | "refusal")), _) => Part::Text(string(&part[kind])?),
-        (Some("image_url"), _) => {
-            Part::Image(string(&part["image_url"]["url"]).or(string(&part["image_url"]))?)
+fn read_part<'a>(part: &Entry<'a>) -> Result<Option<Part<'a>>, Untranslatable> {
+    let other = Untranslatable("audio, an uploaded file or another kind of content");
+    Ok(Some(match &*part.kind.word() {
+        "text" => Part::Text(text(part.text)?),
+        "refusal" => Part::Text(text(part.whole.member("refusal"))?),
+        "image_url" => {
+            let image = part.whole.member("image_url");
+            Part::Image(text(image).or_else(|_| text(image.member("url")))?)
         }
-        (Some("file"), Some(url)) => Part::Pdf(url.to_owned()),
-        _ => {
-            return Err(Untranslatable(
-                "audio, an uploaded file or another kind of content",
-            ));
-        }
+        "file" => pdf(part.whole.member("file").member("file_data")).ok_or(other)?,
+        _ => return Err(other),
     }))
 }
 
-fn read_call(call: &Value) -> Result<PastCall, Untranslatable> {
-    let input = PastCall::input_of(&call["function"]["arguments"]);
-    Ok(PastCall {
-        id: string(&call["id"])?,
-        name: string(&call["function"]["name"])?,
-        input,
-    })
+fn read_calls(calls: Raw<'_>) -> Result<Vec<PastCall<'_>>, Untranslatable> {
+    let mut read = Vec::new();
+    for (_, [id, function]) in calls.each(["id", "function"]) {
+        let [name, arguments] = function.pick(["name", "arguments"]);
+        read.push(PastCall {
+            id: text(id)?,
+            name: text(name)?,
+            input: PastCall::input_of(arguments),
+        });
+    }
+    Ok(read)
 }
 
-fn read_tool(tool: &Value) -> Result<Tool, Untranslatable> {
-    let function = tool
-        .get("function")
-        .ok_or(Untranslatable("a tool that is not a function"))?;
-    let mut schema = function["parameters"]
-        .as_object()
-        .cloned()
-        .unwrap_or_default();
-    schema.entry("type").or_insert("object".into());
-    let name = string(&function["name"])?;
-    let description = string(&function["description"]).ok();
-    Ok(Tool {
-        name,
-        description,
-        schema: schema.into(),
-        strict: function["strict"] == true,
-        cache_mark: cache_mark(tool).or_else(|| cache_mark(function)),
-    })
+fn read_tools(tools: Raw<'_>) -> Result<Vec<Tool<'_>>, Untranslatable> {
+    let mut read = Vec::new();
+    for (_, [function, outer_mark]) in tools.each(["function", CACHE_MARK]) {
+        if function.is_absent() {
+            return Err(Untranslatable("a tool that is not a function"));
+        } else if read.len() == MOST_TOOLS {
+            return Err(TOO_MANY_TOOLS);
+        }
+        let [name, description, schema, strict, mark] =
+            function.pick(["name", "description", "parameters", "strict", CACHE_MARK]);
+        read.push(Tool {
+            name: text(name)?,
+            description: description.text(),
+            schema: with_a_type(schema),
+            strict: strict.is_true(),
+            cache_mark: cache_mark(outer_mark).or(cache_mark(mark)),
+        });
+    }
+    Ok(read)
 }
 
-fn read_tool_choice(choice: &Value) -> Result<Option<ToolChoice>, Untranslatable> {
+/// The other protocols require one.
+fn with_a_type(schema: Raw<'_>) -> Cow<'_, str> {
+    match schema.json().strip_prefix('{').map(str::trim_start) {
+        None | Some("}") => r#"{"type":"object"}"#.into(),
+        Some(rest) if schema.member("type").is_absent() => {
+            format!(r#"{{"type":"object",{rest}"#).into()
+        }
+        Some(_) => schema.json().into(),
+    }
+}
+
+fn read_tool_choice(choice: Raw) -> Result<Option<ToolChoice>, Untranslatable> {
     Ok(Some(
-        match (choice.as_str(), choice["function"]["name"].as_str()) {
-            _ if choice.is_null() => return Ok(None),
-            (Some("auto"), _) => ToolChoice::Auto,
-            (Some("required" | "any"), _) => ToolChoice::Required,
-            (Some("none"), _) => ToolChoice::Never,
-            (_, Some(name)) => ToolChoice::Named(name.to_owned()),
+        match (
+            &*choice.word(),
+            choice.member("function").member("name").get(),
+        ) {
+            _ if choice.is_absent() => return Ok(None),
+            ("auto", _) => ToolChoice::Auto,
+            ("required" | "any", _) => ToolChoice::Required,
+            ("none", _) => ToolChoice::Never,
+            (_, Some(name)) => ToolChoice::Named(name),
             _ => return Err(Untranslatable("this kind of `tool_choice`")),
         },
     ))

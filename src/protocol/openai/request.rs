@@ -6,8 +6,10 @@ use super::{OpenAi, read_request, write_request};
 use crate::{
     config::Prefill,
     protocol::{
-        Continuation, Conversation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
-        Untranslatable,
+        Continuation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
+        RequestWriter, Untranslatable,
+        conversation::{History, Options},
+        fields::Fields,
         json::{self, Object},
         messages,
     },
@@ -41,7 +43,6 @@ impl RequestFormat for OpenAi {
             return Vec::new();
         };
         json::pick_each(tools, ["function"])
-            .into_iter()
             .filter_map(|[function]| {
                 let [name, schema] = json::pick(function?, ["name", "parameters"]);
                 OfferedTool::new(tools, name?, schema)
@@ -71,19 +72,16 @@ impl RequestFormat for OpenAi {
         messages::append_continuation(body, continuation, prefill);
     }
 
-    fn read_conversation(
+    fn read_request<'a>(
         &self,
-        request: &mut Map<String, Value>,
-    ) -> Result<Conversation, Untranslatable> {
-        read_request::read(request)
+        request: &mut Fields<'a>,
+        history: &mut History<'a>,
+    ) -> Result<Options<'a>, Untranslatable> {
+        read_request::read(request, history)
     }
 
-    fn write_conversation(
-        &self,
-        conversation: Conversation,
-        recipient: Recipient,
-    ) -> Result<Value, Untranslatable> {
-        write_request::write(conversation, recipient)
+    fn request_writer(&self, recipient: Recipient, size: usize) -> Box<dyn RequestWriter> {
+        Box::new(write_request::Writer::new(recipient, size))
     }
 }
 

@@ -1,66 +1,210 @@
-//! A [`Conversation`] in, a chat-completions request out.
+//! Writes a translated request in the chat-completions protocol.
 
 use serde_json::{Value, json};
 
 use super::LONGEST_USER_ID;
 use crate::protocol::{
-    Reasoning, Recipient,
+    Reasoning, Recipient, RequestWriter,
     conversation::{
-        Conversation, Output, Part, PastCall, Tool, ToolChoice, ToolResult, Turn, Untranslatable,
+        Options, Output, Part, PastCall, Tool, ToolChoice, ToolResult, Turn, Untranslatable,
     },
-    fields::{compact, only_text},
+    fields::{CACHE_MARK, assemble, joined_text},
+    json::Object,
+    raw::{List, Text},
 };
 
-pub fn write(conversation: Conversation, recipient: Recipient) -> Result<Value, Untranslatable> {
-    let mut messages = Messages {
-        written: Vec::new(),
-        keeps_parts: recipient.takes_cache_marks,
-    };
-    if !conversation.system.is_empty() {
-        let content = messages.text_content(conversation.system, "\n\n")?;
-        messages
-            .written
-            .push(json!({ "role": "system", "content": content }));
+pub struct Writer {
+    messages: List,
+    recipient: Recipient,
+}
+
+impl RequestWriter for Writer {
+    fn system(&mut self, parts: Vec<Part>) -> Result<(), Untranslatable> {
+        if parts.is_empty() {
+            return Ok(());
+        }
+        self.messages.item(format_args!(r#"{{"role":"system""#));
+        self.close_with_text(parts, "\n\n")
     }
-    for turn in conversation.turns {
+
+    fn turn(&mut self, turn: Turn) -> Result<(), Untranslatable> {
         match turn {
-            Turn::User { results, parts } => messages.user(results, parts)?,
+            Turn::User { results, parts } => self.user(results, parts),
             Turn::Assistant {
                 reasoning,
                 parts,
                 calls,
-            } => messages.assistant(reasoning, parts, calls)?,
+            } => self.assistant(&reasoning, parts, &calls),
         }
     }
-    let has_tools = !conversation.tools.is_empty();
-    // DeepSeek thinks at any effort, and has a switch of its own.
-    let needs_the_switch = conversation.reasoning == Some(Reasoning::Off)
-        && recipient.model_id.to_lowercase().contains("deepseek");
-    Ok(compact(json!({
-        "messages": messages.written,
-        "tools": conversation.tools.into_iter().map(tool).collect::<Value>(),
-        "tool_choice": conversation.tool_choice.filter(|_| has_tools).map(tool_choice),
-        "parallel_tool_calls": (has_tools && conversation.one_call_at_a_time).then_some(false),
-        "max_tokens": conversation.max_tokens,
-        "temperature": conversation.temperature,
-        "top_p": conversation.top_p,
-        "stop": conversation.stop,
-        "user": conversation.user.filter(|user| user.len() <= LONGEST_USER_ID),
-        "reasoning_effort": conversation.reasoning.filter(|_| !needs_the_switch).map(Reasoning::name),
-        "thinking": needs_the_switch.then(|| json!({ "type": "disabled" })),
-        "response_format": conversation.output.map(response_format),
-        "cache_control": conversation.cache_mark,
-    })))
+
+    fn finish(self: Box<Self>, options: Options) -> Object {
+        let has_tools = !options.tools.is_empty();
+        let needs_the_switch =
+            options.reasoning == Some(Reasoning::Off) && self.recipient.has_a_thinking_switch;
+        let large = [
+            ("messages", self.messages.finish()),
+            ("tools", tools(&options.tools).finish()),
+        ];
+        let small = json!({
+            "tool_choice": options.tool_choice.filter(|_| has_tools).map(tool_choice),
+            "parallel_tool_calls": (has_tools && options.one_call_at_a_time).then_some(false),
+            "max_tokens": options.max_tokens,
+            "temperature": options.temperature,
+            "top_p": options.top_p,
+            "stop": options.stop,
+            "user": options.user.filter(|user| user.len() <= LONGEST_USER_ID),
+            "reasoning_effort": options.reasoning.filter(|_| !needs_the_switch).map(Reasoning::name),
+            "thinking": needs_the_switch.then(|| json!({ "type": "disabled" })),
+            "response_format": options.output.map(response_format),
+            CACHE_MARK: options.cache_mark,
+        });
+        assemble(large, small)
+    }
 }
 
-fn tool(tool: Tool) -> Value {
-    let function = compact(json!({
-        "name": tool.name,
-        "description": tool.description,
-        "parameters": tool.schema,
-        "strict": tool.strict.then_some(true),
-    }));
-    compact(json!({ "type": "function", "function": function, "cache_control": tool.cache_mark }))
+impl Writer {
+    pub fn new(recipient: Recipient, size: usize) -> Self {
+        Self {
+            messages: List::with_capacity(size),
+            recipient,
+        }
+    }
+
+    fn user<'a>(
+        &mut self,
+        results: Vec<ToolResult<'a>>,
+        parts: Vec<Part<'a>>,
+    ) -> Result<(), Untranslatable> {
+        // A tool message holds only text, so its images follow in a user message.
+        let mut following = Vec::new();
+        for ToolResult {
+            id,
+            mut parts,
+            failed,
+        } in results
+        {
+            following.extend(parts.extract_if(.., |part| part.is_a_file()));
+            match parts.first_mut() {
+                Some(Part::Text(first)) if failed => {
+                    *first = Text::join([Text::escape("Error"), first.clone()], ": ")
+                }
+                _ if failed => parts.insert(0, Part::Text(Text::escape("Error"))),
+                _ => {}
+            }
+            self.messages
+                .item(format_args!(r#"{{"role":"tool","tool_call_id":{id}"#));
+            self.close_with_text(parts, "\n\n")?;
+        }
+        let is_a_note = |part: &Part| matches!(part, Part::SystemNote(_));
+        let mut parts = following.into_iter().chain(parts).peekable();
+        while let Some(first) = parts.next() {
+            let is_system = is_a_note(&first);
+            let mut run = vec![first];
+            let belongs = |part: &Part| part.is_a_mark() || is_a_note(part) == is_system;
+            run.extend(std::iter::from_fn(|| parts.next_if(belongs)));
+            if run.iter().all(Part::is_a_mark) {
+                continue;
+            }
+            let role = if is_system { "system" } else { "user" };
+            self.messages.item(format_args!(r#"{{"role":"{role}""#));
+            if is_system || matches!(run[..], [Part::Text(_)]) {
+                self.close_with_text(run, "\n\n")?;
+            } else {
+                self.close_with_parts(run);
+            }
+        }
+        Ok(())
+    }
+
+    fn assistant(
+        &mut self,
+        reasoning: &Text,
+        parts: Vec<Part>,
+        calls: &[PastCall],
+    ) -> Result<(), Untranslatable> {
+        let out = &mut self.messages;
+        out.item(format_args!(r#"{{"role":"assistant""#));
+        if calls.is_empty() {
+            return self.close_with_text(parts, "");
+        }
+        // Providers want reasoning back only where it led to a tool call.
+        if !reasoning.is_empty() {
+            out.add(format_args!(r#","reasoning_content":{reasoning}"#));
+        }
+        out.add(r#","tool_calls":["#);
+        for call @ PastCall { id, name, .. } in calls {
+            let arguments = call.arguments();
+            out.item(format_args!(
+                r#"{{"id":{id},"type":"function","function":{{"name":{name},"arguments":{arguments}}}}}"#
+            ));
+        }
+        out.add("]");
+        if parts.iter().all(Part::is_a_mark) {
+            out.add(r#","content":null}"#);
+            return Ok(());
+        }
+        self.close_with_text(parts, "")
+    }
+
+    /// Only a part can carry a cache mark. As the marks move on, the parts must stay as they were.
+    fn close_with_text(&mut self, parts: Vec<Part>, separator: &str) -> Result<(), Untranslatable> {
+        let is_text = !parts.iter().any(Part::is_a_file) && !parts.iter().all(Part::is_a_mark);
+        if self.recipient.takes_cache_marks && is_text {
+            self.close_with_parts(parts);
+        } else {
+            self.messages.add(format_args!(
+                r#","content":{}}}"#,
+                joined_text(parts, separator)?
+            ));
+        }
+        Ok(())
+    }
+
+    fn close_with_parts(&mut self, parts: Vec<Part>) {
+        let out = &mut self.messages;
+        out.add(r#","content":["#);
+        for part in parts {
+            match part {
+                Part::Text(text) | Part::SystemNote(text) => {
+                    out.item(format_args!(r#"{{"type":"text","text":{text}}}"#))
+                }
+                Part::Image(url) => out.item(format_args!(
+                    r#"{{"type":"image_url","image_url":{{"url":{url}}}}}"#
+                )),
+                Part::Pdf(url) => out.item(format_args!(
+                    r#"{{"type":"file","file":{{"filename":"document.pdf","file_data":{url}}}}}"#
+                )),
+                Part::CacheMark(mark) => out.annotate(CACHE_MARK, mark),
+            }
+        }
+        out.add("]}");
+    }
+}
+
+fn tools(tools: &[Tool]) -> List {
+    let mut out = List::with_capacity(0);
+    for Tool {
+        name,
+        description,
+        schema,
+        strict,
+        cache_mark,
+    } in tools
+    {
+        out.item(format_args!(
+            r#"{{"type":"function","function":{{"name":{name}"#
+        ));
+        if let Some(description) = description {
+            out.add(format_args!(r#","description":{description}"#));
+        }
+        let strict = if *strict { r#","strict":true"# } else { "" };
+        out.add(format_args!(r#","parameters":{schema}{strict}}}}}"#));
+        cache_mark
+            .iter()
+            .for_each(|mark| out.annotate(CACHE_MARK, *mark));
+    }
+    out
 }
 
 fn tool_choice(choice: ToolChoice) -> Value {
@@ -79,107 +223,4 @@ fn response_format(output: Output) -> Value {
             json!({ "type": "json_schema", "json_schema": { "name": "answer", "schema": schema } })
         }
     }
-}
-
-struct Messages {
-    written: Vec<Value>,
-    /// Only a part can carry a cache mark. As the marks move on, the parts must stay as they were.
-    keeps_parts: bool,
-}
-
-impl Messages {
-    fn user(&mut self, results: Vec<ToolResult>, parts: Vec<Part>) -> Result<(), Untranslatable> {
-        // A tool message holds only text, so its images follow in a user message.
-        let mut following = Vec::new();
-        for ToolResult { id, parts, failed } in results {
-            let (files, mut text): (Vec<_>, Vec<_>) = parts.into_iter().partition(Part::is_a_file);
-            match text.first_mut() {
-                Some(Part::Text(first)) if failed => first.insert_str(0, "Error: "),
-                _ if failed => text.insert(0, Part::Text("Error".into())),
-                _ => {}
-            }
-            let content = self.text_content(text, "\n\n")?;
-            self.written
-                .push(json!({ "role": "tool", "tool_call_id": id, "content": content }));
-            following.extend(files);
-        }
-        following.extend(parts);
-        let is_a_note = |part: &Part| matches!(part, Part::SystemNote(_));
-        let mut parts = following.into_iter().peekable();
-        while let Some(first) = parts.next() {
-            let is_system = is_a_note(&first);
-            let mut run = vec![first];
-            let belongs =
-                |part: &Part| matches!(part, Part::CacheMark(_)) || is_a_note(part) == is_system;
-            run.extend(std::iter::from_fn(|| parts.next_if(belongs)));
-            let (role, content) = match &run[..] {
-                [Part::CacheMark(_)] => continue,
-                _ if is_system => ("system", self.text_content(run, "\n\n")?),
-                [Part::Text(_)] => ("user", self.text_content(run, "")?),
-                _ => ("user", write_parts(run).into()),
-            };
-            self.written
-                .push(json!({ "role": role, "content": content }));
-        }
-        Ok(())
-    }
-
-    fn assistant(
-        &mut self,
-        reasoning: String,
-        parts: Vec<Part>,
-        calls: Vec<PastCall>,
-    ) -> Result<(), Untranslatable> {
-        let content = self.text_content(parts, "")?;
-        let content = Some(content).filter(|content| calls.is_empty() || content != "");
-        // Providers want reasoning back only where it led to a tool call.
-        let reasoning = Some(reasoning).filter(|text| !text.is_empty() && !calls.is_empty());
-        let call = |PastCall { id, name, input }| {
-            let function = json!({ "name": name, "arguments": input.to_string() });
-            json!({ "id": id, "type": "function", "function": function })
-        };
-        let mut message = compact(json!({
-            "role": "assistant",
-            "reasoning_content": reasoning,
-            "tool_calls": calls.into_iter().map(call).collect::<Value>(),
-        }));
-        message["content"] = content.into();
-        self.written.push(message);
-        Ok(())
-    }
-
-    fn text_content(&self, parts: Vec<Part>, separator: &str) -> Result<Value, Untranslatable> {
-        if !self.keeps_parts || parts.iter().any(Part::is_a_file) {
-            return Ok(only_text(parts)?.join(separator).into());
-        }
-        let written = write_parts(parts);
-        Ok(if written.is_empty() {
-            "".into()
-        } else {
-            written.into()
-        })
-    }
-}
-
-fn write_parts(parts: Vec<Part>) -> Vec<Value> {
-    let mut written: Vec<Value> = Vec::new();
-    for part in parts {
-        match part {
-            Part::Text(text) | Part::SystemNote(text) => {
-                written.push(json!({ "type": "text", "text": text }))
-            }
-            Part::Image(url) => {
-                written.push(json!({ "type": "image_url", "image_url": { "url": url } }))
-            }
-            Part::Pdf(url) => {
-                written.push(json!({ "type": "file", "file": { "filename": "document.pdf", "file_data": url } }));
-            }
-            Part::CacheMark(mark) => {
-                if let Some(last) = written.last_mut() {
-                    last["cache_control"] = mark;
-                }
-            }
-        }
-    }
-    written
 }

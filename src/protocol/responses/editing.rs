@@ -85,6 +85,13 @@ impl Editing for Responses {
     }
 
     fn restore_reasoning(&self, body: &mut Object, keeper: &dyn SealKeeper) {
+        if body
+            .view("input")
+            .each(["call_id"])
+            .all(|(_, [id])| id.is_absent() || keeper.reasoning_before(&id.word()).is_empty())
+        {
+            return;
+        }
         edit_items(body, |items| {
             let mut answer_begins = 0;
             for item in std::mem::take(items) {

@@ -1,16 +1,18 @@
-//! A Responses request in, a [`Conversation`] out.
+//! Reads a Responses request for translation.
 
-use serde_json::{Map, Value, json};
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
 
 use super::{item, tools};
 use crate::protocol::{
     Reasoning,
     conversation::{
-        Conversation, MALFORMED, Output, Part, PastCall, ToolChoice, ToolResult, Turn,
-        Untranslatable,
+        History, MALFORMED, Options, Part, PastCall, ToolChoice, ToolResult, Turn, Untranslatable,
     },
-    fields::{parts, string, take},
+    fields::{Entry, Fields, output, parts, pdf, text, tree},
     json::each,
+    raw::{Raw, Text},
     view::FREEFORM_ARGUMENT,
 };
 
@@ -32,83 +34,118 @@ const IRREPLACEABLE: [(&str, &str); 5] = [
 /// These mean nothing to another protocol, and change nothing in its answer.
 const BOOKKEEPING: [&str; 4] = ["store", "include", "client_metadata", "prompt_cache_key"];
 
-pub fn read(request: &mut Map<String, Value>) -> Result<Conversation, Untranslatable> {
+pub fn read<'a>(
+    request: &mut Fields<'a>,
+    history: &mut History<'a>,
+) -> Result<Options<'a>, Untranslatable> {
     for (key, what) in IRREPLACEABLE {
-        if ![Value::Null, false.into(), 0.into()].contains(&take(request, key)) {
+        if !["", "false", "0"].contains(&request.take(key).json()) {
             return Err(Untranslatable(what));
         }
     }
-    request.retain(|key, _| !BOOKKEEPING.contains(&key.as_str()));
-    let format = &take(request, "text")["format"];
-    let mut conversation = Conversation {
-        one_call_at_a_time: take(request, "parallel_tool_calls") == false,
-        max_tokens: take(request, "max_output_tokens").as_u64(),
-        temperature: take(request, "temperature").as_f64(),
-        top_p: take(request, "top_p").as_f64(),
-        user: string(&take(request, "user")).ok(),
-        reasoning: Reasoning::read(&Value::Null, &take(request, "reasoning"), &Value::Null),
-        output: match (format["type"].as_str(), &format["schema"]) {
-            (None | Some("text"), _) => None,
-            (_, schema @ Value::Object(_)) => Some(Output::Schema(schema.clone())),
-            _ => Some(Output::AnyJson),
-        },
-        ..Conversation::default()
-    };
-    tools::add_to(&mut conversation, &take(request, "tools"))?;
-    conversation.push_system(parts(&take(request, "instructions"), read_part)?)?;
-    let mut history = History {
-        conversation,
-        reasoning: String::new(),
-    };
-    match take(request, "input") {
-        Value::String(text) => history.conversation.push_user(vec![Part::Text(text)]),
-        items => each(&items).try_for_each(|item| history.read(item))?,
+    for key in BOOKKEEPING {
+        request.take(key);
     }
-    let mut conversation = history.conversation;
-    read_tool_choice(&take(request, "tool_choice"), &mut conversation)?;
-    Ok(conversation)
+    let [format, schema] = request
+        .take("text")
+        .member("format")
+        .pick(["type", "schema"]);
+    let mut options = Options {
+        one_call_at_a_time: request.take("parallel_tool_calls").get() == Some(false),
+        max_tokens: request.take("max_output_tokens").get(),
+        temperature: request.take("temperature").get(),
+        top_p: request.take("top_p").get(),
+        user: request.take("user").get(),
+        reasoning: Reasoning::read(&Value::Null, &request.take_tree("reasoning")?, &Value::Null),
+        output: output(format, schema)?,
+        ..Options::default()
+    };
+    tools::add_to(&mut options, &request.take_tree("tools")?)?;
+    history.push_system(parts(request.take("instructions"), read_part)?)?;
+    let input = request.take("input");
+    if let Some(text) = input.text() {
+        history.push_user(vec![Part::Text(text)])?;
+    }
+    let mut reader = Items {
+        history,
+        options: &mut options,
+        reasoning: Text::default(),
+    };
+    for (whole, [kind, role, content, call_id]) in
+        input.each(["type", "role", "content", "call_id"])
+    {
+        match &*kind.word() {
+            "" | "message" => reader.message(role, content)?,
+            kind => reader.other(kind, whole, call_id)?,
+        }
+    }
+    read_tool_choice(&request.take_tree("tool_choice")?, &mut options)?;
+    Ok(options)
 }
 
-struct History {
-    conversation: Conversation,
+struct Items<'r, 'a> {
+    history: &'r mut History<'a>,
+    options: &'r mut Options<'a>,
     /// Waits for the message or the call that it led to.
-    reasoning: String,
+    reasoning: Text<'a>,
 }
 
-impl History {
-    fn read(&mut self, item: &Value) -> Result<(), Untranslatable> {
-        match item["type"].as_str().unwrap_or("message") {
-            "message" => self.message(item)?,
-            "reasoning" => self.reasoning += &item::payload(item),
-            "function_call" => self.call(
-                item,
-                tools::flat_name(item),
-                PastCall::input_of(&item["arguments"]),
-            )?,
-            "custom_tool_call" => self.call(
-                item,
-                tools::flat_name(item),
-                json!({ FREEFORM_ARGUMENT: item["input"] }),
-            )?,
-            "function_call_output" | "custom_tool_call_output" => {
-                self.result(item, parts(&item["output"], read_part)?)?
+impl<'a> Items<'_, 'a> {
+    fn message(&mut self, role: Raw, content: Raw<'a>) -> Result<(), Untranslatable> {
+        let parts = parts(content, read_part)?;
+        match &*role.word() {
+            "system" | "developer" => self.history.push_system(parts)?,
+            "user" => self.history.push_user(parts)?,
+            "assistant" => self.answer(parts, Vec::new())?,
+            _ => return Err(MALFORMED),
+        }
+        self.reasoning = Text::default();
+        Ok(())
+    }
+
+    fn other(&mut self, kind: &str, item: Raw<'a>, call_id: Raw<'a>) -> Result<(), Untranslatable> {
+        let [name, namespace, arguments, input, output, execution, found] = item.pick([
+            "name",
+            "namespace",
+            "arguments",
+            "input",
+            "output",
+            "execution",
+            "tools",
+        ]);
+        let flat_name = || tools::join_names(&namespace.word(), &name.word());
+        let is_the_clients = execution.word() == "client";
+        match kind {
+            "reasoning" => self
+                .reasoning
+                .push(&Text::escape(&item::payload(&tree(item)?))),
+            "function_call" => self.call(call_id, &flat_name(), PastCall::input_of(arguments))?,
+            "custom_tool_call" => {
+                let input = input.text().unwrap_or_default();
+                self.call(
+                    call_id,
+                    &flat_name(),
+                    format!(r#"{{"{FREEFORM_ARGUMENT}":{input}}}"#).into(),
+                )?
             }
-            "tool_search_call" if item["execution"] == "client" => self.call(
-                item,
-                tools::SEARCH.into(),
-                PastCall::input_of(&item["arguments"]),
-            )?,
-            "tool_search_output" if item["execution"] == "client" => {
-                tools::add_to(&mut self.conversation, &item["tools"])?;
-                let found: Vec<_> = tools::flatten(&item["tools"])
+            "function_call_output" | "custom_tool_call_output" => {
+                self.result(call_id, parts(output, read_part)?)?
+            }
+            "tool_search_call" if is_the_clients => {
+                self.call(call_id, tools::SEARCH, PastCall::input_of(arguments))?
+            }
+            "tool_search_output" if is_the_clients => {
+                let found = tree(found)?;
+                tools::add_to(self.options, &found)?;
+                let names: Vec<_> = tools::flatten(&found)
                     .iter()
                     .map(tools::flat_name)
                     .collect();
-                let text = format!("Tools that you can now call: {}", json!(found));
-                self.result(item, vec![Part::Text(text)])?;
+                let text = format!("Tools that you can now call: {}", json!(names));
+                self.result(call_id, vec![Part::Text(Text::escape(&text))])?;
             }
             "additional_tools" | "tool_search_output" => {
-                tools::add_to(&mut self.conversation, &item["tools"])?
+                tools::add_to(self.options, &tree(found)?)?
             }
             // What these found is in the message that followed them.
             "web_search_call" | "file_search_call" | "tool_search_call" => {}
@@ -125,79 +162,65 @@ impl History {
         Ok(())
     }
 
-    fn message(&mut self, item: &Value) -> Result<(), Untranslatable> {
-        let parts = parts(&item["content"], read_part)?;
-        match item["role"].as_str() {
-            Some("system" | "developer") => self.conversation.push_system(parts)?,
-            Some("user") => self.conversation.push_user(parts),
-            Some("assistant") => self.answer(parts, Vec::new()),
-            _ => return Err(MALFORMED),
-        }
-        self.reasoning.clear();
-        Ok(())
+    fn call(&mut self, id: Raw<'a>, name: &str, input: Cow<'a, str>) -> Result<(), Untranslatable> {
+        self.answer(
+            Vec::new(),
+            vec![PastCall {
+                id: text(id)?,
+                name: Text::escape(name),
+                input,
+            }],
+        )
     }
 
-    fn call(&mut self, item: &Value, name: String, input: Value) -> Result<(), Untranslatable> {
-        let id = string(&item["call_id"])?;
-        self.answer(Vec::new(), vec![PastCall { id, name, input }]);
-        Ok(())
-    }
-
-    fn answer(&mut self, parts: Vec<Part>, calls: Vec<PastCall>) {
+    fn answer(
+        &mut self,
+        parts: Vec<Part<'a>>,
+        calls: Vec<PastCall<'a>>,
+    ) -> Result<(), Untranslatable> {
         let reasoning = std::mem::take(&mut self.reasoning);
-        self.conversation.push(Turn::Assistant {
+        self.history.push(Turn::Assistant {
             reasoning,
             parts,
             calls,
-        });
+        })
     }
 
-    fn result(&mut self, item: &Value, parts: Vec<Part>) -> Result<(), Untranslatable> {
-        let result = ToolResult {
-            id: string(&item["call_id"])?,
+    fn result(&mut self, id: Raw<'a>, parts: Vec<Part<'a>>) -> Result<(), Untranslatable> {
+        self.history.push_result(ToolResult {
+            id: text(id)?,
             parts,
             failed: false,
-        };
-        self.conversation.push(Turn::User {
-            results: vec![result],
-            parts: Vec::new(),
-        });
-        Ok(())
+        })
     }
 }
 
-fn read_part(part: &Value) -> Result<Option<Part>, Untranslatable> {
-    let pdf = part["file_data"]
-        .as_str()
-        .filter(|url| url.starts_with("data:application/pdf;"));
-    Ok(Some(
-        match (part["type"].as_str(), part["image_url"].as_str(), pdf) {
-            (Some("input_text" | "output_text" | "text"), ..) => Part::Text(string(&part["text"])?),
-            (Some("refusal"), ..) => Part::Text(string(&part["refusal"])?),
-            (Some("input_image"), Some(url), _) => Part::Image(url.to_owned()),
-            (Some("input_file"), _, Some(url)) => Part::Pdf(url.to_owned()),
-            _ => {
-                return Err(Untranslatable(
-                    "audio, an uploaded file or another kind of content",
-                ));
-            }
-        },
+fn read_part<'a>(part: &Entry<'a>) -> Result<Option<Part<'a>>, Untranslatable> {
+    let read = match &*part.kind.word() {
+        "input_text" | "output_text" | "text" => Some(Part::Text(text(part.text)?)),
+        "refusal" => Some(Part::Text(text(part.whole.member("refusal"))?)),
+        "input_image" => part.whole.member("image_url").text().map(Part::Image),
+        "input_file" => pdf(part.whole.member("file_data")),
+        _ => None,
+    };
+    read.map(Some).ok_or(Untranslatable(
+        "audio, an uploaded file or another kind of content",
     ))
 }
 
-fn read_tool_choice(choice: &Value, conversation: &mut Conversation) -> Result<(), Untranslatable> {
+fn read_tool_choice(choice: &Value, options: &mut Options) -> Result<(), Untranslatable> {
     let kind = choice.as_str().or(choice["type"].as_str());
-    conversation.tool_choice = Some(match kind {
+    options.tool_choice = Some(match kind {
         None => return Ok(()),
         Some("auto") => ToolChoice::Auto,
         Some("required") => ToolChoice::Required,
         Some("none") => ToolChoice::Never,
         Some("function" | "custom") => ToolChoice::Named(tools::flat_name(choice)),
         Some("allowed_tools") => {
-            let allowed: Vec<_> = each(&choice["tools"]).map(tools::flat_name).collect();
-            conversation
-                .tools
-                .retain(|tool| allowed.contains(&tool.name));
+            let allowed: Vec<_> = each(&choice["tools"])
+                .map(|tool| Text::escape(&tools::flat_name(tool)))
+                .collect();
+            options.tools.retain(|tool| allowed.contains(&tool.name));
             if choice["mode"] == "required" {
                 ToolChoice::Required
             } else {

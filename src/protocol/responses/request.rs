@@ -1,14 +1,16 @@
 //! What a Responses request says, and how to add to it.
 
 use bytes::Bytes;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::{OWN_ID_PREFIX, Responses, UNSEALED, read_request, tools, write_request};
 use crate::{
     config::Prefill,
     protocol::{
-        Continuation, Conversation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
-        Role, Untranslatable,
+        Continuation, FieldNames, MessageView, OfferedTool, Recipient, RequestFormat,
+        RequestWriter, Role, Untranslatable,
+        conversation::{History, Options},
+        fields::{Fields, MOST_TOOLS},
         json::{self, Object},
     },
 };
@@ -74,7 +76,7 @@ impl RequestFormat for Responses {
             content: content.or(output).unwrap_or_default(),
         };
         let items = json::pick_each(input, ["type", "role", "content", "output"]);
-        let mut messages: Vec<_> = items.into_iter().map(view).collect();
+        let mut messages: Vec<_> = items.map(view).collect();
         // The items of one answer are one message.
         messages.dedup_by(|next, kept| next.role == Role::Assistant && kept.role == next.role);
         messages
@@ -96,8 +98,9 @@ impl RequestFormat for Responses {
         let lists = body.raw("tools").map(|list| &list[..]).into_iter();
         lists
             .chain(in_items.filter_map(|[list]| list))
-            .flat_map(|list| tools::flatten(&json::decode(list).unwrap_or_default()))
+            .flat_map(|list| tools::flatten(&json::decode_bounded(list).unwrap_or_default()))
             .filter_map(|tool| tools::offered(&tool))
+            .take(MOST_TOOLS)
             .collect()
     }
 
@@ -123,30 +126,28 @@ impl RequestFormat for Responses {
     }
 
     fn append_continuation(&self, body: &mut Object, continuation: &Continuation, _: Prefill) {
-        let said = write_request::message("assistant", &continuation.said);
+        let message = |role, kind, text| json!({ "type": "message", "role": role, "content": [{ "type": kind, "text": text }] });
+        let said = message("assistant", "output_text", &continuation.said);
         let asked = continuation
             .instruction
             .iter()
-            .map(|text| write_request::message("user", text));
+            .map(|text| message("user", "input_text", text));
         let added = [said].into_iter().chain(asked);
         edit_items(body, |items| {
             items.extend(added.map(|item| json::encode(&item)))
         });
     }
 
-    fn read_conversation(
+    fn read_request<'a>(
         &self,
-        request: &mut Map<String, Value>,
-    ) -> Result<Conversation, Untranslatable> {
-        read_request::read(request)
+        request: &mut Fields<'a>,
+        history: &mut History<'a>,
+    ) -> Result<Options<'a>, Untranslatable> {
+        read_request::read(request, history)
     }
 
-    fn write_conversation(
-        &self,
-        conversation: Conversation,
-        _: Recipient,
-    ) -> Result<Value, Untranslatable> {
-        write_request::write(conversation)
+    fn request_writer(&self, _: Recipient, size: usize) -> Box<dyn RequestWriter> {
+        Box::new(write_request::Writer::new(size))
     }
 }
 

@@ -4,8 +4,10 @@ use serde_json::{Map, Value, json};
 
 use crate::protocol::{
     CallStyle, OfferedTool,
-    conversation::{Conversation, Tool, Untranslatable},
-    json::{self, each},
+    conversation::{Options, Tool, Untranslatable},
+    fields::{MOST_TOOLS, TOO_MANY_TOOLS},
+    json::each,
+    raw::Text,
     view::FREEFORM_ARGUMENT,
 };
 
@@ -24,10 +26,15 @@ const BUILT_IN: [&str; 5] = [
 
 /// The one name of a tool, a call or a choice that may be in a namespace.
 pub fn flat_name(holder: &Value) -> String {
-    let name = holder["name"].as_str().unwrap_or_default();
-    match holder["namespace"].as_str() {
-        None | Some("" | DEFAULT_NAMESPACE) => name.to_owned(),
-        Some(namespace) => format!("{}__{name}", namespace.trim_end_matches('_')),
+    let [namespace, name] =
+        ["namespace", "name"].map(|key| holder[key].as_str().unwrap_or_default());
+    join_names(namespace, name)
+}
+
+pub fn join_names(namespace: &str, name: &str) -> String {
+    match namespace {
+        "" | DEFAULT_NAMESPACE => name.to_owned(),
+        _ => format!("{}__{name}", namespace.trim_end_matches('_')),
     }
 }
 
@@ -50,7 +57,7 @@ pub fn flatten(tools: &Value) -> Vec<Value> {
 }
 
 /// `None` for a tool that is not the client's own.
-fn as_function(tool: &Value) -> Option<Tool> {
+fn as_function(tool: &Value) -> Option<Tool<'static>> {
     let mut description = tool["description"].as_str().map(String::from);
     let mut schema = tool["parameters"].as_object().cloned().unwrap_or_default();
     schema.entry("type").or_insert("object".into());
@@ -69,9 +76,9 @@ fn as_function(tool: &Value) -> Option<Tool> {
         _ => return None,
     };
     Some(Tool {
-        name,
-        description,
-        schema: schema.into(),
+        name: Text::escape(&name),
+        description: description.as_deref().map(Text::escape),
+        schema: Value::from(schema).to_string().into(),
         strict: tool["strict"] == true,
         cache_mark: None,
     })
@@ -91,20 +98,19 @@ fn describe_custom(tool: &Value) -> String {
     text.trim_start().to_owned()
 }
 
-pub fn add_to(conversation: &mut Conversation, tools: &Value) -> Result<(), Untranslatable> {
+pub fn add_to(options: &mut Options, tools: &Value) -> Result<(), Untranslatable> {
     for tool in flatten(tools) {
         let kind = tool["type"].as_str().unwrap_or_default();
         match as_function(&tool) {
-            Some(new)
-                if conversation
-                    .tools
-                    .iter()
-                    .any(|known| known.name == new.name) => {}
-            Some(new) => conversation.tools.push(new),
+            _ if options.tools.len() + options.hosted_tools.len() == MOST_TOOLS => {
+                return Err(TOO_MANY_TOOLS);
+            }
+            Some(new) if options.tools.iter().any(|known| known.name == new.name) => {}
+            Some(new) => options.tools.push(new),
             None if BUILT_IN.contains(&kind) => {
                 return Err(Untranslatable("one of OpenAI's built-in tools"));
             }
-            None => conversation.hosted_tools.push(kind.to_owned()),
+            None => options.hosted_tools.push(kind.to_owned()),
         }
     }
     Ok(())
@@ -120,8 +126,8 @@ pub fn offered(tool: &Value) -> Option<OfferedTool> {
         call_fields.extend(["name", "namespace"].map(|key| (key.into(), tool[key].clone())));
     }
     Some(OfferedTool {
-        name: function.name,
-        schema: json::encode(&function.schema),
+        name: function.name.unescaped().into_owned(),
+        schema: function.schema.into_owned().into(),
         style: if tool["type"] == "custom" {
             CallStyle::Freeform
         } else {

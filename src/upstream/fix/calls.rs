@@ -9,6 +9,7 @@ use crate::protocol::{
     Dialect, PastCall,
     editing::{Node, walk},
     json::{Object, is_object},
+    raw::Raw,
     short_name, substitute_id,
 };
 
@@ -83,7 +84,8 @@ pub fn wrap_broken_arguments(body: &mut Object, dialect: &dyn Dialect) {
             return;
         };
         if arguments.as_str().is_some_and(|text| !is_object(text)) {
-            *arguments = PastCall::input_of(arguments).to_string().into();
+            let given = arguments.to_string();
+            *arguments = PastCall::input_of(Raw::new(given.as_bytes())).into();
         }
     });
 }
