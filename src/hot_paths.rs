@@ -67,7 +67,7 @@ pub fn route(body: &Bytes) -> Option<String> {
         now: tokio::time::Instant::now(),
     };
     Some(
-        choose(CONFIG.as_ref()?, &query, &mut Tiers::default())
+        choose(CONFIG.as_ref()?, &query, &Tiers::default())
             .ok()?
             .reason,
     )
@@ -103,7 +103,12 @@ pub fn fill_ledger(folder: &Path, records: u32) {
     let mut dice = fastrand::Rng::with_seed(1);
     let month = SignedDuration::from_hours(30 * 24);
     for batch in Vec::from_iter(0..records).chunks(40_000) {
-        let ledger = Ledger::start(folder, month.unsigned_abs() * 2, TimeZone::system(), None);
+        let ledger = Ledger::start(
+            folder,
+            month.unsigned_abs() * 2,
+            TimeZone::system(),
+            Box::new(|| ()),
+        );
         for &n in batch {
             let model: std::sync::Arc<str> = format!("model-{}", dice.u8(..3)).into();
             let bill = Some(Bill {

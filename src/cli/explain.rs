@@ -61,7 +61,7 @@ impl Args {
             preferred: None,
             now: tokio::time::Instant::now(),
         };
-        let choice = choose(&config, &query, &mut Tiers::default())
+        let choice = choose(&config, &query, &Tiers::default())
             .map_err(|error| Exit::failure(error.message))?;
         let facts = Facts::new(&config, &request, &headers, client);
         let signals = json!({

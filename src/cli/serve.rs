@@ -6,6 +6,7 @@ use super::Exit;
 use crate::{
     config::Sources,
     ledger::Log,
+    limits::open_files,
     server::{Daemon, Reloader},
 };
 
@@ -20,6 +21,7 @@ pub async fn run(sources: Sources) -> Result<(), Exit> {
         .iter()
         .map(|model| model.name.clone())
         .collect();
+    open_files::raise_limit();
     let mut signals = Signals::listen()?;
     let daemon = Daemon::start(config)?;
     let mut reloader = Reloader::new(&daemon, sources, stamps);

@@ -26,7 +26,13 @@ impl Config {
                 .and_then(|settings| build(settings, env, &document.path))
             {
                 Err(flaw) if layers.correct(&flaw) => {}
-                result => return result.map_err(|flaw| layers.blame(&flaw)),
+                Err(flaw) => return Err(layers.blame(&flaw)),
+                Ok(config) => {
+                    return Ok(Self {
+                        file_is_blank: document.parse()?.is_empty(),
+                        ..config
+                    });
+                }
             }
         }
     }
@@ -134,6 +140,7 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
         catalogue,
         key_problems: secrets.problems,
         stays_locked: false,
+        file_is_blank: false,
         default_route,
         providers,
         models,

@@ -60,6 +60,8 @@ pub struct Config {
     pub admin_key: Option<Key>,
     /// The running daemon has asked for keys, so removing the last one must not let everyone in.
     pub stays_locked: bool,
+    /// The config file is missing, or has no settings in it.
+    pub file_is_blank: bool,
     pub webhook_url: Option<Key>,
     pub redis_url: Option<Key>,
     /// Kept apart from other errors, because commands that call no provider work without keys.

@@ -8,12 +8,13 @@ use parking_lot::Mutex;
 
 use super::{
     alerts::{Alert, Alerts},
+    budgets::Budgets,
     journal::Journal,
 };
 use crate::{
     config::{Config, Fingerprint, Name},
     ledger::{self, Ledger, Metrics, OpenRequests},
-    limits::{Spending, Spent, Sums},
+    limits::{Days, Sums},
     outcome::Record,
 };
 
@@ -26,23 +27,25 @@ pub struct Accounting {
     /// The size of each conversation's last prompt.
     last_prompts: Mutex<LruCache<Fingerprint, u64>>,
     metrics: Metrics,
-    spending: Arc<Mutex<Spending>>,
+    budgets: Arc<Budgets>,
     alerts: Arc<Alerts>,
 }
 
 impl Accounting {
     pub(super) fn open(config: &Config, alerts: Arc<Alerts>) -> Self {
         let zone = TimeZone::system();
-        let spending = Arc::new(Mutex::new(Spending::new(zone.clone())));
-        let recall = recaller(config, &zone, &spending);
-        // If the ledger cannot be read now, then as soon as it can, and before it holds any of this
-        // run's spend.
-        let late = recall()
-            .is_none()
-            .then(|| Box::new(move || _ = recall()) as _);
+        let budgets = Arc::new(Budgets::open(&config.data_dir, zone.clone()));
+        let recall = recaller(config, &zone, &budgets);
+        let mut has_recalled = recall().is_some();
+        let to_save = budgets.clone();
+        // Saved first, so that no other process finds a dollar in the ledger that is in no share yet.
+        let before_writing = move || {
+            has_recalled = has_recalled || recall().is_some();
+            to_save.save();
+        };
         let retention = config.settings.ledger.retention.0;
-        let ledger = Ledger::start(&config.data_dir, retention, zone, late);
-        let accounting = Self::new(ledger, spending, alerts);
+        let ledger = Ledger::start(&config.data_dir, retention, zone, Box::new(before_writing));
+        let accounting = Self::new(ledger, budgets, alerts);
         // Whatever was crossed before this start has been announced.
         for alert in accounting.all_budget_alerts(config) {
             accounting.alerts.is_news(&alert);
@@ -51,18 +54,17 @@ impl Accounting {
     }
 
     pub(super) fn in_memory(alerts: Arc<Alerts>) -> Self {
-        let spending = Arc::new(Mutex::new(Spending::new(TimeZone::UTC)));
-        Self::new(Ledger::discarding(), spending, alerts)
+        Self::new(Ledger::discarding(), Budgets::in_memory().into(), alerts)
     }
 
-    fn new(ledger: Ledger, spending: Arc<Mutex<Spending>>, alerts: Arc<Alerts>) -> Self {
+    fn new(ledger: Ledger, budgets: Arc<Budgets>, alerts: Arc<Alerts>) -> Self {
         Self {
             ledger,
             open: Arc::default(),
             journal: Mutex::default(),
             last_prompts: Mutex::new(LruCache::new(MOST_CONVERSATIONS)),
             metrics: Metrics::default(),
-            spending,
+            budgets,
             alerts,
         }
     }
@@ -89,12 +91,20 @@ impl Accounting {
         &self.metrics
     }
 
-    /// By one client, or by all together.
-    pub fn spent(&self, account: Option<&Name>) -> Spent {
-        self.spending.lock().spent(account, Timestamp::now())
+    pub fn budgets(&self) -> &Budgets {
+        &self.budgets
     }
 
-    /// The one place where a request is logged, counted, charged and stored.
+    /// Counts a call as soon as it ends, so that the next one is held against it.
+    pub fn charge(&self, account: Option<&Name>, usd: f64, at: Timestamp, config: &Config) {
+        self.budgets.charge(account, usd, at);
+        let accounts = account.map(Some).into_iter().chain([None]);
+        for alert in accounts.flat_map(|account| self.budget_alerts(account, config)) {
+            self.alerts.raise(alert, config);
+        }
+    }
+
+    /// The one place where a request is logged, counted and stored.
     pub fn book(&self, mut record: Record, config: &Config) {
         for failure in record
             .attempts
@@ -105,15 +115,6 @@ impl Accounting {
         }
         ledger::log(&record);
         self.metrics.observe(&record, config);
-        if let Some(usd) = record.usd().filter(|usd| *usd > 0.0) {
-            self.spending
-                .lock()
-                .add(record.account.as_ref(), usd, Timestamp::now());
-            let accounts = record.account.as_ref().map(Some).into_iter().chain([None]);
-            for alert in accounts.flat_map(|account| self.budget_alerts(account, config)) {
-                self.alerts.raise(alert, config);
-            }
-        }
         let record = Arc::new(record);
         self.journal.lock().add(record.clone());
         self.ledger.add(record);
@@ -121,20 +122,14 @@ impl Accounting {
 
     /// Stores and charges a request of the past, without a log line or an alert.
     pub fn backdate(&self, record: Record) {
-        self.spending
-            .lock()
-            .add(None, record.usd().unwrap_or_default(), record.at);
+        self.budgets
+            .charge(None, record.usd().unwrap_or_default(), record.at);
         self.ledger.add(record.into());
-    }
-
-    pub(super) fn own_spend(&self) -> Sums {
-        self.spending.lock().own(Timestamp::now())
     }
 
     /// A threshold may be crossed by the sum, with no instance having seen its own request cross it.
     pub(super) fn hear_of_spend(&self, elsewhere: Sums, config: &Config) {
-        let has_changed = self.spending.lock().set_elsewhere(elsewhere);
-        if has_changed {
+        if self.budgets.set_elsewhere(elsewhere) {
             for alert in self.all_budget_alerts(config) {
                 self.alerts.raise(alert, config);
             }
@@ -154,28 +149,30 @@ impl Accounting {
         if budget.daily_alert_usd.is_none() && !budget.is_hard() {
             return Vec::new();
         }
-        let crossed = self.spent(account).crossed(budget);
+        let crossed = self.budgets.spent(account).crossed(budget);
         crossed
             .map(|threshold| Alert::crossed(account, &threshold))
             .collect()
     }
 }
 
-/// What adds the month's spend in the ledger to `spending`, if the ledger can be read.
+/// What tells `budgets` of the month's spend in the ledger, if the ledger can be read.
 fn recaller(
     config: &Config,
     zone: &TimeZone,
-    spending: &Arc<Mutex<Spending>>,
+    budgets: &Arc<Budgets>,
 ) -> impl Fn() -> Option<()> + use<> {
     let clients: Vec<_> = config.settings.clients.keys().cloned().collect();
     let folder = config.data_dir.clone();
     let zone = zone.clone();
-    let spending = spending.clone();
+    let budgets = budgets.clone();
     move || {
-        for (day, label, usd) in ledger::spend_this_month(&folder, &zone, Timestamp::now())? {
+        let mut days = Days::default();
+        for (date, label, usd) in ledger::spend_this_month(&folder, &zone, Timestamp::now())? {
             let account = clients.iter().find(|name| ***name == label);
-            spending.lock().add(account, usd, day);
+            days.add(account, usd, date);
         }
+        budgets.recall(&days);
         Some(())
     }
 }

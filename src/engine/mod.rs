@@ -2,8 +2,10 @@
 
 mod accounting;
 mod alerts;
+mod budgets;
 mod desktop;
 mod journal;
+mod lane;
 mod router;
 mod upstreams;
 
@@ -17,7 +19,13 @@ use tokio_util::{
 };
 
 use self::alerts::Alerts;
-pub use self::{accounting::Accounting, router::Router, upstreams::Upstreams};
+pub use self::{
+    accounting::Accounting,
+    budgets::{HardBudget, Reservation},
+    lane::Lane,
+    router::Router,
+    upstreams::Upstreams,
+};
 use crate::{
     config::{Config, ConfigError},
     limits::Cluster,
@@ -106,8 +114,8 @@ impl Engine {
     }
 
     /// Serves a request in a task of its own, so that it is booked even if nobody waits for it.
-    pub fn spawn_request(&self, request: impl Future<Output = ()> + Send + 'static) {
-        self.requests.spawn(request);
+    pub fn spawn_request(&self, lane: Lane, request: impl Future<Output = ()> + Send + 'static) {
+        lane.spawn(&self.requests, request);
     }
 
     /// Waits until no request is open.
@@ -132,7 +140,10 @@ impl Engine {
         loop {
             ticks.tick().await;
             let leases = || self.upstreams.limiter().leases();
-            if let Some(others) = cluster.exchange(leases, self.accounting.own_spend()).await {
+            if let Some(others) = cluster
+                .exchange(leases, self.accounting.budgets().to_tell())
+                .await
+            {
                 self.router.hear_of_rests(others.rests);
                 self.accounting.hear_of_spend(others.spend, &self.config());
             }

@@ -31,7 +31,7 @@ const NAMED_KEPT: Duration = Duration::from_secs(3600);
 
 pub struct Router {
     health: Mutex<Health>,
-    tiers: Mutex<Tiers>,
+    tiers: Tiers,
     warmth: Mutex<Warmth>,
     preference: Mutex<Option<Preference>>,
     /// The models that clients have lately named at their own vendors, with when they were last called.
@@ -45,7 +45,7 @@ impl Router {
     pub(super) fn new(alerts: Arc<Alerts>, cluster: Option<Arc<Cluster>>) -> Self {
         Self {
             health: Mutex::default(),
-            tiers: Mutex::default(),
+            tiers: Tiers::default(),
             warmth: Mutex::default(),
             preference: Mutex::default(),
             named: Mutex::new(LruCache::new(MOST_NAMED)),
@@ -56,7 +56,7 @@ impl Router {
     }
 
     pub fn choose(&self, config: &Config, query: &RouteQuery) -> Result<Choice, ApiError> {
-        choose(config, query, &mut self.tiers.lock())
+        choose(config, query, &self.tiers)
     }
 
     pub fn preference(&self) -> Option<Preference> {

@@ -1,13 +1,14 @@
 //! The way to the providers: connections, limits, and what each model has been found to need.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::{
     config::Fingerprint,
     limits::{Cluster, Limiter},
-    outcome::Failure,
+    outcome::{Cause, Failure},
     upstream::{Call, Fix, Issued, LearnedFixes, Response, Transport},
 };
 
@@ -16,6 +17,8 @@ pub struct Upstreams {
     limiter: Limiter,
     learned_fixes: Mutex<LearnedFixes>,
     issued: Issued,
+    /// When a connection last could not be opened for lack of a file.
+    out_of_files_at: Mutex<Option<Instant>>,
 }
 
 impl Upstreams {
@@ -25,6 +28,7 @@ impl Upstreams {
             limiter: Limiter::new(cluster),
             learned_fixes: Mutex::default(),
             issued: Issued::default(),
+            out_of_files_at: Mutex::default(),
         }
     }
 
@@ -37,7 +41,25 @@ impl Upstreams {
     }
 
     pub async fn send(&self, call: Call<'_>) -> Result<Response, Failure> {
-        call.send(&*self.transport).await
+        let sent = call.send(&*self.transport).await;
+        if sent
+            .as_ref()
+            .is_err_and(|failure| failure.cause == Cause::OutOfFiles)
+        {
+            self.note_lack_of_files();
+        }
+        sent
+    }
+
+    pub fn note_lack_of_files(&self) {
+        *self.out_of_files_at.lock() = Some(Instant::now());
+    }
+
+    pub fn has_lately_lacked_files(&self) -> bool {
+        const LATELY: Duration = Duration::from_secs(60);
+        self.out_of_files_at
+            .lock()
+            .is_some_and(|at| at.elapsed() < LATELY)
     }
 
     pub fn learned_fixes(&self, kind_of_call: Fingerprint) -> Vec<Fix> {

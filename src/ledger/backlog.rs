@@ -58,9 +58,13 @@ impl<T> Backlog<T> {
         !state.closed
     }
 
-    /// How many items found it full.
-    pub fn dropped(&self) -> u64 {
-        self.state.lock().dropped
+    pub fn len(&self) -> usize {
+        self.state.lock().items.len()
+    }
+
+    /// How many items have found it full since this was last asked.
+    pub fn take_dropped(&self) -> u64 {
+        std::mem::take(&mut self.state.lock().dropped)
     }
 
     pub fn close(&self) {

@@ -62,7 +62,7 @@ fn version(connection: &Connection, schema: &Schema) -> Result<usize, DatabaseEr
     }
 }
 
-fn create_private(folder: &Path, path: &Path) -> io::Result<()> {
+pub(super) fn create_private(folder: &Path, path: &Path) -> io::Result<()> {
     let mut folders = fs::DirBuilder::new();
     let mut file = fs::OpenOptions::new();
     #[cfg(unix)]

@@ -3,14 +3,18 @@
 mod backlog;
 mod database;
 mod log;
+mod losses;
 mod metrics;
 mod open;
 mod query;
+mod retention;
 mod rows;
+mod run_file;
 mod search;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod unfinished;
 mod writer;
 
 pub use self::{
@@ -19,6 +23,7 @@ pub use self::{
     metrics::Metrics,
     open::{OpenRequest, OpenRequests, Tracker},
     query::{Dimension, Grain, Reports, spend_this_month},
+    run_file::{RunFile, RunFiles},
     search::Search,
     totals::Totals,
     writer::Ledger,

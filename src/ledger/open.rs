@@ -5,7 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{config::Name, outcome::Record};
+use crate::{
+    config::Name,
+    outcome::{Attempt, Bill, Cause, Outcome, Record},
+};
 
 /// Its size is bound by the number of connections.
 #[derive(Default)]
@@ -31,6 +34,8 @@ pub struct OpenCall {
     pub model: Name,
     pub began: Instant,
     pub shows_work: bool,
+    /// What it has cost so far, once it has run for long.
+    estimate: Option<Bill>,
 }
 
 /// Keeps one request's entry up to date, and removes it when it is dropped.
@@ -83,6 +88,7 @@ impl Tracker {
                 model: model.clone(),
                 began,
                 shows_work: false,
+                estimate: None,
             });
         });
     }
@@ -93,6 +99,37 @@ impl Tracker {
 
     pub fn call_ends(&self, model: &Name) {
         self.update(|request| request.calls.retain(|call| call.model != *model));
+    }
+
+    pub fn attempt_failed(&self, attempt: &Attempt) {
+        self.update(|request| request.record.attempts.push(attempt.clone()));
+    }
+
+    /// Takes what a call has cost so far, and returns the request as it would be booked if it ended now.
+    pub fn interrupted(&self, model: &Name, estimate: Bill, now: Instant) -> Option<Record> {
+        self.update_call(model, |call| call.estimate = Some(estimate));
+        let OpenRequest {
+            mut record,
+            began,
+            calls,
+        } = self.all.0.lock().requests.get(&self.key)?.clone();
+        record
+            .attempts
+            .extend(calls.into_iter().map(|call| Attempt {
+                model: call.model,
+                start_millis: (call.began - began).as_millis() as u64,
+                millis: (now - call.began).as_millis() as u64,
+                failure: Some(Cause::Interrupted.into()),
+                join: None,
+                changes: Vec::new(),
+                bill: call.estimate,
+            }));
+        Some(Record {
+            model: model.clone(),
+            outcome: Outcome::Failed,
+            millis: (now - began).as_millis() as u64,
+            ..record
+        })
     }
 
     fn update_call(&self, model: &Name, change: impl FnOnce(&mut OpenCall)) {

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use rusqlite::{Connection, params};
 
-use super::{DatabaseError, Totals, database, rows};
+use super::{DatabaseError, Totals, database, rows, unfinished};
 
 const QUARTER_SECONDS: i64 = 900;
 
@@ -56,8 +56,13 @@ impl Reports {
     /// `None` if nothing has been recorded yet.
     pub fn open(folder: &Path, zone: &TimeZone) -> Result<Option<Self>, DatabaseError> {
         let open = || {
+            let mut connection = database::open(folder, &rows::SCHEMA)?;
+            let writers = unfinished::writers(folder);
+            // A ledger that cannot be written can still be read.
+            let _ =
+                unfinished::book_orphans(&mut connection, zone, |owner| !writers.is_held(owner));
             Ok(Self {
-                connection: database::open(folder, &rows::SCHEMA)?,
+                connection,
                 zone: zone.clone(),
             })
         };
@@ -187,7 +192,7 @@ pub fn spend_this_month(
     folder: &Path,
     zone: &TimeZone,
     now: Timestamp,
-) -> Option<Vec<(Timestamp, String, f64)>> {
+) -> Option<Vec<(Date, String, f64)>> {
     let Some(reports) = Reports::open(folder, zone).ok()? else {
         return Some(Vec::new());
     };
@@ -202,7 +207,8 @@ pub fn spend_this_month(
         .ok()?
         .into_iter();
     days.map(|((start, client), totals)| {
-        Some((Timestamp::from_second(start).ok()?, client, totals.usd))
+        let date = zone.to_datetime(Timestamp::from_second(start).ok()?).date();
+        Some((date, client, totals.usd))
     })
     .collect()
 }

@@ -1,9 +1,9 @@
 //! Records to rows and back.
 
-use std::{borrow::Borrow, collections::HashMap, sync::LazyLock, time::Duration};
+use std::{collections::HashMap, sync::LazyLock};
 
 use jiff::{Timestamp, tz::TimeZone};
-use rusqlite::{Connection, Row, ToSql, TransactionBehavior, params, params_from_iter};
+use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
 use super::{Grain, Schema, Totals};
 use crate::outcome::{Outcome, Purpose, Record};
@@ -12,8 +12,6 @@ pub const SCHEMA: Schema = Schema {
     file: "ledger.sqlite",
     migrations: &[include_str!("schema_1.sql"), include_str!("schema_2.sql")],
 };
-/// A monthly budget needs the whole month, however short the retention.
-const DAY_TOTALS_KEPT: Duration = Duration::from_secs(35 * 86_400);
 
 static ADD_TOTALS: LazyLock<String> = LazyLock::new(|| {
     let sums: Vec<_> = Totals::COLUMNS
@@ -29,17 +27,17 @@ static ADD_TOTALS: LazyLock<String> = LazyLock::new(|| {
     )
 });
 
-pub fn insert(
-    connection: &mut Connection,
-    records: &[impl Borrow<Record>],
+/// Call it inside a transaction, since the sums must agree with the records.
+pub fn insert<'a>(
+    connection: &Connection,
+    records: impl IntoIterator<Item = &'a Record>,
     zone: &TimeZone,
 ) -> rusqlite::Result<()> {
-    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-    let mut add = transaction.prepare_cached(
-        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    let mut add = connection.prepare_cached(
+"INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     let mut sums = HashMap::<_, Totals>::new();
-    for record in records.iter().map(Borrow::borrow) {
+    for record in records {
         let usage = record.usage();
         add.execute(params![
             record.at.as_millisecond(),
@@ -71,7 +69,7 @@ pub fn insert(
                 .or_default() += totals;
         }
     }
-    let mut add_totals = transaction.prepare_cached(&ADD_TOTALS)?;
+    let mut add_totals = connection.prepare_cached(&ADD_TOTALS)?;
     for ((quarter, route, client, model), totals) in sums {
         for grain in [Grain::Quarter, Grain::Day] {
             let key: [&dyn ToSql; 5] = [
@@ -83,25 +81,6 @@ pub fn insert(
             ];
             add_totals.execute(params_from_iter(key.into_iter().chain(totals.values())))?;
         }
-    }
-    drop((add, add_totals));
-    transaction.commit()
-}
-
-pub fn prune(connection: &Connection, retention: Duration, now: Timestamp) -> rusqlite::Result<()> {
-    let before = |age: Duration| now.as_second() - age.as_secs() as i64;
-    connection.execute(
-        "DELETE FROM requests WHERE at < ?",
-        [before(retention) * 1000],
-    )?;
-    for (grain, age) in [
-        (Grain::Quarter, retention + Duration::from_secs(900)),
-        (Grain::Day, retention.max(DAY_TOTALS_KEPT)),
-    ] {
-        connection.execute(
-            "DELETE FROM totals WHERE grain = ? AND start < ?",
-            params![grain.name(), before(age)],
-        )?;
     }
     Ok(())
 }

@@ -53,7 +53,10 @@ fn record(model: &str, at: Timestamp) -> Record {
 
 fn stored(records: &[Record]) -> (tempfile::TempDir, Reports) {
     let folder = tempfile::tempdir().unwrap();
-    rows::insert(&mut open(folder.path(), &SCHEMA).unwrap(), records, &ZONE).unwrap();
+    let mut connection = open(folder.path(), &SCHEMA).unwrap();
+    let transaction = connection.transaction().unwrap();
+    rows::insert(&transaction, records, &ZONE).unwrap();
+    transaction.commit().unwrap();
     let reports = Reports::open(folder.path(), &ZONE).unwrap().unwrap();
     (folder, reports)
 }
@@ -123,20 +126,33 @@ fn a_day_keeps_its_date_in_another_time_zone() {
 
 #[test]
 fn retention_removes_requests_but_not_the_months_spend() {
-    let (folder, reports) = stored(&[record("a", start()), record("a", start() + DAY * 9)]);
-    rows::prune(
-        &open(folder.path(), &SCHEMA).unwrap(),
-        DAY * 2,
-        start() + DAY * 10,
-    )
-    .unwrap();
-    assert_eq!(reports.recent(9).unwrap().len(), 1);
+    let (folder, reports) = stored(&[0, 7, 8, 9].map(|days| record("a", start() + DAY * days)));
+    let now = start() + DAY * 10;
+    retention::prune(&open(folder.path(), &SCHEMA).unwrap(), DAY * 2, now).unwrap();
+    assert_eq!(reports.recent(9).unwrap().len(), 2);
     assert_eq!(
-        spend_this_month(folder.path(), &ZONE, start() + DAY * 10)
-            .unwrap()
-            .len(),
-        2
+        spend_this_month(folder.path(), &ZONE, now).unwrap().len(),
+        4
     );
+}
+
+#[test]
+fn a_clock_that_jumps_ahead_deletes_nothing_until_it_has_held_for_days() {
+    let kept = |days: &[u32], today| {
+        let records: Vec<_> = days
+            .iter()
+            .map(|days| record("a", start() + DAY * *days))
+            .collect();
+        let (folder, reports) = stored(&records);
+        let now = start() + DAY * today;
+        retention::prune(&open(folder.path(), &SCHEMA).unwrap(), DAY * 90, now).unwrap();
+        reports.recent(9).unwrap().len()
+    };
+    assert_eq!(kept(&[0, 1], 365), 2);
+    assert_eq!(kept(&[0, 1, 365], 365), 3);
+    assert_eq!(kept(&[0, 1, 365, 366], 367), 4);
+    assert_eq!(kept(&[0, 1, 365], 2), 3);
+    assert_eq!(kept(&[0, 1, 365, 366, 367], 367), 3);
 }
 
 #[test]

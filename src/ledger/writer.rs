@@ -1,6 +1,7 @@
 //! The thread that writes records. Whatever happens to the file, requests go on.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     sync::Arc,
     thread::{self, JoinHandle},
@@ -9,9 +10,11 @@ use std::{
 
 use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
-use rusqlite::Connection;
+use rusqlite::{Connection, TransactionBehavior};
 
-use super::{DatabaseError, backlog::Backlog, database, rows};
+use super::{
+    DatabaseError, RunFile, backlog::Backlog, database, losses::Losses, retention, rows, unfinished,
+};
 use crate::outcome::Record;
 
 /// With the time that a write takes, this is what a `kill -9` can lose.
@@ -20,19 +23,48 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 const PRUNE_INTERVAL: Duration = Duration::from_secs(3600);
 const MAX_WAITING: usize = 50_000;
 
-/// Runs once the file has been opened, before anything is written.
-type OnOpen = Box<dyn FnOnce() + Send>;
+/// Runs on the writer's thread before each try.
+type BeforeWriting = Box<dyn FnMut() + Send>;
 
 pub struct Ledger {
     shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
+enum Entry {
+    Ended(Arc<Record>),
+    /// A request that is still open, as it would be booked now.
+    Unfinished(Box<Record>),
+}
+
+impl Entry {
+    fn ended(&self) -> Option<&Record> {
+        match self {
+            Self::Ended(record) => Some(record),
+            Self::Unfinished(_) => None,
+        }
+    }
+}
+
 struct Shared {
     folder: PathBuf,
-    backlog: Backlog<Arc<Record>>,
+    backlog: Backlog<Entry>,
     retention: Mutex<Duration>,
-    problem: Mutex<Option<String>>,
+    /// Why the last write failed.
+    trouble: Mutex<Option<String>>,
+    losses: Mutex<Losses>,
+}
+
+impl Shared {
+    fn new(folder: &Path, capacity: usize, retention: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            folder: folder.to_owned(),
+            backlog: Backlog::new(capacity),
+            retention: Mutex::new(retention),
+            trouble: Mutex::default(),
+            losses: Mutex::default(),
+        })
+    }
 }
 
 impl Ledger {
@@ -40,22 +72,27 @@ impl Ledger {
         folder: &Path,
         retention: Duration,
         zone: TimeZone,
-        on_open: Option<OnOpen>,
+        before_writing: BeforeWriting,
     ) -> Self {
-        let backlog = Backlog::new(MAX_WAITING);
-        let retention = Mutex::new(retention);
-        let shared = Arc::new(Shared {
-            folder: folder.to_owned(),
-            backlog,
-            retention,
-            problem: Mutex::default(),
-        });
+        let shared = Shared::new(folder, MAX_WAITING, retention);
+        let writers = unfinished::writers(folder);
+        let run_file = writers.claim();
+        let mut losses: Losses = run_file
+            .as_ref()
+            .and_then(|file| writers.read(file.number))
+            .unwrap_or_default();
+        losses.lose_the_waiting(Timestamp::now());
+        *shared.losses.lock() = losses;
         let writer = Writer {
             shared: shared.clone(),
             zone,
-            on_open,
+            before_writing,
+            run_file,
+            saved_losses: None,
+            loss_report: None,
             connection: None,
             pruned: None,
+            noted: None,
         };
         Self {
             shared,
@@ -65,20 +102,22 @@ impl Ledger {
 
     /// A ledger with no file, and no room for a record.
     pub fn discarding() -> Self {
-        let shared = Shared {
-            folder: PathBuf::new(),
-            backlog: Backlog::new(0),
-            retention: Mutex::default(),
-            problem: Mutex::default(),
-        };
         Self {
-            shared: Arc::new(shared),
+            shared: Shared::new(Path::new(""), 0, Duration::ZERO),
             thread: Mutex::new(None),
         }
     }
 
     pub fn add(&self, record: Arc<Record>) {
-        self.shared.backlog.push(record);
+        self.shared.backlog.push(Entry::Ended(record));
+    }
+
+    /// It is booked only if this process dies before it adds the request's real record.
+    pub fn note_unfinished(&self, record: Record) {
+        // While nothing can be written, the room in the backlog is kept for real records.
+        if self.shared.trouble.lock().is_none() {
+            self.shared.backlog.push(Entry::Unfinished(record.into()));
+        }
     }
 
     pub fn folder(&self) -> &Path {
@@ -90,11 +129,16 @@ impl Ledger {
     }
 
     pub fn problem(&self) -> Option<String> {
-        let problem = self.shared.problem.lock().clone()?;
-        Some(match self.shared.backlog.dropped() {
-            0 => problem,
-            lost => format!("{problem}; {lost} records lost"),
-        })
+        let losses = self.shared.losses.lock().report(Timestamp::now());
+        let problems: Vec<_> = self
+            .shared
+            .trouble
+            .lock()
+            .iter()
+            .cloned()
+            .chain(losses)
+            .collect();
+        (!problems.is_empty()).then(|| problems.join("; "))
     }
 
     /// Writes what is waiting, and stops.
@@ -109,40 +153,74 @@ impl Ledger {
 struct Writer {
     shared: Arc<Shared>,
     zone: TimeZone,
-    on_open: Option<OnOpen>,
+    before_writing: BeforeWriting,
+    run_file: Option<RunFile>,
+    saved_losses: Option<Losses>,
+    /// As it was last logged.
+    loss_report: Option<String>,
     connection: Option<Connection>,
     pruned: Option<Instant>,
+    /// The ids of the requests that are noted as unfinished. `None` until those of the last run have been booked.
+    noted: Option<HashSet<String>>,
 }
 
 impl Writer {
     /// The first, empty batch opens the file, so that trouble shows before any request does.
     fn run(mut self) {
         let shared = self.shared.clone();
-        for batch in std::iter::once(Vec::new())
-            .chain(std::iter::from_fn(|| shared.backlog.next_batch(LINGER)))
-        {
-            while !self.store(&batch) && shared.backlog.pause(RETRY_PAUSE) {}
+        let batches = std::iter::from_fn(|| shared.backlog.next_batch(LINGER));
+        for batch in std::iter::once(Vec::new()).chain(batches) {
+            let records = batch.iter().filter_map(Entry::ended).count();
+            while !self.store(&batch) {
+                self.count_losses(records + shared.backlog.len(), 0);
+                if !shared.backlog.pause(RETRY_PAUSE) {
+                    self.count_losses(0, records);
+                    break;
+                }
+            }
+            self.count_losses(0, 0);
         }
         self.connection.take().into_iter().for_each(part_with);
     }
 
-    fn store(&mut self, batch: &[Arc<Record>]) -> bool {
+    fn count_losses(&mut self, waiting: usize, given_up: usize) {
+        let now = Timestamp::now();
+        let losses = {
+            let mut losses = self.shared.losses.lock();
+            losses.waiting = waiting as u64;
+            losses.lose(given_up as u64 + self.shared.backlog.take_dropped(), now);
+            *losses
+        };
+        if self.saved_losses != Some(losses)
+            && let Some(file) = &mut self.run_file
+        {
+            self.saved_losses = file.write(&losses).ok().map(|()| losses);
+        }
+        let report = losses.report(now);
+        if let Some(news) = report.as_ref().filter(|_| report != self.loss_report) {
+            tracing::error!("{news}");
+        }
+        self.loss_report = report;
+    }
+
+    fn store(&mut self, batch: &[Entry]) -> bool {
+        (self.before_writing)();
         let path = self.shared.folder.join(rows::SCHEMA.file);
-        let problem = self
+        let trouble = self
             .write(batch)
             .err()
             .map(|error| format!("cannot write {}: {error}", path.display()));
-        let before = std::mem::replace(&mut *self.shared.problem.lock(), problem.clone());
-        match &problem {
-            Some(problem) if before.as_ref() != Some(problem) => tracing::warn!("{problem}"),
+        let before = std::mem::replace(&mut *self.shared.trouble.lock(), trouble.clone());
+        match &trouble {
+            Some(trouble) if before.as_ref() != Some(trouble) => tracing::warn!("{trouble}"),
             None if before.is_some() => tracing::info!("the ledger is being written again"),
             _ => {}
         }
-        problem.is_none()
+        trouble.is_none()
     }
 
     /// After an error the file is opened anew, in case the user has replaced it.
-    fn write(&mut self, batch: &[Arc<Record>]) -> Result<(), DatabaseError> {
+    fn write(&mut self, batch: &[Entry]) -> Result<(), DatabaseError> {
         let was_moved = !self.shared.folder.join(rows::SCHEMA.file).exists();
         self.connection
             .take_if(|_| was_moved)
@@ -152,17 +230,39 @@ impl Writer {
             Some(connection) => connection,
             None => database::open(&self.shared.folder, &rows::SCHEMA)?,
         };
-        self.on_open
-            .take()
-            .into_iter()
-            .for_each(|on_open| on_open());
         if self.pruned.is_none_or(|at| at.elapsed() > PRUNE_INTERVAL) {
             let retention = *self.shared.retention.lock();
-            rows::prune(&connection, retention, Timestamp::now())?;
+            retention::prune(&connection, retention, Timestamp::now())?;
             self.pruned = Some(Instant::now());
         }
-        rows::insert(&mut connection, batch, &self.zone)?;
+        self.insert(&mut connection, batch)?;
         self.connection = Some(connection);
+        Ok(())
+    }
+
+    fn insert(&mut self, connection: &mut Connection, batch: &[Entry]) -> rusqlite::Result<()> {
+        let own = self.run_file.as_ref().map(|file| file.number);
+        if self.noted.is_none() {
+            // Whoever held our file before us has died, though the file is held.
+            unfinished::book_orphans(connection, &self.zone, |owner| Some(owner) == own)?;
+        }
+        let noted = self.noted.get_or_insert_default();
+        let ended = || batch.iter().filter_map(Entry::ended);
+        let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        for entry in batch {
+            if let (Entry::Unfinished(record), Some(owner)) = (entry, own) {
+                unfinished::note(&transaction, owner, record)?;
+                noted.insert(record.id.clone());
+            }
+        }
+        for record in ended().filter(|record| noted.contains(&record.id)) {
+            unfinished::forget(&transaction, record)?;
+        }
+        rows::insert(&transaction, ended(), &self.zone)?;
+        transaction.commit()?;
+        for record in ended() {
+            noted.remove(&record.id);
+        }
         Ok(())
     }
 }

@@ -10,9 +10,9 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::{
-    budget::Sums,
+    Sums,
     counters::{Counters, Room, Ticket, WINDOW},
-    instance::Instance,
+    instance,
 };
 use crate::config::{Config, ConfigError, Fingerprint, Key};
 
@@ -31,7 +31,7 @@ static SWAP: LazyLock<Script> = LazyLock::new(|| {
 
 pub struct Cluster {
     client: redis::Client,
-    instance: Instance,
+    instance: String,
     link: Mutex<Link>,
     /// When each rest ends; `None` ends it now.
     untold_rests: Mutex<HashMap<Fingerprint, Option<Instant>>>,
@@ -60,7 +60,7 @@ impl Cluster {
         let client = redis::Client::open(url.expose()).map_err(malformed)?;
         Ok(Self {
             client,
-            instance: Instance::claim(&config.data_dir),
+            instance: instance::name(&config.data_dir),
             link: Mutex::new(Link::Starting),
             untold_rests: Mutex::default(),
         })
@@ -130,7 +130,7 @@ impl Cluster {
         let left =
             |until: &Option<Instant>| until.map_or(0, |until| (until - now).as_millis() as u64);
         let news = json!({
-            "instance": self.instance.name,
+            "instance": self.instance,
             "lease": LEASE.as_millis() as u64,
             "leases": leases().iter().map(|(scope, id)| (key(*scope, "slots"), id.to_string())).collect::<Vec<_>>(),
             "rests": rests.iter().map(|(subject, until)| (subject.0.to_string(), left(until))).collect::<Vec<_>>(),

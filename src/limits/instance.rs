@@ -1,47 +1,30 @@
-//! The name under which an instance reports its spend. It is kept beside the ledger, because a restart reads that
-//! spend back from there and must not report it under a second name.
+//! The name under which spend is reported to other instances. It belongs to the data folder, as the spend does, so
+//! that neither a restart nor a second daemon there reports the same dollars under another name.
 
 use std::{
-    fs::{self, File},
-    io::{Read, Write},
+    fs,
+    io::{self, Write},
     path::Path,
 };
 
 use crate::{config::Fingerprint, protocol::random_id};
 
-const MOST_IN_ONE_FOLDER: usize = 64;
-
-pub struct Instance {
-    pub name: String,
-    /// Locked, so that another instance with the same folder takes the next file.
-    _file: Option<File>,
-}
-
-impl Instance {
-    pub fn claim(folder: &Path) -> Self {
-        let _ = fs::create_dir_all(folder);
-        let claim = |number| {
-            let path = folder.join(format!("instance-{number}"));
-            let mut file = File::options()
-                .read(true)
-                .append(true)
-                .create(true)
-                .open(path)
-                .ok()?;
-            file.try_lock().ok()?;
-            let mut stored = String::new();
-            if file.read_to_string(&mut stored).ok()? == 0 {
-                stored = random_id("");
-                file.write_all(stored.as_bytes()).ok()?;
-            }
-            Some((stored, Some(file)))
-        };
-        let (stored, _file) = (1..=MOST_IN_ONE_FOLDER)
-            .find_map(claim)
-            .unwrap_or_else(|| (random_id(""), None));
-        Self {
-            name: format!("{:016x}", Fingerprint::of([stored]).0),
-            _file,
-        }
+pub fn name(folder: &Path) -> String {
+    let path = folder.join("instance-1");
+    let create = || -> io::Result<()> {
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(random_id("").as_bytes())?;
+        file.persist_noclobber(&path)?;
+        Ok(())
+    };
+    if !path.exists() {
+        // It fails if another daemon was quicker, whose name is then read.
+        let _ = create();
     }
+    let stored = fs::read_to_string(&path)
+        .ok()
+        .filter(|stored| !stored.is_empty());
+    let stored = stored.unwrap_or_else(|| random_id(""));
+    format!("{:016x}", Fingerprint::of([stored]).0)
 }

@@ -34,6 +34,8 @@ struct Shared {
     /// Tokio's mutex is fair, so holding one is being at the head of the queue.
     queues: Mutex<HashMap<Fingerprint, Arc<Queue<()>>>>,
     quotas: Mutex<Quotas>,
+    /// When a request last found every slot of a scope taken.
+    found_busy: Mutex<HashMap<Fingerprint, Instant>>,
     /// There may be room that there was not before.
     freed: Notify,
 }
@@ -67,12 +69,13 @@ impl Drop for Permit {
 
 impl Limiter {
     pub fn new(cluster: Option<Arc<Cluster>>) -> Self {
-        let (local, queues, quotas, freed) = Default::default();
+        let (local, queues, quotas, found_busy, freed) = Default::default();
         Self(Arc::new(Shared {
             local,
             cluster,
             queues,
             quotas,
+            found_busy,
             freed,
         }))
     }
@@ -88,15 +91,31 @@ impl Limiter {
         let deadline = deadline(max_queue_time);
         self.wait_for_quota(model.with_key(key), &tokens, deadline)
             .await?;
-        let own = Claim {
-            scope: model.fingerprint,
-            limits: model.settings.limits,
+        self.admit(&claims(model), tokens, deadline).await
+    }
+
+    /// Whether a call to `model` holds a slot that another request is waiting for, or has asked for since `since`.
+    pub fn is_slot_wanted(&self, model: &Model, since: Instant) -> bool {
+        let is_wanted = |scope| {
+            let has_a_queue = self
+                .0
+                .queues
+                .lock()
+                .get(scope)
+                .is_some_and(|queue| Arc::strong_count(queue) > 1);
+            has_a_queue
+                || self
+                    .0
+                    .found_busy
+                    .lock()
+                    .get(scope)
+                    .is_some_and(|at| *at >= since)
         };
-        let providers = Claim {
-            scope: model.provider.fingerprint,
-            limits: model.provider.settings.limits,
-        };
-        self.admit(&[own, providers], tokens, deadline).await
+        // Another instance's queue cannot be seen.
+        claims(model).iter().any(|claim| {
+            claim.limits.concurrency.is_some()
+                && (self.0.cluster.is_some() || is_wanted(&claim.scope))
+        })
     }
 
     pub async fn admit_client(
@@ -218,6 +237,12 @@ impl Limiter {
             // A model that is full must not hold up the other models of its provider.
             turns.truncate(claim + 1);
             let now = Instant::now();
+            if wait.is_none() {
+                self.0
+                    .found_busy
+                    .lock()
+                    .insert(ticket.claims[claim].scope, now);
+            }
             if now >= deadline || wait.is_some_and(|wait| now + wait > deadline) {
                 return Err(at_limit(wait.unwrap_or(SLOT_GUESS)));
             }
@@ -280,6 +305,19 @@ impl Limiter {
         };
         first + WINDOW * whole_minutes as u32
     }
+}
+
+/// The model's own limits, and its provider's.
+fn claims(model: &Model) -> [Claim; 2] {
+    let own = Claim {
+        scope: model.fingerprint,
+        limits: model.settings.limits,
+    };
+    let providers = Claim {
+        scope: model.provider.fingerprint,
+        limits: model.provider.settings.limits,
+    };
+    [own, providers]
 }
 
 /// Stretched as the window is, so that a wait of a minute lasts until the next one.

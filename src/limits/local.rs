@@ -65,13 +65,12 @@ impl Meter {
 }
 
 #[derive(Default)]
-pub struct Local(Mutex<HashMap<Fingerprint, Meter>>);
+struct Meters(HashMap<Fingerprint, Meter>);
 
-impl Local {
-    pub fn room(&self, ticket: &Ticket, now: Instant) -> Room {
-        let mut meters = self.0.lock();
+impl Meters {
+    fn room(&mut self, ticket: &Ticket, now: Instant) -> Room {
         let full = ticket.claims.iter().enumerate().find_map(|(index, claim)| {
-            let meter = meters.get_mut(&claim.scope)?;
+            let meter = self.0.get_mut(&claim.scope)?;
             meter.expire(now);
             let wait = meter.wait(claim.limits, ticket.tokens, now);
             let busy = claim
@@ -83,11 +82,9 @@ impl Local {
         full.unwrap_or(Room::Taken)
     }
 
-    /// Counts a ticket, room or no room.
-    pub fn enter(&self, ticket: &Ticket, now: Instant) {
-        let mut meters = self.0.lock();
+    fn enter(&mut self, ticket: &Ticket, now: Instant) {
         for claim in &ticket.claims {
-            let meter = meters.entry(claim.scope).or_default();
+            let meter = self.0.entry(claim.scope).or_default();
             meter.expire(now);
             meter.slots.insert(ticket.id);
             if claim.limits.requests_per_minute.is_some()
@@ -102,11 +99,25 @@ impl Local {
             }
         }
     }
+}
+
+#[derive(Default)]
+pub struct Local(Mutex<Meters>);
+
+impl Local {
+    pub fn room(&self, ticket: &Ticket, now: Instant) -> Room {
+        self.0.lock().room(ticket, now)
+    }
+
+    /// Counts a ticket, room or no room.
+    pub fn enter(&self, ticket: &Ticket, now: Instant) {
+        self.0.lock().enter(ticket, now);
+    }
 
     pub fn leave(&self, ticket: &Ticket) {
         let mut meters = self.0.lock();
         for claim in &ticket.claims {
-            let Some(meter) = meters.get_mut(&claim.scope) else {
+            let Some(meter) = meters.0.get_mut(&claim.scope) else {
                 continue;
             };
             if meter.slots.remove(&ticket.id)
@@ -122,6 +133,7 @@ impl Local {
     pub fn slots(&self) -> Vec<(Fingerprint, u64)> {
         self.0
             .lock()
+            .0
             .iter()
             .flat_map(|(scope, meter)| meter.slots.iter().map(|id| (*scope, *id)))
             .collect()
@@ -130,10 +142,11 @@ impl Local {
 
 impl Counters for Local {
     async fn take(&self, ticket: &Ticket) -> Option<Room> {
+        let mut meters = self.0.lock();
         let now = Instant::now();
-        let room = self.room(ticket, now);
+        let room = meters.room(ticket, now);
         if room == Room::Taken {
-            self.enter(ticket, now);
+            meters.enter(ticket, now);
         }
         Some(room)
     }

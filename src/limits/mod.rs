@@ -6,12 +6,15 @@ mod counters;
 mod instance;
 mod limiter;
 mod local;
+pub mod open_files;
 mod quotas;
+mod spending;
 #[cfg(test)]
 mod tests;
 
 pub use self::{
-    budget::{Spending, Spent, Sums, Threshold},
+    budget::{Spent, Threshold},
     cluster::Cluster,
     limiter::{Limiter, Permit},
+    spending::{Days, Share, Spending, Sums},
 };

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Cluster, Limiter,
     counters::{Claim, Counters, Room, Ticket, WINDOW},
-    instance::Instance,
+    instance,
     local::Local,
 };
 use crate::{
@@ -226,14 +226,10 @@ async fn a_providers_own_count_is_heeded_and_its_reset_brings_no_stampede() {
 }
 
 #[test]
-fn an_instance_keeps_its_name_and_shares_it_with_no_other() {
-    let folder = tempfile::tempdir().unwrap();
-    let first = Instance::claim(folder.path());
-    let second = Instance::claim(folder.path());
-    let name = first.name.clone();
-    assert_ne!(name, second.name);
-    drop(first);
-    assert_eq!(Instance::claim(folder.path()).name, name);
+fn an_instance_is_named_by_its_folder() {
+    let [one, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    assert_eq!(instance::name(one.path()), instance::name(one.path()));
+    assert_ne!(instance::name(one.path()), instance::name(other.path()));
 }
 
 proptest! {

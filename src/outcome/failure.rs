@@ -53,6 +53,9 @@ pub enum Cause {
     Contradicted,
     AtLimit,
     QuotaSpent,
+    OverBudget,
+    OutOfFiles,
+    Interrupted,
     ContentPolicy,
     BadRequest,
 }
@@ -75,7 +78,7 @@ pub enum Class {
     WrongAnswer,
     /// We ended the call, and nothing is held against the model.
     Cancelled,
-    /// A limit that we knew of; no call was made.
+    /// A limit that we knew of, or one of this machine; no call was made.
     AtLimit,
     /// The request is at fault, as far as this model can tell.
     Clients,
@@ -126,6 +129,9 @@ impl Cause {
             Self::NotJson => (WrongAnswer, "answer was not the JSON that was asked for"),
             Self::AtLimit => (AtLimit, "at its configured limit"),
             Self::QuotaSpent => (AtLimit, "at the limit that its provider announced"),
+            Self::OverBudget => (AtLimit, "over budget"),
+            Self::OutOfFiles => (AtLimit, "not asked, since standin has too many open files"),
+            Self::Interrupted => (Cancelled, "still open when standin was killed"),
             Self::ContentPolicy => (Clients, "refused by content policy"),
             Self::BadRequest => (Clients, "invalid request"),
         }

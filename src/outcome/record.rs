@@ -13,7 +13,7 @@ use crate::{
     protocol::{Usage, random_id},
 };
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Record {
     pub id: String,
     pub at: Timestamp,
@@ -45,7 +45,8 @@ pub struct Resting {
     pub cause: Option<Cause>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Purpose {
     Client,
     /// Asks whether a resting model is back.
@@ -212,6 +213,8 @@ impl Attempt {
                 Cause::AtLimit
                     | Cause::HeldBack
                     | Cause::QuotaSpent
+                    | Cause::OverBudget
+                    | Cause::OutOfFiles
                     | Cause::Untranslatable
                     | Cause::Overflow
             ) && failure.status.is_none()

@@ -1,16 +1,19 @@
 //! One call to one model, as a future of its own that returns one report.
 
+mod long_call;
 mod receive;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use self::receive::receive;
-use super::{Job, deadline::Deadline, delivery::Sink, outlet::Gone};
+use self::{long_call::SoFar, receive::receive};
+use super::{Job, Outlet, deadline::Deadline, delivery::Sink, outlet::Gone};
 use crate::{
-    config::{Model, PromptCache},
-    engine::Upstreams,
+    config::{Endpoint, Model, PromptCache},
+    engine::{Accounting, Reservation, Upstreams},
     ledger::Tracker,
     limits::Permit,
     outcome::{Bill, Cause, Failure},
@@ -27,7 +30,11 @@ use crate::{
 
 pub struct Attempt<'a> {
     pub upstreams: &'a Upstreams,
+    pub accounting: &'a Accounting,
     pub tracker: &'a Tracker,
+    pub outlet: &'a Outlet,
+    /// When the request did.
+    pub arrived: Timestamp,
     pub job: &'a Job,
     pub step: Step,
     pub fixes: Vec<Fix>,
@@ -53,9 +60,11 @@ impl From<Gone> for AttemptError {
 
 /// What a call has done so far. It lives outside the call's future, so that a call which is stopped
 /// is still reported.
-struct Progress<'a> {
+struct Progress<'a, 'p> {
     report: Report,
     permit: Option<Permit>,
+    reservation: Option<Reservation<'a>>,
+    so_far: &'p Mutex<SoFar>,
     /// Set while the provider may charge for the call.
     reader: Option<ReplyReader<'a>>,
     /// Set once the call has been sent.
@@ -71,9 +80,12 @@ struct Watch {
 impl<'a> Attempt<'a> {
     pub async fn run(self, mut sink: Sink<'_, '_>, stop: impl Future<Output = Stop>) -> Report {
         let report = Report::new(self.step.model.clone(), self.step.key, Instant::now());
+        let so_far = Mutex::default();
         let mut progress = Progress {
             report,
             permit: None,
+            reservation: None,
+            so_far: &so_far,
             reader: None,
             watch: None,
         };
@@ -85,12 +97,15 @@ impl<'a> Attempt<'a> {
                 Err(AttemptError::Stopped(stop)) => CallEnd::Stopped(stop),
             },
             stop = stop => CallEnd::Stopped(stop),
+            stop = self.oversee(&so_far) => CallEnd::Stopped(stop),
         };
         let Progress {
             mut report,
             permit,
+            reservation,
             reader,
             watch,
+            ..
         } = progress;
         let now = Instant::now();
         let silent_watch = watch.filter(|watch| watch.is_waiting_for_the_model);
@@ -113,6 +128,13 @@ impl<'a> Attempt<'a> {
             Bill::new(&report.model, metered.usage, metered.is_estimate)
         });
         self.tracker.call_ends(&report.model.name);
+        let usd = report.bill.and_then(|bill| bill.usd).unwrap_or_default();
+        if usd > 0.0 && self.costs_money() {
+            let Job { caller, config, .. } = self.job;
+            self.accounting
+                .charge(caller.account.as_ref(), usd, self.arrived, config);
+        }
+        drop(reservation);
         if let Some(permit) = permit {
             let usage = report.bill.map(|bill| bill.usage).unwrap_or_default();
             let uncounted = if report.model.counts_cache_reads() {
@@ -127,7 +149,7 @@ impl<'a> Attempt<'a> {
 
     async fn call(
         &self,
-        progress: &mut Progress<'a>,
+        progress: &mut Progress<'a, '_>,
         sink: &mut Sink<'_, '_>,
     ) -> Result<(), AttemptError> {
         let Self { job, step, .. } = self;
@@ -182,7 +204,7 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    async fn wait_for_a_turn(&self, progress: &mut Progress<'a>) -> Result<(), Failure> {
+    async fn wait_for_a_turn(&self, progress: &mut Progress<'a, '_>) -> Result<(), Failure> {
         let Step {
             model,
             key,
@@ -196,23 +218,58 @@ impl<'a> Attempt<'a> {
                 .saturating_sub(self.step.uncounted_tokens)
                 + self.added_tokens()
         };
-        let admitted = self
-            .upstreams
-            .limiter()
-            .admit_call(model, *key, tokens, *max_queue_time)
-            .await;
         let timing = &mut progress.report.timing;
+        let admitted = async {
+            let limiter = self.upstreams.limiter();
+            progress.permit = limiter
+                .admit_call(model, *key, tokens, *max_queue_time)
+                .await?;
+            let time_left = max_queue_time.saturating_sub(timing.began.elapsed());
+            progress.reservation = self.reserve(time_left).await?;
+            Ok::<_, Failure>(())
+        };
+        let admitted = admitted.await;
         timing.queued = timing.began.elapsed();
-        progress.permit = admitted?;
+        admitted?;
         timing.began += timing.queued;
         Ok(())
+    }
+
+    /// The last thing before the call, since money may have been spent during any wait.
+    async fn reserve(&self, max_queue_time: Duration) -> Result<Option<Reservation<'a>>, Failure> {
+        let Job {
+            caller,
+            config,
+            choice,
+            ..
+        } = self.job;
+        let limits = caller.hard_budgets(config);
+        if limits.is_empty() || choice.is_over_budget || !self.costs_money() {
+            return Ok(None);
+        }
+        let usd = self.job.likely_cost(&self.step.model);
+        if usd == Some(0.0) {
+            return Ok(None);
+        }
+        let budgets = self.accounting.budgets();
+        let reserved = budgets.reserve(
+            &limits,
+            caller.account.as_ref(),
+            usd.unwrap_or_default(),
+            max_queue_time,
+        );
+        reserved.await.map(Some)
+    }
+
+    fn costs_money(&self) -> bool {
+        self.job.request.endpoint != Endpoint::CountTokens
     }
 
     /// Sends the request and reads the reply.
     async fn exchange(
         &self,
         fitted: &Fitted,
-        progress: &mut Progress<'a>,
+        progress: &mut Progress<'a, '_>,
         sink: &mut Sink<'_, '_>,
     ) -> Result<(), AttemptError> {
         let Self { job, step, .. } = self;
@@ -229,6 +286,7 @@ impl<'a> Attempt<'a> {
         progress.report.made_a_call = true;
         self.tracker
             .call_begins(&model.name, progress.report.timing.began);
+        progress.so_far.lock().is_sent = true;
         let reader = progress.reader.insert(self.reader());
         let deadline = Deadline::new(&job.request, step, progress.report.timing.began);
         let watch = progress.watch.insert(Watch {
@@ -265,6 +323,7 @@ impl<'a> Attempt<'a> {
             watch,
             &mut progress.report.timing,
             sink,
+            progress.so_far,
             at_work,
         )
         .await?;

@@ -138,8 +138,7 @@ impl<'a> Attempts<'a> {
                 report = &mut lead => return (report, None),
                 () = delivery.out_for(time) => {}
             }
-            let may_hedge = delivery.while_unclaimed(|_| ()).is_some()
-                && self.engine.is_within_budgets(self.job);
+            let may_hedge = delivery.while_unclaimed(|_| ()).is_some();
             if let Some(step) = may_hedge.then(|| self.plan.hedge()).flatten() {
                 // Boxed, so that a request which needs no hedge does not carry the room for one.
                 let (lead, hedge) = tokio::join!(lead, Box::pin(self.attempt(step, delivery)));
@@ -161,6 +160,7 @@ impl<'a> Attempts<'a> {
             tracker,
             ..
         } = *self;
+        let arrived = self.record.at;
         let slot = step.slot;
         let notes = &mut self.notes[slot];
         let mut fixes = engine
@@ -185,6 +185,9 @@ impl<'a> Attempts<'a> {
             };
             let attempt = Attempt {
                 upstreams: engine.upstreams(),
+                accounting: engine.accounting(),
+                outlet,
+                arrived,
                 tracker,
                 job,
                 step,
@@ -253,7 +256,12 @@ impl<'a> Attempts<'a> {
         if matches!(report.end, CallEnd::Answered) || !delivery.stream().is_whole() {
             self.record.model = report.model.name.clone();
         }
-        self.record.attempts.extend(report.into_entry(self.began));
+        if let Some(entry) = report.into_entry(self.began) {
+            if entry.failure.is_some() {
+                self.tracker.attempt_failed(&entry);
+            }
+            self.record.attempts.push(entry);
+        }
         stop
     }
 }

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::HeaderMap;
 use tokio::time::Instant;
 
 use super::{Job, Outlet, Output, Served, attempts, outlet::Cost};
 use crate::{
     config::Endpoint,
     engine::Engine,
-    outcome::{Cause, Outcome, Purpose, Record},
+    outcome::{Attempt, Cause, Outcome, Purpose, Record},
     protocol::ApiError,
     reply::{Batch, Expectation, Input, ReplyReader, Status},
     stream::{Answer, ClientStream},
@@ -53,6 +54,9 @@ impl Exchange {
     /// Asks the models until the answer is whole or none is left.
     pub async fn relay(&mut self) -> End {
         let mut end = attempts::run(self).await;
+        if matches!(end, End::Failed(_)) && self.take_the_over_limit_route().await {
+            end = Box::pin(attempts::run(self)).await;
+        }
         if let End::Answered(answer) = &mut end
             && self.record.model != self.record.first_choice
         {
@@ -60,6 +64,44 @@ impl Exchange {
             answer.copy = None;
         }
         end
+    }
+
+    /// For a request that was still waiting when the budget ran out. Says whether there is such a route.
+    async fn take_the_over_limit_route(&mut self) -> bool {
+        let Self {
+            job,
+            engine,
+            record,
+            outlet,
+            ..
+        } = self;
+        let mut failures = record
+            .attempts
+            .iter()
+            .filter_map(|attempt| attempt.failure.as_ref());
+        let met_the_limit = failures.any(|failure| failure.cause == Cause::OverBudget);
+        if !met_the_limit
+            || record.purpose != Purpose::Client
+            || record.first_token_millis.is_some()
+        {
+            return false;
+        }
+        let routed = engine.route(&job.config, &job.request, &HeaderMap::new(), &job.caller);
+        let Some(mut choice) = routed.ok().filter(|choice| choice.is_over_budget) else {
+            return false;
+        };
+        choice.options.buffer |= job.choice.options.buffer;
+        job.choice = choice;
+        job.keeps_a_copy = false;
+        record.route = job.choice.label();
+        record.reason = job.choice.reason.clone();
+        record.first_choice = job.first_choice().name.clone();
+        record.attempts.retain(Attempt::made_a_call);
+        let served = Served {
+            model: record.first_choice.clone(),
+            ..Served::default()
+        };
+        outlet.send(Output::Serving(served)).await.is_ok()
     }
 
     /// A stored answer, which is in the client's own protocol, in the form that this request asks for.

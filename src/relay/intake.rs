@@ -3,9 +3,9 @@
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
-use super::{Caller, Job};
+use super::{Caller, Job, verdict::over_budget};
 use crate::{
-    config::{Budget, Config, Endpoint},
+    config::{Config, Endpoint},
     engine::Engine,
     limits::Permit,
     protocol::{ApiError, Request},
@@ -21,27 +21,17 @@ impl Engine {
         caller: &Caller,
     ) -> Result<Choice, ApiError> {
         let client = caller.settings(config);
-        let own_budget = client.map(|client| (caller.account.as_ref(), &client.budget));
-        let budgets: Vec<(_, &Budget)> = [(None, &config.settings.budget)]
-            .into_iter()
-            .chain(own_budget)
-            .filter(|(_, budget)| budget.is_hard())
-            .collect();
+        let budgets = caller.hard_budgets(config);
         let mut imposed = None;
-        for (account, budget) in &budgets {
-            if let Some(limit) = self.accounting().spent(*account).limit_reached(budget) {
-                let whose = account.map_or_else(|| "The".into(), |name| format!("{name}'s"));
-                let refusal = || {
-                    over_budget(format!(
-                        "{whose} {limit} is spent. Raise it in standin's config, or wait."
-                    ))
-                };
+        for hard in &budgets {
+            if let Some(words) = hard.refusal(self.accounting().budgets().spent(hard.account)) {
                 // Vectors cannot come from another model.
-                let way_out = budget
+                let way_out = hard
+                    .budget
                     .over_limit_route
                     .as_ref()
                     .filter(|_| request.endpoint != Endpoint::Embeddings);
-                imposed = Some(way_out.ok_or_else(refusal)?);
+                imposed = Some(way_out.ok_or_else(|| over_budget(words))?);
             }
         }
         let permitted = client.and_then(|client| client.routes.as_deref());
@@ -75,21 +65,6 @@ impl Engine {
         Ok(choice)
     }
 
-    /// Whether no hard limit has been reached, by now.
-    pub(super) fn is_within_budgets(&self, job: &Job) -> bool {
-        let own = job
-            .caller
-            .settings(&job.config)
-            .map(|client| (job.caller.account.as_ref(), &client.budget));
-        let mut budgets = [(None, &job.config.settings.budget)].into_iter().chain(own);
-        budgets.all(|(account, budget)| {
-            self.accounting()
-                .spent(account)
-                .limit_reached(budget)
-                .is_none()
-        })
-    }
-
     pub(super) async fn admit_client(&self, job: &Job) -> Result<Option<Permit>, ApiError> {
         let Some((name, client)) = job
             .caller
@@ -114,8 +89,4 @@ impl Engine {
             )
         })
     }
-}
-
-fn over_budget(message: String) -> ApiError {
-    ApiError::new(StatusCode::PAYMENT_REQUIRED, "budget_exceeded", message)
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Caller, Exchange, Job, Outlet, Output};
 use crate::{
     config::{Config, Endpoint, Model, Protocol, Retry, Span},
-    engine::Engine,
+    engine::{Engine, Lane},
     outcome::{Purpose, Record},
     protocol::{Request, json::Object},
     routing::Choice,
@@ -37,6 +37,7 @@ impl Engine {
         job.retry = NO_WAITING;
         let (outlet, mut outputs) = Outlet::new();
         self.spawn_request(
+            Lane::Shared,
             Exchange::open(self.clone(), job, purpose, outlet.with_record()).serve(),
         );
         let mut answer = Vec::new();

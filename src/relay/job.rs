@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use crate::{
-    config::{Budget, ClientSettings, Config, Endpoint, Fingerprint, Model, Name, Origin, Retry},
+    config::{ClientSettings, Config, Endpoint, Fingerprint, Model, Name, Origin, Retry},
+    engine::HardBudget,
     outcome::{Purpose, Record},
-    protocol::Request,
+    protocol::{Request, Usage},
     routing::{Choice, Thread},
     upstream::{Context, Forwarded, Translations},
 };
@@ -23,6 +24,20 @@ pub struct Caller {
 impl Caller {
     pub fn settings<'a>(&self, config: &'a Config) -> Option<&'a ClientSettings> {
         config.settings.clients.get(self.account.as_ref()?)
+    }
+
+    /// Everyone's and its own, where they have a limit.
+    pub fn hard_budgets<'a>(&'a self, config: &'a Config) -> Vec<HardBudget<'a>> {
+        let everyones = HardBudget {
+            account: None,
+            budget: &config.settings.budget,
+        };
+        let own = self.settings(config).map(|client| HardBudget {
+            account: self.account.as_ref(),
+            budget: &client.budget,
+        });
+        let all = [everyones].into_iter().chain(own);
+        all.filter(|hard| hard.budget.is_hard()).collect()
     }
 }
 
@@ -54,6 +69,12 @@ impl Job {
         }
     }
 
+    /// Works out now what would else be worked out on demand, while a lock that others need is held.
+    pub fn read_ahead(&self) {
+        self.request.prompt_tokens();
+        self.thread.user_turn(&self.request);
+    }
+
     pub fn first_choice(&self) -> &Arc<Model> {
         self.choice.models.first().unwrap_or(&self.config.primary)
     }
@@ -66,13 +87,25 @@ impl Job {
 
     /// Under a hard limit, which cannot count a model that has no price.
     pub fn is_budgeted(&self) -> bool {
-        let own = self
-            .caller
-            .settings(&self.config)
-            .map(|client| &client.budget);
-        own.into_iter()
-            .chain([&self.config.settings.budget])
-            .any(Budget::is_hard)
+        !self.caller.hard_budgets(&self.config).is_empty()
+    }
+
+    /// What a call to `model` may cost if its answer is long, and no cache holds its prompt.
+    pub(super) fn likely_cost(&self, model: &Model) -> Option<f64> {
+        const LONG_ANSWER_TOKENS: u64 = 4096;
+        let request = &self.request;
+        let caps = request.dialect().fields().output_caps.iter();
+        let cap = caps.filter_map(|cap| request.body.get::<u64>(cap)).min();
+        let output = match request.endpoint {
+            Endpoint::Embeddings | Endpoint::CountTokens => 0,
+            Endpoint::Chat | Endpoint::Compact => cap.unwrap_or(u64::MAX).min(LONG_ANSWER_TOKENS),
+        };
+        let usage = Usage {
+            input: request.prompt_tokens(),
+            output,
+            ..Usage::default()
+        };
+        Some(model.tariff()?.of(&usage))
     }
 
     pub(super) fn kind_of_call(&self, model: &Model) -> Fingerprint {

@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::mpsc::{self, error::TrySendError};
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc::{self, error::TrySendError},
+    time::Instant,
+};
 
 use crate::{
     config::Name,
@@ -47,6 +51,7 @@ pub struct Served {
 pub struct Outlet {
     sender: mpsc::Sender<Output>,
     wants_record: bool,
+    blocked_since: Mutex<Option<Instant>>,
 }
 
 pub struct Gone;
@@ -58,6 +63,7 @@ impl Outlet {
             Self {
                 sender,
                 wants_record: false,
+                blocked_since: Mutex::default(),
             },
             receiver,
         )
@@ -77,13 +83,21 @@ impl Outlet {
     pub async fn send(&self, output: Output) -> Result<(), Gone> {
         match self.sender.try_send(output) {
             Ok(()) => Ok(()),
-            Err(TrySendError::Full(output)) => self
-                .sender
-                .send_timeout(output, LONGEST_BLOCK)
-                .await
-                .map_err(|_| Gone),
+            Err(TrySendError::Full(output)) => {
+                self.blocked_since.lock().get_or_insert_with(Instant::now);
+                let sent = self.sender.send_timeout(output, LONGEST_BLOCK).await;
+                *self.blocked_since.lock() = None;
+                sent.map_err(|_| Gone)
+            }
             Err(TrySendError::Closed(_)) => Err(Gone),
         }
+    }
+
+    /// Since when the client has taken nothing of what is ready for it.
+    pub fn blocked_since(&self) -> Option<Instant> {
+        self.blocked_since
+            .lock()
+            .filter(|_| self.sender.capacity() == 0)
     }
 
     pub async fn closed(&self) {

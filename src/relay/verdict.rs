@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use super::Job;
 use crate::{
+    limits::open_files,
     outcome::{Attempt, Cause, Class, Failure, Record},
     protocol::{ApiError, OVERFLOW_CODE, Request},
     upstream::quotes_the_prompt,
@@ -52,6 +53,14 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
     let failures: Vec<_> = last_words.into_iter().map(|(_, failure)| failure).collect();
     let summary = format!("No model could answer. {}.{quotes}", record.story());
 
+    let own = |cause| failures.iter().find(|failure| failure.cause == cause);
+    if let Some(failure) = own(Cause::OverBudget) {
+        return over_budget(failure.detail.clone().unwrap_or(summary));
+    }
+    if own(Cause::OutOfFiles).is_some() {
+        return out_of_files();
+    }
+
     // When all refuse, the client hears what it would have heard without us.
     let the_clients = failures
         .iter()
@@ -78,6 +87,25 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
             retry_after: retry_after(&failures),
             ..ApiError::new(StatusCode::BAD_GATEWAY, "all_models_failed", summary)
         },
+    }
+}
+
+pub fn over_budget(message: String) -> ApiError {
+    ApiError::new(StatusCode::PAYMENT_REQUIRED, "budget_exceeded", message)
+}
+
+fn out_of_files() -> ApiError {
+    let message = format!(
+        "standin has too many open files to reach a provider. {}",
+        open_files::ADVICE
+    );
+    ApiError {
+        retry_after: Some(Duration::from_secs(1)),
+        ..ApiError::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "too_many_open_files",
+            message,
+        )
     }
 }
 

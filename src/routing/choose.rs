@@ -46,6 +46,8 @@ pub struct Choice {
     /// Where everything would go if there were no rules, splits or budgets.
     pub baseline: Arc<Model>,
     pub options: RouteOptions,
+    /// It is where requests go once a budget is spent, so no limit holds for it.
+    pub is_over_budget: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -124,11 +126,12 @@ impl Choice {
             models: vec![model.clone()],
             baseline: model,
             options,
+            is_over_budget: false,
         }
     }
 }
 
-pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<Choice, ApiError> {
+pub fn choose(config: &Config, query: &RouteQuery, tiers: &Tiers) -> Result<Choice, ApiError> {
     let scope = Scope {
         config,
         permitted: query.permitted,
@@ -160,7 +163,7 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
     }
 
     let facts = LazyCell::new(|| Facts::new(config, query.request, query.headers, query.client));
-    let mut follow = |route: &Route| Trail::follow(config, route, &facts, tiers, query.now);
+    let follow = |route: &Route| Trail::follow(config, route, &facts, tiers, query.now);
     let Trail {
         route: name,
         split,
@@ -245,6 +248,7 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &mut Tiers) -> Result<
         models,
         baseline: baseline.unwrap_or(primary),
         options,
+        is_over_budget: imposed.is_some(),
     })
 }
 
@@ -264,7 +268,7 @@ impl Trail {
         config: &Config,
         start: &Route,
         facts: &impl Deref<Target = Facts<'a>>,
-        tiers: &mut Tiers,
+        tiers: &Tiers,
         now: Instant,
     ) -> Self {
         let mut trail = Self::default();

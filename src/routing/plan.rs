@@ -220,7 +220,9 @@ impl Plan {
                 }
             }
             (Class::AtLimit, _) if index != self.current => slot.prospect = Prospect::Untried,
-            (Class::AtLimit, _) if may_spill => slot.prospect = Prospect::Spare,
+            (Class::AtLimit, _) if may_spill && failure.cause != Cause::OverBudget => {
+                slot.prospect = Prospect::Spare
+            }
             (Class::WrongAnswer, _) if methods == Methods::SomeLeft => {
                 slot.prospect = Prospect::Ready
             }

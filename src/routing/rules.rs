@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use hashlink::LruCache;
 use http::{HeaderMap, HeaderValue};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::Signals;
@@ -24,7 +25,7 @@ const TIER_KEPT: Duration = Duration::from_secs(600);
 
 /// The highest tier that each user turn has reached. A switch of model throws the prompt cache away, so a turn never
 /// steps down; an earlier rule is a higher tier.
-pub struct Tiers(LruCache<Fingerprint, Reached>);
+pub struct Tiers(Mutex<LruCache<Fingerprint, Reached>>);
 
 struct Reached {
     tier: usize,
@@ -34,7 +35,7 @@ struct Reached {
 
 impl Default for Tiers {
     fn default() -> Self {
-        Self(LruCache::new(10_000))
+        Self(Mutex::new(LruCache::new(10_000)))
     }
 }
 
@@ -94,7 +95,7 @@ impl<'a> Facts<'a> {
         name: &str,
         rules: &'r [Rule],
         otherwise: &'r Name,
-        tiers: &mut Tiers,
+        tiers: &Tiers,
         now: Instant,
     ) -> (&'r Name, String) {
         let holding = rules
@@ -107,8 +108,8 @@ impl<'a> Facts<'a> {
         // The same words further on are a new turn. Further back, they are the same one in a shortened history.
         let is_this_turn =
             |reached: &&Reached| position <= reached.position && now - reached.at < TIER_KEPT;
+        let mut tiers = tiers.0.lock();
         if let Some(higher) = tiers
-            .0
             .get(&turn)
             .filter(is_this_turn)
             .filter(|reached| reached.tier < tier)
@@ -116,7 +117,7 @@ impl<'a> Facts<'a> {
             tier = higher.tier;
             why = "kept from earlier in this turn".into();
         }
-        tiers.0.insert(
+        tiers.insert(
             turn,
             Reached {
                 tier,

@@ -1,6 +1,9 @@
 //! What a user can do about each kind of failure.
 
-use crate::outcome::{Cause, Class};
+use crate::{
+    limits::open_files,
+    outcome::{Cause, Class},
+};
 
 /// `None` where standin has dealt with it, and there is nothing to do.
 pub fn for_cause(cause: Cause) -> Option<&'static str> {
@@ -27,6 +30,8 @@ pub fn for_cause(cause: Cause) -> Option<&'static str> {
             "The request itself was refused, so look at the agent's settings."
         }
         (Cause::AtLimit, _) => "Raise its `limits` in the config, or send less at once.",
+        (Cause::OverBudget, _) => FOR_A_SPENT_BUDGET,
+        (Cause::OutOfFiles, _) => open_files::ADVICE,
         (Cause::QuotaSpent, _) | (_, Class::RateLimited) => {
             "Give it `limits` in the config, or a second key."
         }

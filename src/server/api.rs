@@ -6,16 +6,19 @@ use axum::{
     extract::{Path, Request, State},
     response::Response,
 };
-use http::{HeaderMap, Method, StatusCode, Uri};
+use bytes::Bytes;
+use http::{HeaderMap, Method, StatusCode, Uri, request::Parts};
 use serde_json::{Value, json};
+use tokio::sync::mpsc::Receiver;
 
-use super::{App, body, guard, respond};
+use super::{App, body, guard, memory::Share, respond};
 use crate::{
     cache::{self, Policy},
     config::{Config, Endpoint, Name, Protocol, Retry, Span},
+    engine::Lane,
     outcome::{Outcome, Purpose, Record},
     protocol::{self, ApiError},
-    relay::{Caller, Exchange, Job, Outlet},
+    relay::{Caller, Exchange, Job, Outlet, Output},
     routing::{Thread, permitted_names, session_of},
     upstream::Forwarded,
 };
@@ -27,59 +30,114 @@ pub async fn relay(
     endpoint: Endpoint,
 ) -> Response {
     let (head, body) = request.into_parts();
-    let engine = &app.engine;
     let config = app.engine.config();
     let received = async {
         let caller = guard::identify(&head.headers, &config)?;
-        let (bytes, memory) = body::read(body, &head.headers, &app.body_memory).await?;
-        Ok((
-            caller,
-            protocol::Request::parse(protocol, endpoint, &bytes)?,
-            memory,
-        ))
+        Ok((caller, body::read(body, &head.headers, &app.memory).await?))
     };
-    let (caller, request, memory) = match received.await {
+    let (caller, (body, memory)) = match received.await {
         Ok(received) => received,
         Err(error) => return respond::refuse(&error, &head.uri, &head.headers),
     };
-    let mut choice = match engine.route(&config, &request, &head.headers, &caller) {
-        Ok(choice) => choice,
-        Err(error) => return turn_away(&app, &error, caller, protocol),
+    let lane = Lane::for_body(&body);
+    let arrival = Arrival {
+        config,
+        caller,
+        head,
+        body,
+        memory,
+        protocol,
+        endpoint,
     };
-    let estimate = (endpoint == Endpoint::CountTokens)
-        .then(|| json!({ "input_tokens": request.prompt_tokens() }));
-    let mut retry = config.settings.retry;
-    // Another model would count differently, and the estimate is at hand.
-    if estimate.is_some() {
-        choice.models.truncate(1);
-        retry = Retry {
-            max_attempts: 2,
-            max_wait: Span::seconds(0),
-        };
-    }
-    engine.probe(&choice.models, &config);
-
-    let forwarded = Forwarded::select(protocol, &head.headers, head.uri.query());
-    let mut job = Job::new(config, request, choice, caller);
-    job.forwarded = forwarded;
-    job.retry = retry;
-    job.thread = Thread::new(session_of(&head.headers).cloned(), job.caller.label.clone());
-    let policy = Policy::of(&job, &head.headers);
-    let (outlet, outputs) = Outlet::new();
-    let exchange = Exchange::open(engine.clone(), job, Purpose::Client, outlet);
-    let waiter = respond::Waiter::new(&exchange.job, exchange.record(), policy.is_some());
-    let store = app.cache.clone();
-    engine.spawn_request(async move {
-        cache::serve(exchange, &store, policy).await;
-        drop(memory);
-    });
-    drop(head);
+    let begun = lane.run(move || arrival.begin(&app, lane)).await;
+    let Pending {
+        waiter,
+        outputs,
+        estimate,
+    } = match begun {
+        Some(Ok(pending)) => pending,
+        Some(Err(refusal)) => return *refusal,
+        None => return respond::error(&respond::lost(), protocol),
+    };
     let response = waiter.respond(outputs).await;
     match estimate {
-        Some(estimate) if !response.status().is_success() => {
-            respond::json(StatusCode::OK, &estimate)
+        Some(tokens) if !response.status().is_success() => {
+            respond::json(StatusCode::OK, &json!({ "input_tokens": tokens }))
         }
         _ => response,
+    }
+}
+
+/// A request whose body has come, and has not been looked at.
+struct Arrival {
+    config: Arc<Config>,
+    caller: Caller,
+    head: Parts,
+    body: Bytes,
+    memory: Share,
+    protocol: Protocol,
+    endpoint: Endpoint,
+}
+
+/// A request that is being relayed.
+struct Pending {
+    waiter: respond::Waiter,
+    outputs: Receiver<Output>,
+    /// What to answer if it asks for a count of tokens, and the model gives none.
+    estimate: Option<u64>,
+}
+
+impl Arrival {
+    fn begin(self, app: &App, lane: Lane) -> Result<Pending, Box<Response>> {
+        let Self {
+            config,
+            caller,
+            head,
+            body,
+            memory,
+            protocol,
+            endpoint,
+        } = self;
+        let engine = &app.engine;
+        let request = protocol::Request::parse(protocol, endpoint, &body)
+            .map_err(|error| respond::refuse(&error, &head.uri, &head.headers))?;
+        let mut choice = match engine.route(&config, &request, &head.headers, &caller) {
+            Ok(choice) => choice,
+            Err(error) => return Err(turn_away(app, &error, caller, protocol).into()),
+        };
+        let estimate = (endpoint == Endpoint::CountTokens).then(|| request.prompt_tokens());
+        let mut retry = config.settings.retry;
+        // Another model would count differently, and the estimate is at hand.
+        if estimate.is_some() {
+            choice.models.truncate(1);
+            retry = Retry {
+                max_attempts: 2,
+                max_wait: Span::seconds(0),
+            };
+        }
+        engine.probe(&choice.models, &config);
+
+        let mut job = Job::new(config, request, choice, caller);
+        job.forwarded = Forwarded::select(protocol, &head.headers, head.uri.query());
+        job.retry = retry;
+        job.thread = Thread::new(session_of(&head.headers).cloned(), job.caller.label.clone());
+        if lane == Lane::Own {
+            job.read_ahead();
+        }
+        let policy = Policy::of(&job, &head.headers);
+        let (outlet, outputs) = Outlet::new();
+        let exchange = Exchange::open(engine.clone(), job, Purpose::Client, outlet);
+        let waiter = respond::Waiter::new(&exchange.job, exchange.record(), policy.is_some());
+        let store = app.cache.clone();
+        engine.spawn_request(lane, async move {
+            cache::serve(exchange, &store, policy).await;
+            drop(memory);
+        });
+        Ok(Pending {
+            waiter,
+            outputs,
+            estimate,
+        })
     }
 }
 

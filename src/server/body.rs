@@ -7,16 +7,12 @@ use bytes::Bytes;
 use http::{HeaderMap, StatusCode, header};
 use http_body::Body as _;
 use http_body_util::BodyExt;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
-    time::timeout,
-};
+use tokio::{sync::Semaphore, time::timeout};
 
+use super::memory::{Memory, Share};
 use crate::protocol::ApiError;
 
 const MAX_BYTES: usize = 64 << 20;
-/// For the bodies of all requests together.
-pub const MEMORY_KIB: usize = 256 << 10;
 /// For the wait for memory, and again for the upload.
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -30,8 +26,8 @@ enum Coding {
 pub async fn read(
     body: Body,
     headers: &HeaderMap,
-    memory: &Arc<Semaphore>,
-) -> Result<(Bytes, OwnedSemaphorePermit), ApiError> {
+    memory: &Arc<Memory>,
+) -> Result<(Bytes, Share), ApiError> {
     let coding = match headers
         .get(header::CONTENT_ENCODING)
         .map(|coding| coding.as_bytes().to_ascii_lowercase())
@@ -56,7 +52,9 @@ pub async fn read(
         .ok()
         .filter(|size| *size <= MAX_BYTES)
         .ok_or_else(too_large)?;
-    let mut share = reserve(memory, stated).await?;
+    let mut share = timeout(TIMEOUT, memory.reserve(stated))
+        .await
+        .map_err(|_| busy())?;
     let too_slow = |_| {
         ApiError::new(
             StatusCode::REQUEST_TIMEOUT,
@@ -79,41 +77,11 @@ pub async fn read(
         .await
         .map_err(|_| unreadable("it could not be unpacked"))?;
     let decoded = decoded?;
-    grow(&mut share, decoded.len())?;
+    share.grow(decoded.len()).map_err(|_| busy())?;
     Ok((decoded.into(), share))
 }
 
-async fn reserve(memory: &Arc<Semaphore>, size: usize) -> Result<OwnedSemaphorePermit, ApiError> {
-    timeout(TIMEOUT, memory.clone().acquire_many_owned(kib(size)))
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .ok_or_else(busy)
-}
-
-/// Never waits: two bodies that each waited for the other's memory would both be stuck.
-fn grow(share: &mut OwnedSemaphorePermit, size: usize) -> Result<(), ApiError> {
-    if let Some(more @ 1..) = kib(size).checked_sub(share.num_permits() as u32) {
-        share.merge(
-            share
-                .semaphore()
-                .clone()
-                .try_acquire_many_owned(more)
-                .map_err(|_| busy())?,
-        );
-    }
-    Ok(())
-}
-
-fn kib(bytes: usize) -> u32 {
-    bytes.div_ceil(1024) as u32
-}
-
-async fn collect(
-    mut body: Body,
-    stated: usize,
-    share: &mut OwnedSemaphorePermit,
-) -> Result<Bytes, ApiError> {
+async fn collect(mut body: Body, stated: usize, share: &mut Share) -> Result<Bytes, ApiError> {
     let mut all = Vec::new();
     while let Some(frame) = body.frame().await {
         let data = frame
@@ -125,7 +93,7 @@ async fn collect(
         } else if all.len() + data.len() > MAX_BYTES {
             return Err(too_large());
         }
-        grow(share, all.len() + data.len())?;
+        share.grow(all.len() + data.len()).map_err(|_| busy())?;
         all.reserve(stated.saturating_sub(all.len()));
         all.extend_from_slice(&data);
     }

@@ -9,6 +9,7 @@ use axum::{
 };
 use base64::Engine as _;
 use http::{HeaderMap, HeaderValue, Method, StatusCode, header, request::Parts};
+use http_body::Body as _;
 use tower::ServiceExt;
 
 use super::{App, label, respond};
@@ -23,6 +24,7 @@ const MAX_LABEL_CHARS: usize = 64;
 /// Every request passes through here.
 pub async fn front_door(app: &App, router: Router, request: Request) -> Response {
     let origin = request.headers().get(header::ORIGIN).cloned();
+    let has_a_body = !request.body().is_end_stream();
     let checked = check_site(
         request.headers(),
         &app.engine.config().settings,
@@ -37,9 +39,17 @@ pub async fn front_door(app: &App, router: Router, request: Request) -> Response
         Ok(()) => router.oneshot(request).await.into_response(),
     };
     let headers = response.headers_mut();
-    headers
-        .entry(respond::REQUEST_ID)
-        .or_insert_with(|| respond::header_text(&random_id("req_")));
+    // Only a request that was read to its end has an id by now.
+    if !headers.contains_key(respond::REQUEST_ID) {
+        headers.insert(
+            respond::REQUEST_ID,
+            respond::header_text(&random_id("req_")),
+        );
+        // An unread body ends the connection, and a client that is not told would send its next request into it.
+        if has_a_body {
+            headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+    }
     if let Some(origin) = origin {
         headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
         headers.insert(

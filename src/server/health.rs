@@ -9,6 +9,7 @@ use super::{App, Lifetime};
 use crate::{
     config::{Config, Model, Name, Target},
     ledger::OpenRequest,
+    limits::open_files,
     outcome::Purpose,
     routing::{ModelReport, Preference, State, preferable},
 };
@@ -154,7 +155,7 @@ impl App {
             using,
             open_requests,
             oldest_open: oldest.into_iter().map(OpenReport::new).collect(),
-            spent_today_usd: engine.accounting().spent(None).today,
+            spent_today_usd: engine.accounting().budgets().spent(None).today,
             temporary: self.lifetime == Lifetime::OneAgent,
         }
     }
@@ -162,16 +163,20 @@ impl App {
     fn problems(&self, config: &Config) -> IndexMap<String, String> {
         let accounting = self.engine.accounting();
         let limit = accounting
+            .budgets()
             .spent(None)
             .limit_reached(&config.settings.budget);
         let budget = limit
             .map(|limit| format!("the {limit} is spent"))
             .or_else(|| config.unpriced_route());
+        let files = (self.engine.upstreams().has_lately_lacked_files())
+            .then(|| format!("standin ran out of open files. {}", open_files::ADVICE));
         let problems = [
             ("budget", budget),
             ("config", self.config_problem.lock().clone()),
             ("ledger", accounting.ledger().problem()),
             ("cache", self.cache.problem()),
+            ("files", files),
             ("redis", self.engine.cluster_problem()),
         ];
         problems

@@ -13,6 +13,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{App, guard};
+use crate::limits::open_files;
 
 /// Also how long an idle connection is kept.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(15);
@@ -53,8 +54,10 @@ pub async fn serve(
                 ));
             }
             Ok(_) => {}
-            // Most likely out of file descriptors, which passes as answers finish.
             Err(error) => {
+                if open_files::have_run_out(&error) {
+                    app.engine.upstreams().note_lack_of_files();
+                }
                 if !std::mem::replace(&mut in_trouble, true) {
                     tracing::warn!("cannot accept connections for now: {error}");
                 }

@@ -11,6 +11,7 @@ mod guard;
 mod health;
 mod label;
 mod listener;
+mod memory;
 mod reload;
 mod respond;
 mod status;
@@ -25,7 +26,7 @@ use axum::{
     routing::{get, post},
 };
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use self::{
@@ -51,8 +52,7 @@ struct App {
     cache: Store,
     address: SocketAddr,
     lifetime: Lifetime,
-    /// One permit for each KiB of request bodies in memory.
-    body_memory: Arc<Semaphore>,
+    memory: Arc<memory::Memory>,
     /// Why the last reload was refused.
     config_problem: Mutex<Option<String>>,
 }
@@ -95,7 +95,7 @@ impl Daemon {
         let app = Arc::new(App {
             cache: Store::new(&config.data_dir),
             engine: Engine::start(config)?,
-            body_memory: Arc::new(Semaphore::new(body::MEMORY_KIB)),
+            memory: Arc::default(),
             config_problem: Mutex::default(),
             lifetime,
             address,

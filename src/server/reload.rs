@@ -58,8 +58,6 @@ impl Reloader {
     }
 
     pub fn reload(&mut self) {
-        // A file that goes missing is a mistake, and no wish for the built-in settings.
-        self.sources.config_named |= self.loaded.first().is_some_and(Option::is_some);
         self.loaded = self.current_stamps();
         let problem = self
             .load()
@@ -78,8 +76,16 @@ impl Reloader {
     }
 
     fn load(&self) -> Result<Config, ConfigError> {
-        let mut new = self.sources.load()?.with_keys()?;
+        let mut new = self.sources.load()?;
         let old = self.app.engine.config();
+        // Editors and sync tools leave a file so for a moment, and nobody means the built-in settings by it.
+        if new.file_is_blank && !old.file_is_blank {
+            let path = self.sources.config_file.display();
+            return Err(ConfigError::new(format!(
+                "{path} is missing or has no settings; put them back, or restart to use the built-in ones"
+            )));
+        }
+        new = new.with_keys()?;
         if old.requires_key() && !new.requires_key() {
             tracing::warn!(
                 "no client key is left, so every request is refused until one is added or standin restarts"

@@ -158,7 +158,7 @@ fn rest_of_stream(first: Option<Bytes>, outputs: Receiver<Output>, protocol: Pro
     Body::from_stream(stream::iter([first]).chain(rest).map(Ok::<_, Infallible>))
 }
 
-fn lost() -> ApiError {
+pub fn lost() -> ApiError {
     ApiError::new(
         StatusCode::INTERNAL_SERVER_ERROR,
         "internal_error",

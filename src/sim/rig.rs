@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use super::{Reading, Simulation, Wire};
 use crate::{
     config::{Config, Endpoint, Protocol},
-    engine::Engine,
+    engine::{Engine, Lane},
     outcome::{Cause, Purpose, Record},
     protocol::{ApiError, Request},
     relay::{Caller, Exchange, Job, Outlet, Output},
@@ -64,7 +64,7 @@ impl Rig {
         let mut record = None;
         let mut interjector = protocol.dialect().interjector();
         match self.open(protocol, body.to_string().into(), outlet.with_record()) {
-            Ok(exchange) => self.engine.spawn_request(exchange.serve()),
+            Ok(exchange) => self.engine.spawn_request(Lane::Shared, exchange.serve()),
             Err(error) => bytes.extend(error.body(protocol)),
         }
         while let Some(output) = outputs.recv().await {
@@ -89,6 +89,20 @@ impl Rig {
             body,
             record,
         }
+    }
+
+    /// The request stays open for as long as the result is kept.
+    #[cfg(test)]
+    pub fn ask_and_read_nothing(&self, wire: Wire, body: &serde_json::Value) -> impl Sized + use<> {
+        let (outlet, outputs) = Outlet::new();
+        let exchange = self.open(
+            Protocol::ALL[wire as usize],
+            body.to_string().into(),
+            outlet,
+        );
+        self.engine
+            .spawn_request(Lane::Shared, exchange.unwrap().serve());
+        outputs
     }
 
     fn open(&self, protocol: Protocol, body: Bytes, outlet: Outlet) -> Result<Exchange, ApiError> {

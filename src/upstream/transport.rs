@@ -5,7 +5,10 @@ use std::{cell::Cell, error::Error, time::Duration};
 use futures::future::BoxFuture;
 
 use super::{Connection, Pool, pool::DIALLED};
-use crate::outcome::{Cause, Failure};
+use crate::{
+    limits::open_files,
+    outcome::{Cause, Failure},
+};
 
 pub type Sending<'a> = BoxFuture<'a, Result<http::Response<reqwest::Body>, Failure>>;
 
@@ -28,20 +31,26 @@ impl Transport for Pool {
     ) -> Sending<'_> {
         let client = self.client(request.url(), connect_timeout, connection);
         Box::pin(DIALLED.scope(Cell::new(false), async move {
-            let client = client.map_err(|why| Failure::with_detail(Cause::Unreachable, &why))?;
+            let client = client.map_err(|why| unreachable(&why))?;
             match client.execute(request).await {
                 Ok(response) => Ok(response.into()),
                 Err(error) if error.is_connect() && error.is_timeout() => {
                     Err(Cause::ConnectTimeout.into())
                 }
-                Err(error) if error.is_connect() => {
-                    Err(Failure::with_detail(Cause::Unreachable, &root_cause(error)))
-                }
+                Err(error) if open_files::have_run_out(&error) => Err(Cause::OutOfFiles.into()),
+                Err(error) if error.is_connect() => Err(unreachable(&root_cause(error))),
                 Err(_) if DIALLED.with(Cell::get) => Err(Cause::Reset.into()),
                 Err(_) => Err(Cause::StaleConnection.into()),
             }
         }))
     }
+}
+
+fn unreachable(why: &str) -> Failure {
+    if open_files::are_all_taken() {
+        return Cause::OutOfFiles.into();
+    }
+    Failure::with_detail(Cause::Unreachable, why)
 }
 
 pub fn root_cause(error: reqwest::Error) -> String {

@@ -101,21 +101,48 @@ async fn many_large_requests_take_turns() {
     assert!(standin.memory("VmHWM") < 320 * MIB);
 }
 
-#[tokio::test]
-async fn the_listener_outlives_a_lack_of_file_descriptors() {
+/// A daemon that the shell starts after `ulimit` with these arguments.
+async fn under_a_limit(limit: &str, config: &str) -> (Provider, Standin) {
     let provider = Provider::start().await.unwrap();
-    let home = Home::new(TWO_MODELS, &provider);
-    let command = home.program(
-        "/bin/sh",
-        &[
-            "-c",
-            "ulimit -n 40 && exec \"$0\"",
-            env!("CARGO_BIN_EXE_standin"),
-        ],
-    );
-    let standin = Standin::spawn(home, command).await;
+    let home = Home::new(config, &provider);
+    let script = format!("ulimit {limit} && exec \"$0\"");
+    let command = home.program("/bin/sh", &["-c", &script, env!("CARGO_BIN_EXE_standin")]);
+    (provider, Standin::spawn(home, command).await)
+}
+
+#[tokio::test]
+async fn a_low_soft_limit_on_files_is_raised() {
+    let (provider, standin) = under_a_limit("-Sn 40", TWO_MODELS).await;
+    let (act, gate) = held();
+    provider.script("a", [act]);
+    let open_the_gate = async {
+        provider.until_open(50).await;
+        gate.close();
+    };
+    let asks = join_all((0..50).map(|_| standin.ask(Wire::OpenAi, true, false)));
+    let (replies, ()) = tokio::join!(asks, open_the_gate);
+    assert!(replies.iter().all(|reply| reply.whole(false) == "a"));
+}
+
+#[tokio::test]
+async fn a_lack_of_files_is_our_own_trouble_and_passes() {
+    let (_provider, standin) = under_a_limit("-n 40", TWO_MODELS).await;
+    // The client keeps this connection for the requests below.
+    standin.get("/health").await;
     let crowd = join_all((0..60).map(|_| standin.connect())).await;
     standin.logged("cannot accept", 1).await;
+    for _ in 0..10 {
+        assert_eq!(
+            send(standin.chat()).await.refusal(),
+            (503, "too_many_open_files")
+        );
+    }
+    let health = standin.get("/health").await.json();
+    assert!(health["problems"]["files"].is_string());
+    assert_eq!(health["models"]["a"]["failures"], 0);
     drop(crowd);
-    send(standin.chat()).await.whole(false);
+    let reply =
+        eventually(async || Some(send(standin.chat()).await).filter(|reply| reply.status != 503))
+            .await;
+    assert_eq!(reply.whole(false), "a");
 }

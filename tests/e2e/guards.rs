@@ -339,3 +339,18 @@ async fn a_client_is_held_to_the_tokens_that_it_used_and_to_nobody_elses() {
         .await
         .expect(0, &["\"dev\",3,", "\"dev (label)\",1,"]);
 }
+
+#[tokio::test]
+async fn a_refusal_that_leaves_the_body_unread_says_that_the_connection_ends() {
+    let (_provider, standin) = two_models("").await;
+    let nowhere = standin.request(Method::POST, "/v1/nothing").body("{}");
+    let from_a_page = standin.chat().header("origin", "https://page.example");
+    for (request, expected) in [
+        (nowhere, (404, "close")),
+        (from_a_page, (403, "close")),
+        (standin.chat(), (200, "")),
+    ] {
+        let reply = send(request).await;
+        assert_eq!((reply.status, reply.header("connection")), expected);
+    }
+}

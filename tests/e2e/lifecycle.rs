@@ -207,3 +207,26 @@ async fn systemd_is_told_when_the_port_is_open() {
     let size = socket.recv(&mut message).await.unwrap();
     assert_eq!(message[..size].trim_ascii(), b"STOPPING=1");
 }
+
+#[tokio::test]
+async fn a_config_that_is_emptied_or_removed_is_a_bad_file() {
+    let (_provider, standin) = two_models("").await;
+    standin
+        .home
+        .add_variable("HOLYSHEEP_API_KEY", "hs_0123456789abcdef");
+    standin.logged("reloaded the settings", 1).await;
+    let file = standin.home.path(".config/standin/config.toml");
+    for (earlier, text) in [Some(""), Some("\u{feff}# To do.\r\n"), None]
+        .into_iter()
+        .enumerate()
+    {
+        match text {
+            Some(text) => std::fs::write(&file, text).unwrap(),
+            None => std::fs::remove_file(&file).unwrap(),
+        }
+        standin
+            .logged("is missing or has no settings", earlier + 1)
+            .await;
+        assert_eq!(send(standin.chat()).await.whole(false), "a");
+    }
+}

@@ -3,6 +3,7 @@
 
 mod agents;
 mod bounds;
+mod budgets;
 mod cache;
 mod catalogue;
 mod cluster;

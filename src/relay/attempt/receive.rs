@@ -1,8 +1,9 @@
 //! Reads a 200 for as long as it makes progress.
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::{AttemptError, Watch};
+use super::{AttemptError, SoFar, Watch};
 use crate::{
     relay::delivery::Sink,
     reply::{Activity, Batch, Input, ReplyReader, Status},
@@ -15,6 +16,7 @@ pub async fn receive(
     watch: &mut Watch,
     timing: &mut Timing,
     sink: &mut Sink<'_, '_>,
+    so_far: &Mutex<SoFar>,
     on_first_work: impl Fn(),
 ) -> Result<(), AttemptError> {
     let mut batch = Batch::default();
@@ -34,6 +36,7 @@ pub async fn receive(
         {
             status = reader.read(Input::Broken(crawl.into()), &mut batch);
         }
+        so_far.lock().update(reader);
         if reader.output_bytes() > 0 || batch.has_output() {
             timing.first_output.get_or_insert(now);
         }

@@ -94,15 +94,24 @@ async fn a_hedge_obeys_limits_and_budgets_and_does_not_race_a_queue() {
     let budgeted = rig(&format!(
         "{HEDGED}budget.daily_limit_usd = 1\nmodels.a.{price}\nmodels.b.{price}"
     ));
-    budgeted.script(
-        "a",
-        [
-            Act::Answer.after(seconds(20)),
-            Act::Answer.after(seconds(1)),
-        ],
-    );
-    tokio::join!(served(&budgeted), served(&budgeted));
+    budgeted.script("a", [Act::Answer.after(seconds(20))]);
+    assert_eq!(served(&budgeted).await, ("a".into(), 20));
     assert!(budgeted.seen("b").is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_has_stalled_keeps_its_slot_only_while_nobody_wants_it() {
+    for (stalled_for, waited) in [(0, 10), (300, 1)] {
+        let rig = rig("providers.p.limits.concurrency = 1");
+        rig.script("a", [Act::Slow(Duration::from_millis(1)), Act::Answer]);
+        let _unread = rig.ask_and_read_nothing(
+            Wire::OpenAi,
+            &Wire::OpenAi.request("default", "Go.", true, true),
+        );
+        sleep(seconds(stalled_for) + Duration::from_millis(1)).await;
+        let (model, took) = served(&rig).await;
+        assert!(model == "a" && took.abs_diff(waited) <= 1, "{model} {took}");
+    }
 }
 
 #[tokio::test(start_paused = true)]

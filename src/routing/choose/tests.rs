@@ -28,7 +28,7 @@ fn choice(
     body: Value,
     headers: &[(&'static str, &str)],
     permitted: Option<&[Name]>,
-    tiers: &mut Tiers,
+    tiers: &Tiers,
 ) -> Result<Choice, ApiError> {
     thread_local!(static CONFIG: Config = three_models(ROUTES));
     let headers = &headers
@@ -52,7 +52,7 @@ fn order(model: &str, headers: &[(&'static str, &str)], permitted: Option<&[Name
         json!({ "model": model, "messages": [{}] }),
         headers,
         permitted,
-        &mut Tiers::default(),
+        &Tiers::default(),
     ) {
         Ok(choice) => choice
             .models
@@ -69,7 +69,7 @@ fn is_strong(messages: Value) -> bool {
         json!({ "model": "auto", "messages": messages }),
         &[],
         None,
-        &mut Tiers::default(),
+        &Tiers::default(),
     )
     .unwrap()
     .route
@@ -137,7 +137,7 @@ fn nothing_leads_a_key_past_its_routes() {
     for field in ["models", "Model"] {
         let body = json!({ "model": "cheap", field: "b", "messages": [{}] });
         assert_eq!(
-            [cheap, None].map(|key| choice(body.clone(), &[], key, &mut Tiers::default()).is_ok()),
+            [cheap, None].map(|key| choice(body.clone(), &[], key, &Tiers::default()).is_ok()),
             [false, true]
         );
     }
@@ -242,13 +242,13 @@ fn tool_rounds_raise_the_score_until_the_person_speaks() {
 
 #[tokio::test(start_paused = true)]
 async fn within_a_turn_the_tier_only_rises() {
-    let mut tiers = Tiers::default();
-    let mut route = |messages: Value, headers| {
+    let tiers = Tiers::default();
+    let route = |messages: Value, headers| {
         choice(
             json!({ "model": "auto", "messages": messages }),
             headers,
             None,
-            &mut tiers,
+            &tiers,
         )
         .unwrap()
         .route
@@ -289,7 +289,7 @@ fn a_split_follows_its_weights_and_a_conversation_keeps_its_arm() {
             json!({ "model": "trial", "messages": messages }),
             headers,
             None,
-            &mut Tiers::default(),
+            &Tiers::default(),
         )
         .unwrap()
         .route
@@ -310,7 +310,7 @@ fn a_split_follows_its_weights_and_a_conversation_keeps_its_arm() {
                 json!({ "model": "trial", "messages": [user(text)] }),
                 &[("x-session-id", &session)],
                 None,
-                &mut Tiers::default(),
+                &Tiers::default(),
             )
             .unwrap()
             .route

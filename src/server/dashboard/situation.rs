@@ -32,6 +32,7 @@ impl Situation {
             let limit = app
                 .engine
                 .accounting()
+                .budgets()
                 .spent(Some(name))
                 .limit_reached(&client.budget)?;
             let fate = match &client.budget.over_limit_route {

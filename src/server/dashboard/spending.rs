@@ -133,7 +133,9 @@ fn budgets(config: &Config, accounting: &Accounting) -> Markup {
         .into_iter()
         .chain(of_clients);
     let meters: Vec<_> = all
-        .flat_map(|(whose, budget, account)| meters(whose, budget, accounting.spent(account)))
+        .flat_map(|(whose, budget, account)| {
+            meters(whose, budget, accounting.budgets().spent(account))
+        })
         .collect();
     html! { @if !meters.is_empty() { .card { h2 { "Budgets" } .grid { @for meter in meters { (meter) } } } } }
 }

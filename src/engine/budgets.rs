@@ -1,0 +1,220 @@
+//! Holds each call against the budgets, together with the other processes that use the same data folder.
+
+use std::{path::Path, time::Duration};
+
+use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout_at},
+};
+
+use crate::{
+    config::{Budget, Name},
+    ledger::{RunFile, RunFiles},
+    limits::{Days, Share, Spending, Spent, Sums},
+    outcome::{Cause, Failure},
+};
+
+/// Nothing tells us when a call of another process ends.
+const NEIGHBOUR_POLL: Duration = Duration::from_millis(100);
+/// The Retry-After when open calls may use up what is left.
+const CROWDED_WAIT: Duration = Duration::from_secs(1);
+
+/// A budget with a limit, and the client whose it is, unless it is everyone's.
+#[derive(Clone, Copy)]
+pub struct HardBudget<'a> {
+    pub account: Option<&'a Name>,
+    pub budget: &'a Budget,
+}
+
+impl HardBudget<'_> {
+    /// What to tell a client, if a limit has been reached.
+    pub fn refusal(self, spent: Spent) -> Option<String> {
+        let limit = spent.limit_reached(self.budget)?;
+        let whose = self
+            .account
+            .map_or_else(|| "The".into(), |name| format!("{name}'s"));
+        Some(format!(
+            "{whose} {limit} is spent. Raise it in standin's config, or wait."
+        ))
+    }
+}
+
+pub struct Budgets {
+    zone: TimeZone,
+    state: Mutex<State>,
+    /// `None` for an engine that stores nothing.
+    files: Option<RunFiles>,
+    released: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    spending: Spending,
+    file: Option<RunFile>,
+}
+
+/// The likely cost of an open call, which counts against the limits until this is dropped.
+pub struct Reservation<'a> {
+    budgets: &'a Budgets,
+    account: Option<&'a Name>,
+    usd: f64,
+}
+
+impl Budgets {
+    pub(super) fn open(folder: &Path, zone: TimeZone) -> Self {
+        let files = RunFiles {
+            folder: folder.to_owned(),
+            name: "spend",
+        };
+        let mut state = State {
+            file: files.claim(),
+            ..State::default()
+        };
+        let inherited = state
+            .file
+            .as_ref()
+            .and_then(|file| files.read::<Share>(file.number));
+        state.spending.own = inherited.unwrap_or_default().with_no_calls_open();
+        state.save();
+        Self {
+            zone,
+            state: Mutex::new(state),
+            files: Some(files),
+            released: Notify::new(),
+        }
+    }
+
+    pub(super) fn in_memory() -> Self {
+        Self {
+            zone: TimeZone::UTC,
+            state: Mutex::default(),
+            files: None,
+            released: Notify::new(),
+        }
+    }
+
+    /// By one client, or by all together.
+    pub fn spent(&self, account: Option<&Name>) -> Spent {
+        self.up_to_date().spending.spent(account, self.today())
+    }
+
+    /// Waits while the calls that are open may use up what is left, since only their end tells.
+    pub async fn reserve<'a>(
+        &'a self,
+        limits: &[HardBudget<'_>],
+        account: Option<&'a Name>,
+        usd: f64,
+        max_queue_time: Duration,
+    ) -> Result<Reservation<'a>, Failure> {
+        let deadline = Instant::now() + max_queue_time;
+        loop {
+            let released = self.released.notified();
+            if let Some(reservation) = self.try_reserve(limits, account, usd)? {
+                return Ok(reservation);
+            }
+            let now = Instant::now();
+            if now >= deadline {
+                return Err(Failure {
+                    retry_after: Some(CROWDED_WAIT),
+                    ..Failure::with_detail(Cause::AtLimit, "open calls may use up the budget")
+                });
+            }
+            let _ = timeout_at(deadline.min(now + NEIGHBOUR_POLL), released).await;
+        }
+    }
+
+    fn try_reserve<'a>(
+        &'a self,
+        limits: &[HardBudget<'_>],
+        account: Option<&'a Name>,
+        usd: f64,
+    ) -> Result<Option<Reservation<'a>>, Failure> {
+        let mut state = self.up_to_date();
+        let mut is_crowded = false;
+        for limit in limits {
+            let spent = state.spending.spent(limit.account, self.today());
+            if let Some(words) = limit.refusal(spent) {
+                return Err(Failure::with_detail(Cause::OverBudget, &words));
+            }
+            let promised = spent.plus(state.spending.under_way(limit.account));
+            is_crowded |= promised.limit_reached(limit.budget).is_some();
+        }
+        if is_crowded {
+            return Ok(None);
+        }
+        state.spending.reserve(account, usd);
+        state.save();
+        Ok(Some(Reservation {
+            budgets: self,
+            account,
+            usd,
+        }))
+    }
+
+    /// `at` is when the request arrived, by which the ledger dates it too.
+    pub(super) fn charge(&self, account: Option<&Name>, usd: f64, at: Timestamp) {
+        let date = self.zone.to_datetime(at).date();
+        self.state.lock().spending.add(account, usd, date);
+    }
+
+    /// Lets the other processes see what has been charged.
+    pub(super) fn save(&self) {
+        self.state.lock().save();
+    }
+
+    pub(super) fn recall(&self, ledger: &Days) {
+        self.up_to_date().spending.recall(ledger);
+    }
+
+    pub(super) fn to_tell(&self) -> Sums {
+        self.up_to_date().spending.to_tell(self.today())
+    }
+
+    /// Says whether anything changed.
+    pub(super) fn set_elsewhere(&self, sums: Sums) -> bool {
+        self.state.lock().spending.set_elsewhere(sums)
+    }
+
+    fn today(&self) -> Date {
+        self.zone.to_datetime(Timestamp::now()).date()
+    }
+
+    fn up_to_date(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        let Some(files) = &self.files else {
+            return state;
+        };
+        for number in files.others(state.file.as_ref().map(|file| file.number)) {
+            let Some(share) = files.read::<Share>(number) else {
+                continue;
+            };
+            let share = if files.is_held(number) {
+                share
+            } else {
+                share.with_no_calls_open()
+            };
+            state.spending.neighbours.insert(number, share);
+        }
+        state
+    }
+}
+
+impl State {
+    /// If it fails, so does the ledger beside it, which says why.
+    fn save(&mut self) {
+        if let Some(file) = &mut self.file {
+            let _ = file.write(&self.spending.own);
+        }
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        let mut state = self.budgets.state.lock();
+        state.spending.release(self.account, self.usd);
+        state.save();
+        self.budgets.released.notify_waiters();
+    }
+}

@@ -1,0 +1,48 @@
+//! Counts the records that never reached the ledger, in a file that outlives the process.
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+const REPORTED_FOR: SignedDuration = SignedDuration::from_hours(24);
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, Serialize)]
+pub struct Losses {
+    /// They wait in memory, and are lost if the process ends.
+    pub waiting: u64,
+    lost: u64,
+    last_loss: Timestamp,
+}
+
+impl Losses {
+    pub fn lose(&mut self, records: u64, now: Timestamp) {
+        if records > 0 {
+            self.lost = self.recent(now) + records;
+            self.last_loss = now;
+        }
+    }
+
+    /// For a process that has ended.
+    pub fn lose_the_waiting(&mut self, now: Timestamp) {
+        let waiting = std::mem::take(&mut self.waiting);
+        self.lose(waiting, now);
+    }
+
+    pub fn report(&self, now: Timestamp) -> Option<String> {
+        let records = match self.recent(now) {
+            0 => return None,
+            1 => "1 record".to_owned(),
+            many => format!("{many} records"),
+        };
+        Some(format!(
+            "{records} lost while the ledger could not be written, so `usage` shows too little"
+        ))
+    }
+
+    fn recent(&self, now: Timestamp) -> u64 {
+        if now.duration_since(self.last_loss) < REPORTED_FOR {
+            self.lost
+        } else {
+            0
+        }
+    }
+}

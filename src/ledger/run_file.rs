@@ -1,0 +1,93 @@
+//! A small file that one process holds for as long as it runs. Others read it, and can tell whether its owner lives.
+//!
+//! It is overwritten in place and has room to spare, so that it can still be written when the disk is full.
+
+use std::{
+    fs::{File, TryLockError},
+    io::{self, Read, Seek, Write},
+    path::PathBuf,
+};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::database::create_private;
+
+const MOST_PROCESSES: u32 = 64;
+const SPARE_BYTES: usize = 2048;
+const MOST_BYTES: u64 = 4 << 20;
+
+/// The files `NAME-1`, `NAME-2` and so on.
+pub struct RunFiles {
+    pub folder: PathBuf,
+    pub name: &'static str,
+}
+
+pub struct RunFile {
+    pub number: u32,
+    file: File,
+    size: usize,
+}
+
+impl RunFiles {
+    /// Takes the first that no living process has. `None` if the folder cannot be written.
+    pub fn claim(&self) -> Option<RunFile> {
+        (1..=MOST_PROCESSES).find_map(|number| {
+            let path = self.path(number);
+            create_private(&self.folder, &path).ok()?;
+            let file = File::options().read(true).write(true).open(path).ok()?;
+            file.try_lock().ok()?;
+            let size = file.metadata().ok()?.len() as usize;
+            Some(RunFile { number, file, size })
+        })
+    }
+
+    /// The numbers of those that exist, other than `own`.
+    pub fn others(&self, own: Option<u32>) -> impl Iterator<Item = u32> {
+        let numbers = (1..=MOST_PROCESSES).filter(move |number| Some(*number) != own);
+        numbers.take_while(|number| self.path(*number).exists())
+    }
+
+    /// `None` if it is new, or was caught in the middle of a write.
+    pub fn read<T: DeserializeOwned>(&self, number: u32) -> Option<T> {
+        let mut bytes = Vec::new();
+        File::open(self.path(number))
+            .ok()?
+            .take(MOST_BYTES)
+            .read_to_end(&mut bytes)
+            .ok()?;
+        // What follows the first value is left over from longer ones.
+        serde_json::Deserializer::from_slice(&bytes)
+            .into_iter()
+            .next()?
+            .ok()
+    }
+
+    pub fn is_held(&self, number: u32) -> bool {
+        File::open(self.path(number))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    fn path(&self, number: u32) -> PathBuf {
+        self.folder.join(format!("{}-{number}", self.name))
+    }
+}
+
+impl RunFile {
+    pub fn write(&mut self, value: &impl Serialize) -> io::Result<()> {
+        let bytes = serde_json::to_vec(value)?;
+        while bytes.len() + SPARE_BYTES > self.size && self.grow().is_ok() {}
+        if bytes.len() > self.size {
+            // Half of the new value would be worse than all of the old one.
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        self.file.rewind()?;
+        self.file.write_all(&bytes)
+    }
+
+    fn grow(&mut self) -> io::Result<()> {
+        self.file.seek(io::SeekFrom::Start(self.size as u64))?;
+        self.file.write_all(&[b' '; 2 * SPARE_BYTES])?;
+        self.size += 2 * SPARE_BYTES;
+        Ok(())
+    }
+}

@@ -1,0 +1,45 @@
+//! The system's limit on open files. A request takes two: the client's socket and the provider's.
+
+use std::{error::Error, io};
+
+use rustix::{
+    io::Errno,
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
+
+pub const ADVICE: &str = "Raise the hard limit on open files (`ulimit -Hn`, or LimitNOFILE in a systemd unit), or send less at once.";
+
+/// Shells start a program with as few as 256, and leave it to ask for more.
+pub fn raise_limit() {
+    // macOS refuses more than the second, whatever its hard limit says.
+    const WANTED: [u64; 2] = [65_536, 10_240];
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    for wanted in WANTED {
+        let allowed = wanted.min(maximum.unwrap_or(u64::MAX));
+        let raised = Rlimit {
+            current: Some(allowed),
+            maximum,
+        };
+        let has_enough = current.is_none_or(|current| current >= allowed);
+        if has_enough || setrlimit(Resource::Nofile, raised).is_ok() {
+            return;
+        }
+    }
+}
+
+/// Whether `error` came about because this process, or the machine, can open no more files.
+pub fn have_run_out(error: &(dyn Error + 'static)) -> bool {
+    let is_the_limit = |error: &io::Error| {
+        matches!(
+            Errno::from_io_error(error),
+            Some(Errno::MFILE | Errno::NFILE)
+        )
+    };
+    let mut causes = std::iter::successors(Some(error), |error| (*error).source());
+    causes.any(|cause| cause.downcast_ref().is_some_and(is_the_limit))
+}
+
+/// For failures that hide their cause, as those of a name lookup do.
+pub fn are_all_taken() -> bool {
+    std::fs::File::open("/dev/null").is_err_and(|error| have_run_out(&error))
+}

@@ -1,0 +1,265 @@
+//! What has been spent: by this process, by others with the same data folder, and by other instances.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use jiff::civil::Date;
+use serde::{Deserialize, Serialize};
+
+use super::Spent;
+use crate::config::Name;
+
+/// A month, and some to spare for a clock that has been wrong.
+const MOST_DAYS: usize = 45;
+/// Sums that were added up in another order differ by less than this.
+const ROUNDING_USD: f64 = 1e-9;
+
+/// Dollars by `period|account`, where a period is `2026-03-01` or `2026-03` and everyone's account is empty.
+pub type Sums = HashMap<String, f64>;
+
+/// Dollars for each configured client, and under the empty name for everyone.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+struct ByAccount(BTreeMap<Name, f64>);
+
+impl ByAccount {
+    fn add(&mut self, account: Option<&Name>, usd: f64) {
+        for name in account.cloned().into_iter().chain([Name::default()]) {
+            *self.0.entry(name).or_default() += usd;
+        }
+    }
+
+    fn of(&self, account: &str) -> f64 {
+        self.0.get(account).copied().unwrap_or_default()
+    }
+}
+
+/// Each day stands apart, so a clock that jumps loses none of them.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Days(BTreeMap<Date, ByAccount>);
+
+impl Days {
+    pub fn add(&mut self, account: Option<&Name>, usd: f64, date: Date) {
+        self.day(date).add(account, usd);
+    }
+
+    fn day(&mut self, date: Date) -> &mut ByAccount {
+        if self.0.len() >= MOST_DAYS && !self.0.contains_key(&date) {
+            self.0.pop_first();
+        }
+        self.0.entry(date).or_default()
+    }
+
+    fn of(&self, account: &str, date: Date) -> f64 {
+        self.0.get(&date).map_or(0.0, |day| day.of(account))
+    }
+}
+
+/// One process's part. The next to take its place carries it on.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub struct Share {
+    spent: Days,
+    /// What the ledger has and no share does. Each process finds the same, so only the largest counts.
+    recalled: Days,
+    /// The likely cost of the calls that are open.
+    under_way: ByAccount,
+}
+
+impl Share {
+    /// For the share of a process that has ended.
+    pub fn with_no_calls_open(self) -> Self {
+        Self {
+            under_way: ByAccount::default(),
+            ..self
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Spending {
+    pub own: Share,
+    /// The other shares of this data folder, by their numbers.
+    pub neighbours: BTreeMap<u32, Share>,
+    elsewhere: Sums,
+    open_calls: usize,
+}
+
+impl Spending {
+    pub fn add(&mut self, account: Option<&Name>, usd: f64, date: Date) {
+        self.own.spent.add(account, usd, date);
+    }
+
+    pub fn reserve(&mut self, account: Option<&Name>, usd: f64) {
+        self.open_calls += 1;
+        self.own.under_way.add(account, usd);
+    }
+
+    pub fn release(&mut self, account: Option<&Name>, usd: f64) {
+        self.open_calls -= 1;
+        match self.open_calls {
+            0 => self.own.under_way = ByAccount::default(),
+            _ => self.own.under_way.add(account, -usd),
+        }
+    }
+
+    /// Makes up for whatever the ledger has more than the shares.
+    pub fn recall(&mut self, ledger: &Days) {
+        for (&date, day) in &ledger.0 {
+            for (account, usd) in &day.0 {
+                let missing = usd - self.charged(account, date);
+                if missing > self.own.recalled.of(account, date) + ROUNDING_USD {
+                    self.own
+                        .recalled
+                        .day(date)
+                        .0
+                        .insert(account.clone(), missing);
+                }
+            }
+        }
+    }
+
+    pub fn spent(&self, account: Option<&Name>, today: Date) -> Spent {
+        let account = account.map_or("", |name| name);
+        // Only a clock that has been set back, or was ahead, can have booked anything on the next day.
+        let tomorrow = today.tomorrow().unwrap_or(Date::MAX);
+        let mut spent = self.in_this_folder(account, today, tomorrow);
+        if !self.elsewhere.is_empty() {
+            let [day, month] = spent
+                .periods()
+                .map(|period| self.elsewhere.get(&key(&period, account)));
+            spent.today += day.unwrap_or(&0.0);
+            spent.this_month += month.unwrap_or(&0.0);
+        }
+        spent
+    }
+
+    pub fn under_way(&self, account: Option<&Name>) -> f64 {
+        let account = account.map_or("", |name| name);
+        self.shares().map(|share| share.under_way.of(account)).sum()
+    }
+
+    /// This folder's running totals. Telling them twice does no harm, so none is lost or doubled in an outage.
+    pub fn to_tell(&self, today: Date) -> Sums {
+        let days = self.days().flat_map(|days| days.0.values());
+        let accounts: BTreeSet<&str> = days
+            .flat_map(|day| day.0.keys())
+            .map(|name| &**name)
+            .chain([""])
+            .collect();
+        let sums = accounts.into_iter().flat_map(|account| {
+            let spent = self.in_this_folder(account, today, today);
+            let keys = spent.periods().map(|period| key(&period, account));
+            keys.into_iter().zip([spent.today, spent.this_month])
+        });
+        sums.collect()
+    }
+
+    /// Says whether anything changed.
+    pub fn set_elsewhere(&mut self, sums: Sums) -> bool {
+        std::mem::replace(&mut self.elsewhere, sums) != self.elsewhere
+    }
+
+    fn in_this_folder(&self, account: &str, today: Date, last_day: Date) -> Spent {
+        let month = today.first_of_month()..=last_day;
+        let dates: BTreeSet<_> = self
+            .days()
+            .flat_map(|days| days.0.range(month.clone()))
+            .map(|(date, _)| *date)
+            .collect();
+        let mut spent = Spent {
+            date: today,
+            ..Spent::default()
+        };
+        for date in dates {
+            let recalled = self.shares().map(|share| share.recalled.of(account, date));
+            let usd = self.charged(account, date) + recalled.fold(0.0, f64::max);
+            spent.this_month += usd;
+            if date >= today {
+                spent.today += usd;
+            }
+        }
+        spent
+    }
+
+    fn charged(&self, account: &str, date: Date) -> f64 {
+        self.shares()
+            .map(|share| share.spent.of(account, date))
+            .sum()
+    }
+
+    fn shares(&self) -> impl Iterator<Item = &Share> {
+        self.neighbours.values().chain([&self.own])
+    }
+
+    fn days(&self) -> impl Iterator<Item = &Days> {
+        self.shares()
+            .flat_map(|share| [&share.spent, &share.recalled])
+    }
+}
+
+fn key(period: &str, account: &str) -> String {
+    format!("{period}|{account}")
+}
+
+#[cfg(test)]
+mod tests {
+    use jiff::{ToSpan, civil::date};
+
+    use super::*;
+
+    const TODAY: Date = date(2026, 3, 31);
+
+    fn sums(spending: &Spending, account: Option<&Name>, today: Date) -> (f64, f64) {
+        let spent = spending.spent(account, today);
+        (spent.today, spent.this_month)
+    }
+
+    #[test]
+    fn a_day_and_a_month_begin_at_nothing() {
+        let mut spending = Spending::default();
+        let team = Name::from("team-a");
+        spending.add(Some(&team), 1.0, TODAY - 1.day());
+        spending.add(None, 2.0, TODAY);
+        assert_eq!(sums(&spending, None, TODAY), (2.0, 3.0));
+        assert_eq!(sums(&spending, Some(&team), TODAY), (0.0, 1.0));
+        assert_eq!(sums(&spending, None, TODAY + 1.day()), (0.0, 0.0));
+    }
+
+    #[test]
+    fn a_clock_that_jumps_and_comes_back_turns_no_limit_off() {
+        for (days, expected) in [(1, 7.0), (365, 5.0), (-1, 5.0), (-20_000, 5.0)] {
+            let mut spending = Spending::default();
+            for earlier in 40..100 {
+                spending.add(None, 9.0, TODAY - earlier.days());
+            }
+            spending.add(None, 1.0, TODAY);
+            spending.add(None, 2.0, TODAY + days.days());
+            spending.add(None, 4.0, TODAY);
+            assert_eq!(sums(&spending, None, TODAY).0, expected, "{days}");
+        }
+    }
+
+    #[test]
+    fn a_clock_that_is_set_back_across_midnight_keeps_what_was_spent() {
+        let mut spending = Spending::default();
+        spending.add(None, 5.0, TODAY + 1.day());
+        assert_eq!(sums(&spending, None, TODAY), (5.0, 5.0));
+    }
+
+    #[test]
+    fn the_ledger_counts_once_however_many_read_it_and_never_lowers_a_sum() {
+        let ledger = |usd| {
+            let mut days = Days::default();
+            days.add(None, usd, TODAY);
+            days
+        };
+        let [mut first, mut second] = [(); 2].map(|()| Spending::default());
+        first.recall(&ledger(3.0));
+        first.add(None, 2.0, TODAY);
+        second.neighbours.insert(1, first.own);
+        for booked in [5.0, 4.0, 0.0] {
+            second.recall(&ledger(booked));
+            assert_eq!(sums(&second, None, TODAY).0, 5.0);
+        }
+        second.recall(&ledger(6.0));
+        assert_eq!(sums(&second, None, TODAY).0, 6.0);
+    }
+}
