@@ -10,19 +10,26 @@ static SETUP: LazyLock<Setup> = LazyLock::new(|| {
     let config = "providers.p.base_url = 'http://127.0.0.1'
         models.m0 = { provider = 'p' }
         models.m1 = { provider = 'p', protocol = 'anthropic' }
-        routes = { default.models = ['m0'], r1.models = ['m1'] }
+        models.m2 = { provider = 'p', protocol = 'responses' }
+        routes = { default.models = ['m0'], r1.models = ['m1'], r2.models = ['m2'] }
         retry.max_attempts = 4";
     Setup::new(config).unwrap()
 });
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
-    let [wires, mode, replies @ ..] = data else { return };
+    let [wires, mode, replies @ ..] = data else {
+        return;
+    };
     let count = Wire::ALL.len();
     let client = Wire::ALL[usize::from(wires & 15) % count];
     let provider = Wire::ALL[usize::from(wires >> 4) % count];
     let model = format!("m{}", provider as usize);
     let request = client.request(&model, "Go.", mode & 1 == 0, mode & 2 == 0);
-    let ending = if mode & 4 == 0 { Break::CleanEnd } else { Break::Reset };
+    let ending = if mode & 4 == 0 {
+        Break::CleanEnd
+    } else {
+        Break::Reset
+    };
     let acts = replies.split(|&byte| byte == 0).take(4).map(|reply| {
         let reads = reply.chunks(usize::from(mode >> 3) * 9 + 1);
         Act::Raw(reads.map(|read| read.to_vec().into()).collect(), ending)
