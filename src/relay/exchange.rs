@@ -33,14 +33,15 @@ pub enum End {
 }
 
 impl Exchange {
-    pub fn open(engine: Arc<Engine>, job: Job, purpose: Purpose, outlet: Outlet) -> Self {
-        Self {
+    /// Boxed, since each future that it is handed to would keep the room for a copy.
+    pub fn open(engine: Arc<Engine>, job: Job, purpose: Purpose, outlet: Outlet) -> Box<Self> {
+        Box::new(Self {
             record: job.open_record(purpose),
             job,
             engine,
             outlet,
             began: Instant::now(),
-        }
+        })
     }
 
     pub fn engine(&self) -> &Arc<Engine> {
@@ -130,14 +131,14 @@ impl Exchange {
     }
 
     /// Books the request, and gives the client the last word.
-    pub async fn end(self, end: End) {
+    pub async fn end(self: Box<Self>, end: End) {
         let Self {
             job,
             engine,
             mut record,
             outlet,
             began,
-        } = self;
+        } = *self;
         record.outcome = outcome(&end, &record);
         record.millis = began.elapsed().as_millis() as u64;
         if record.purpose == Purpose::Client && job.request.endpoint == Endpoint::Chat {
@@ -183,7 +184,7 @@ impl Exchange {
     }
 
     /// From start to end, for a request that has no use for the cache.
-    pub async fn serve(mut self) {
+    pub async fn serve(mut self: Box<Self>) {
         let end = self.relay().await;
         self.end(end).await;
     }

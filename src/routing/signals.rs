@@ -10,6 +10,9 @@ use crate::{
     protocol::{MessageView, Request, Role},
 };
 
+/// More than this was pasted, and says nothing new about the task.
+const MOST_WORD_BYTES: usize = 1 << 20;
+const MOST_PARTS: usize = 1024;
 /// Where Cline puts the person's words, when it puts other text around them.
 const SPEECH_TAGS: [&str; 5] = ["task", "user_input", "user_message", "feedback", "answer"];
 const PADDING_TAGS: [&str; 6] = [
@@ -137,13 +140,14 @@ fn persons_words(parts: &[Cow<str>]) -> String {
             .map(|[_, inside, _]| inside.trim())
             .collect();
     }
-    let canned = |text: &String| {
+    let canned = |text: &Cow<str>| {
         CANNED_OPENINGS
             .iter()
             .any(|opening| text.trim_start().starts_with(opening))
     };
     let parts: Vec<_> = parts
         .iter()
+        .take(MOST_PARTS)
         .map(|text| without_padding(text))
         .filter(|text| !canned(text))
         .collect();
@@ -159,7 +163,15 @@ fn persons_words(parts: &[Cow<str>]) -> String {
                 .filter(|text| !text.is_empty() && !text.starts_with("[TASK RESUMPTION]")),
         );
     }
-    words.join("\n")
+    let mut joined = String::new();
+    for (index, part) in words.into_iter().enumerate() {
+        let Some(room) = MOST_WORD_BYTES.checked_sub(joined.len()) else {
+            break;
+        };
+        joined.extend((index > 0).then_some('\n'));
+        joined += &part[..part.floor_char_boundary(room)];
+    }
+    joined
 }
 
 /// The agent's `<task>` opens its part. One further on is the person's own markup.
@@ -168,15 +180,19 @@ fn speech_in<'a>(text: &'a str, tag: &str) -> Option<&'a str> {
     (tag != "task" || before.trim().is_empty()).then(|| inside.trim())
 }
 
-fn without_padding(text: &str) -> String {
-    PADDING_TAGS.iter().fold(text.to_owned(), |text, tag| {
+fn without_padding(text: &str) -> Cow<'_, str> {
+    PADDING_TAGS.iter().fold(text.into(), |text, tag| {
         let mut kept = String::new();
-        let mut rest = text.as_str();
+        let mut rest = &*text;
         while let Some([before, _, after]) = element(rest, tag) {
             kept += before;
             rest = after;
         }
-        kept + rest
+        if rest.len() == text.len() {
+            text
+        } else {
+            (kept + rest).into()
+        }
     })
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-const TOTAL_BYTES: usize = 512 << 20;
-/// A request holds its body, and at most a translation of it for each of the two other protocols.
-const COPIES: usize = 3;
+const TOTAL_BYTES: usize = 768 << 20;
+/// The body, a translation for each of the two other protocols, and two more while one is made or edited.
+const COPIES: usize = 5;
 
 #[derive(Default)]
 pub struct Memory {

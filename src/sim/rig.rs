@@ -105,7 +105,12 @@ impl Rig {
         outputs
     }
 
-    fn open(&self, protocol: Protocol, body: Bytes, outlet: Outlet) -> Result<Exchange, ApiError> {
+    fn open(
+        &self,
+        protocol: Protocol,
+        body: Bytes,
+        outlet: Outlet,
+    ) -> Result<Box<Exchange>, ApiError> {
         let config = self.engine.config();
         let request = Request::parse(protocol, Endpoint::Chat, &body)?;
         let caller = Caller::default();

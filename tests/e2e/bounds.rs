@@ -101,6 +101,38 @@ async fn many_large_requests_take_turns() {
     assert!(standin.memory("VmHWM") < 320 * MIB);
 }
 
+#[tokio::test]
+async fn a_long_history_is_translated_and_hashed_in_a_few_times_its_size() {
+    const SIZE_MIB: u64 = 8;
+    for (wire, history) in [
+        (Wire::OpenAi, "messages"),
+        (Wire::Anthropic, "messages"),
+        (Wire::Responses, "input"),
+    ] {
+        let foreign = if wire == Wire::OpenAi {
+            "anthropic"
+        } else {
+            "openai"
+        };
+        let tables = format!("cache = 'exact'\n[models.a]\nprotocol = '{foreign}'");
+        let (provider, standin) = start(&TWO_MODELS.replace("[models.a]", &tables)).await;
+        provider.script("a", [Act::error(400, "content_filter", "No.")]);
+        standin.ask(wire, false, false).await;
+        let before = standin.memory("VmHWM");
+        let turn = r#"{"role":"user","content":"Go on."},{"role":"assistant","content":"So."},"#;
+        let turns = turn.repeat((SIZE_MIB << 20) as usize / turn.len());
+        let body = format!(
+            r#"{{"max_tokens":9,"{history}":[{turns}{{"role":"user","content":"End."}}]}}"#
+        );
+        send(standin.request(Method::POST, wire.path()).body(body)).await;
+        assert!(provider.seen("a")[1].raw.len() as u64 >= SIZE_MIB << 20);
+        assert!(
+            standin.memory("VmHWM") < before + 8 * SIZE_MIB * MIB,
+            "{wire:?}"
+        );
+    }
+}
+
 /// A daemon that the shell starts after `ulimit` with these arguments.
 async fn under_a_limit(limit: &str, config: &str) -> (Provider, Standin) {
     let provider = Provider::start().await.unwrap();
