@@ -3,7 +3,7 @@
 mod long_call;
 mod receive;
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -78,7 +78,12 @@ struct Watch {
 }
 
 impl<'a> Attempt<'a> {
-    pub async fn run(self, mut sink: Sink<'_, '_>, stop: impl Future<Output = Stop>) -> Report {
+    /// All is borrowed, since a future keeps room for a second copy of what it is given.
+    pub async fn run(
+        &self,
+        sink: &mut Sink<'_, '_>,
+        stop: Pin<&mut impl Future<Output = Stop>>,
+    ) -> Report {
         let report = Report::new(self.step.model.clone(), self.step.key, Instant::now());
         let so_far = Mutex::default();
         let mut progress = Progress {
@@ -91,7 +96,7 @@ impl<'a> Attempt<'a> {
         };
         let end = tokio::select! {
             biased;
-            result = self.call(&mut progress, &mut sink) => match result {
+            result = self.call(&mut progress, sink) => match result {
                 Ok(()) => CallEnd::Answered,
                 Err(AttemptError::Failed(failure)) => CallEnd::Failed(failure),
                 Err(AttemptError::Stopped(stop)) => CallEnd::Stopped(stop),

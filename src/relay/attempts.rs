@@ -2,6 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use futures::future::join;
 use http::StatusCode;
 use tokio::time::{Instant, timeout};
 
@@ -141,7 +142,7 @@ impl<'a> Attempts<'a> {
             let may_hedge = delivery.while_unclaimed(|_| ()).is_some();
             if let Some(step) = may_hedge.then(|| self.plan.hedge()).flatten() {
                 // Boxed, so that a request which needs no hedge does not carry the room for one.
-                let (lead, hedge) = tokio::join!(lead, Box::pin(self.attempt(step, delivery)));
+                let (lead, hedge) = Box::pin(join(lead, self.attempt(step, delivery))).await;
                 return (lead, Some(hedge));
             }
         }
@@ -179,10 +180,10 @@ impl<'a> Attempts<'a> {
             let Some((incoming, resumption)) = expected else {
                 return (slot, Report::new(step.model, step.key, Instant::now()));
             };
-            let stop = async {
+            let stop = pin!(async {
                 let outpaced = unless_stopped(delivery.outpaces(slot), engine, outlet);
                 outpaced.await.err().unwrap_or(Stop::Outpaced)
-            };
+            });
             let attempt = Attempt {
                 upstreams: engine.upstreams(),
                 accounting: engine.accounting(),
@@ -194,7 +195,8 @@ impl<'a> Attempts<'a> {
                 fixes,
                 resumption,
             };
-            (slot, attempt.run(delivery.sink(slot, incoming), stop).await)
+            let mut sink = delivery.sink(slot, incoming);
+            (slot, attempt.run(&mut sink, stop).await)
         }
     }
 
