@@ -88,10 +88,10 @@ impl<'a> ReplyReader<'a> {
             text: String::new(),
             stop_sequences: StopSequences::new(request, protocol),
             // A client of the provider's own protocol gets what it would have got without us.
-            think_tag: if is_foreign {
-                ThinkTag::Undecided(String::new())
-            } else {
-                ThinkTag::Past
+            think_tag: match (is_foreign, request.stream) {
+                (false, _) => ThinkTag::Past,
+                (true, true) => ThinkTag::Undecided(String::new()),
+                (true, false) => ThinkTag::Collecting(String::new()),
             },
             markup: if watches_markup {
                 CallMarkup::watching()

@@ -8,6 +8,8 @@ const CLOSER: &str = "</think>";
 pub enum ThinkTag {
     /// The text so far, which is white space and at most the opener.
     Undecided(String),
+    /// The text so far, where nobody waits for it. A block that is never closed can then stay text, as it came.
+    Collecting(String),
     /// The end of the thought so far, which may be part of the closer.
     Inside(String),
     /// Only white space has followed the closer.
@@ -37,6 +39,16 @@ impl ThinkTag {
                     self.flush()
                 }
             }
+            Self::Collecting(all) => {
+                let unsearched = all.floor_char_boundary(all.len().saturating_sub(CLOSER.len()));
+                all.push_str(text);
+                if !all[unsearched..].contains(CLOSER) && all.trim_start().starts_with(OPENER) {
+                    return None;
+                }
+                let all = Kind::Text(std::mem::take(all));
+                *self = Self::Undecided(String::new());
+                self.sort(all.into(), reasoning)
+            }
             Self::Inside(held) => {
                 let mut thought = std::mem::take(held) + text;
                 let mut answer = String::new();
@@ -64,9 +76,9 @@ impl ThinkTag {
         Some(Kind::Text(text.to_owned()).into())
     }
 
-    /// No opener can come any more.
+    /// No opener or closer can come any more.
     pub fn flush(&mut self) -> Option<Event> {
-        let Self::Undecided(start) = self else {
+        let (Self::Undecided(start) | Self::Collecting(start)) = self else {
             return None;
         };
         let text = std::mem::take(start);

@@ -280,6 +280,19 @@ fn a_leading_think_block_is_reasoning_in_another_protocol() {
 }
 
 #[test]
+fn in_a_plain_answer_only_a_closed_think_block_is_reasoning() {
+    let request = Wire::Anthropic.request("default", "Go.", false, false);
+    for (last, reasoning, text) in [
+        ("</think>Yes.", "Hm", "Yes."),
+        (", so", "", "<think>Hm, so"),
+    ] {
+        let sent = says("<think>Hm") + &says(last) + &ends("length");
+        let reading = play(Wire::Anthropic, &request, "", &[sends(sent)]).reading();
+        assert_eq!((&*reading.reasoning, &*reading.text), (reasoning, text));
+    }
+}
+
+#[test]
 fn a_loop_ends_the_call_and_is_not_asked_for_again() {
     let looping = sends(says("Well") + &says(&" also".repeat(100)).repeat(100) + &ends("length"));
     let replies = [looping, Act::Answer];
