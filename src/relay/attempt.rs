@@ -349,7 +349,7 @@ impl<'a> Attempt<'a> {
             context: self.job.context(model),
             trusts_done: model.provider.settings.trust_done,
             stops_loops: self.job.choice.options.stop_loops,
-            begins_inside_code: self.resumption.begins_inside_code,
+            lead: self.resumption.lead.clone(),
             added_tokens: self.added_tokens(),
         })
     }

@@ -115,10 +115,9 @@ impl Exchange {
                 protocol: job.request.protocol,
                 ..job.context(job.first_choice())
             },
-
             trusts_done: false,
             stops_loops: false,
-            begins_inside_code: false,
+            lead: None,
             added_tokens: 0,
         });
         let mut batch = Batch::default();

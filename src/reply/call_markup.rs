@@ -9,7 +9,7 @@ use super::calls::Calls;
 use crate::{
     outcome::Cause,
     protocol::{Event, Kind, Request, ToolCall},
-    rescue::structure,
+    rescue::{Lead, structure},
 };
 
 const LONGEST_TAG_BYTES: usize = 160;
@@ -24,6 +24,7 @@ pub enum CallMarkup {
         /// The pieces that reach past `cleared`. Together they are the end of the text.
         held: Vec<Event>,
         quotes: usize,
+        lead: Option<Lead>,
     },
     /// Nothing from `start` on has been passed on.
     Found {
@@ -45,11 +46,12 @@ enum Sighting {
 }
 
 impl CallMarkup {
-    pub fn watching() -> Self {
+    pub fn watching(lead: Option<Lead>) -> Self {
         Self::Watching {
             cleared: 0,
             held: Vec::new(),
             quotes: 0,
+            lead,
         }
     }
 
@@ -69,12 +71,13 @@ impl CallMarkup {
         request: &Request,
         mut pass: impl FnMut(Event),
     ) {
-        let (cleared, held, quotes) = match self {
+        let (cleared, held, quotes, lead) = match self {
             Self::Watching {
                 cleared,
                 held,
                 quotes,
-            } => (cleared, held, quotes),
+                lead,
+            } => (cleared, held, quotes, lead.as_ref()),
             Self::Found { .. } => return,
             Self::Off => return pass(piece),
         };
@@ -88,7 +91,7 @@ impl CallMarkup {
                 Sighting::Other => {}
                 _ if *quotes >= MOST_QUOTES || request.tools().is_empty() => break,
                 Sighting::TooEarlyToTell => return held.push(piece),
-                Sighting::Markup if is_quoted(&text[..start]) => *quotes += 1,
+                Sighting::Markup if is_quoted(lead, &text[..start]) => *quotes += 1,
                 Sighting::Markup => {
                     let first_held =
                         text.len() - held.iter().chain([&piece]).map(length).sum::<usize>();
@@ -116,10 +119,14 @@ impl CallMarkup {
     pub fn end(&mut self, text: &str, made: &Calls, request: &Request) -> Result<Ending, Cause> {
         let start = match self {
             Self::Found { start } => *start,
-            Self::Watching { cleared, held, .. }
-                if !held.is_empty()
-                    && is_bare_opener(&text[*cleared..])
-                    && !is_quoted(&text[..*cleared]) =>
+            Self::Watching {
+                cleared,
+                held,
+                lead,
+                ..
+            } if !held.is_empty()
+                && is_bare_opener(&text[*cleared..])
+                && !is_quoted(lead.as_ref(), &text[..*cleared]) =>
             {
                 return Err(Cause::DamagedCall);
             }
@@ -208,8 +215,10 @@ fn is_bare_opener(text: &str) -> bool {
         .map_or(tag.contains("DSML"), opens_a_call)
 }
 
-/// Whether what follows `before` stands in code or in a quotation.
-fn is_quoted(before: &str) -> bool {
+/// Whether what follows `before` stands in code or in a quotation, in the answer as a whole.
+fn is_quoted(lead: Option<&Lead>, before: &str) -> bool {
+    let joined = lead.map(|lead| lead.joined_to(before));
+    let before = joined.as_deref().unwrap_or(before);
     let line = last_line(before);
     line.starts_with("    ")
         || line.trim_start().starts_with('>')

@@ -17,20 +17,18 @@ use super::{
 use crate::{
     outcome::{Cause, Failure},
     protocol::{BlockKind, CallPiece, Event, Finish, Kind, Usage, json},
-    rescue::Numbering,
+    rescue::{Lead, Numbering},
     upstream::{Context, Receipt},
 };
 
 /// What is known of a reply before its first byte.
-#[derive(Clone, Copy)]
 pub struct Expectation<'a> {
     pub context: Context<'a>,
-
     /// A closing marker with no finish reason before it counts as `stop`.
     pub trusts_done: bool,
     pub stops_loops: bool,
-    /// It goes on from inside code, where any markup is only quoted.
-    pub begins_inside_code: bool,
+    /// What it continues, if anything.
+    pub lead: Option<Lead>,
     /// Tokens that were added to the client's prompt.
     pub added_tokens: u64,
 }
@@ -81,7 +79,6 @@ impl<'a> ReplyReader<'a> {
             request, protocol, ..
         } = expected.context;
         let is_foreign = protocol != request.protocol;
-        let watches_markup = request.offers_tools() && !expected.begins_inside_code;
         Self {
             body: Body::new(protocol, request),
             events: Vec::new(),
@@ -93,8 +90,8 @@ impl<'a> ReplyReader<'a> {
                 (true, true) => ThinkTag::Undecided(String::new()),
                 (true, false) => ThinkTag::Collecting(String::new()),
             },
-            markup: if watches_markup {
-                CallMarkup::watching()
+            markup: if request.offers_tools() {
+                CallMarkup::watching(expected.lead.clone())
             } else {
                 CallMarkup::Off
             },

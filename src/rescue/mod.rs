@@ -2,6 +2,7 @@
 //! No I/O.
 
 mod ask;
+mod lead;
 mod preface;
 mod prose;
 mod resume;
@@ -12,6 +13,7 @@ mod text;
 
 pub use self::{
     ask::{MARK, Method, Wording},
+    lead::Lead,
     prose::is_plain_prose,
     resume::{EventId, Numbering},
     seam::{Seam, Verdict},

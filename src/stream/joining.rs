@@ -12,7 +12,7 @@ use crate::{
     outcome::{Cause, Failure, Join},
     protocol::{Continuation, Kind, tokens},
     rescue::{
-        MARK, Method, Seam, Tail, Verdict, Wording, is_plain_prose,
+        Lead, MARK, Method, Seam, Tail, Verdict, Wording, is_plain_prose,
         structure::{self, Next},
     },
     routing::UnprovenSeams,
@@ -23,7 +23,7 @@ use crate::{
 pub struct Resumption {
     pub continuation: Option<Continuation>,
     pub last_event_id: Option<Bytes>,
-    pub begins_inside_code: bool,
+    pub lead: Option<Lead>,
 }
 
 impl ClientStream<'_> {
@@ -76,8 +76,10 @@ impl ClientStream<'_> {
         });
         let point = partial.resume.as_ref().filter(|_| method == Method::Resume);
         resumption.last_event_id = point.map(|point| point.after.text().clone());
-        resumption.begins_inside_code =
-            method != Method::Replay && structure::ends_inside_code(&partial.text);
+        resumption.lead = Some(Lead {
+            sent: partial.text.as_str().into(),
+            method,
+        });
 
         incoming.approach = approach;
         incoming.joint = Joint::Seeking(Box::new(Seam::new(tail, method, wording)));

@@ -329,3 +329,32 @@ fn a_table_that_has_only_begun_to_repeat_loses_no_row() {
         }
     });
 }
+
+#[test]
+fn call_markup_in_a_continuation_is_judged_by_its_place_in_the_whole_answer() {
+    let quoted = r#"<tool_call>{"name": "write_file", "arguments": {"path": "b"}}</tool_call>"#;
+    let answer = Answer {
+        text: format!(
+            "Some servers leave this:\n```text\nthe first line of the example\n{quoted}\n\
+             and the example goes on for a good while\n```\nI will write the file now, with `care`."
+        ),
+        ..Answer::default()
+    };
+    let leaks = Act::Odd(Quirk::CallsAsMarkup, None);
+    for settings in ["", "models.m.prefill = true"] {
+        let setup = Setup::new(&format!(
+            "providers.p.base_url = 'http://h'\nmodels.m.provider = 'p'\n{settings}"
+        ))
+        .unwrap();
+        for at in 1..answer.text.len() {
+            let played = on_a_paused_clock(async {
+                let rig = Rig::new(&setup);
+                rig.set_answer(answer.clone());
+                rig.script("m", [cut_after(&answer.text[..at]), leaks.clone()]);
+                let request = Wire::OpenAi.request("m", "Go.", true, true);
+                rig.ask(Wire::OpenAi, &request).await
+            });
+            played.assert_whole(&answer);
+        }
+    }
+}
