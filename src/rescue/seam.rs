@@ -217,7 +217,9 @@ impl Seam {
             && !self.tail.sent().starts_with(char::is_whitespace);
         let like_the_start = common_prefix(heard, self.tail.sent().trim_start());
         let starts_over = like_the_start == heard.len() || like_the_start > word.len() + 1;
-        (is_spaced || !starts_over).then_some(opening.len() - rest.len())
+        // So may any other new reply, such as "I am sorry", from a model that ignores the prefill.
+        let opens_a_reply = opening.starts_with(char::is_uppercase);
+        (is_spaced || !starts_over && !opens_a_reply).then_some(opening.len() - rest.len())
     }
 
     /// Whether the reply may have begun at an earlier use of the last word, and be saying the rest again.

@@ -56,6 +56,12 @@ fn answers() -> Vec<Answer> {
             calls: vec![call("a")],
             ..only_text("")
         },
+        Answer {
+            calls: vec![call("a")],
+            ..only_text(
+                "It is built like this:\n```sh\nmake --jobs 4 everything\n```\nNow the file.",
+            )
+        },
         only_text(
             "Plain prose comes first. 그다음은 한국어 문장입니다 🙂. It ends here, and says so",
         ),

@@ -169,6 +169,24 @@ fn a_prefill_stops_before_the_last_word_which_is_its_proof() {
 }
 
 #[test]
+fn the_first_word_of_a_new_reply_does_not_prove_a_prefill() {
+    for (sent, heard) in [
+        (
+            "That part is done. I",
+            "I am sorry, I see no earlier reply.",
+        ),
+        ("That part is done.\n\nThe", "The task is unclear."),
+        ("That part is done. S", "Sure, here it is."),
+    ] {
+        assert_eq!(join(sent, Method::Prefill, heard), None, "{heard}");
+    }
+    assert_eq!(
+        join("That part is done. I", Method::Prefill, " It works."),
+        Some((Join::Prefill, "t works.".into()))
+    );
+}
+
+#[test]
 fn going_straight_on_is_unproven_and_starting_over_is_refused() {
     assert_eq!(
         join(PROSE, Method::Echo, "ad."),
