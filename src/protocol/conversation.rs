@@ -228,6 +228,11 @@ impl<'a> History<'a> {
     }
 
     fn finish(mut self, mut options: Options) -> Result<Object, Untranslatable> {
+        // Chat answers a system prompt alone, and the other protocols need a turn.
+        if self.last.is_none() {
+            let prompt = std::mem::take(&mut self.system);
+            self.push_user(prompt)?;
+        }
         let is_blank =
             |part: &Part| part.is_a_mark() || matches!(part, Part::Text(text) if text.is_blank());
         match &self.last {
@@ -324,8 +329,12 @@ pub fn translate(
         return Err(Untranslatable("a tool that runs at the provider"));
     }
     let hosted_tools = std::mem::take(&mut options.hosted_tools);
+    let body = history.finish(options)?;
+    if body.raw(to.dialect().fields().history).is_none() {
+        return Err(Untranslatable("only blank messages"));
+    }
     Ok(Translation {
-        body: history.finish(options)?,
+        body,
         left_out: fields
             .left()
             .map(String::from)

@@ -166,6 +166,21 @@ fn what_changes_the_meaning_is_refused_and_the_rest_is_named() {
 }
 
 #[test]
+fn a_translation_always_has_a_message() {
+    let only = |role, text| json!({ "messages": [{ "role": role, "content": text }] });
+    let (body, _) = across(&only("system", "Name a colour."), OpenAi).unwrap();
+    let content = json!([{ "type": "text", "text": "Name a colour." }]);
+    assert_eq!(
+        body["messages"],
+        json!([{ "role": "user", "content": content }])
+    );
+    assert!(body["system"].is_null());
+    for role in ["system", "user"] {
+        assert_eq!(across(&only(role, " "), OpenAi), Err("only blank messages"));
+    }
+}
+
+#[test]
 fn a_late_system_message_stays_where_it_is() {
     let says = |role, text| json!({ "role": role, "content": text });
     let messages = json!([
