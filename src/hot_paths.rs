@@ -20,7 +20,7 @@ static CONFIG: LazyLock<Option<Config>> = LazyLock::new(|| {
     let text = "providers.p.base_url = 'http://127.0.0.1'
         models.openai = { provider = 'p' }
         models.anthropic = { provider = 'p', protocol = 'anthropic' }
-                models.responses = { provider = 'p', protocol = 'responses' }
+        models.responses = { provider = 'p', protocol = 'responses' }
         routes.any.models = ['openai']
         routes.default.otherwise = 'any'
         routes.default.rules = [{ min_score = 99, route = 'any' }, { min_prompt_tokens = 9999999, route = 'any' }]";

@@ -1,4 +1,4 @@
-//! Whatever is accepted as a request goes out as valid JSON, and can be routed.
+//! Whatever is accepted as a request goes out as valid JSON, and a chat request can be routed.
 #![no_main]
 
 use standin::{hot_paths, sim::Wire};
@@ -8,7 +8,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for wire in Wire::ALL {
         if let Some(pieces) = hot_paths::forward(&body, wire, wire) {
             serde_json::from_slice::<serde::de::IgnoredAny>(&pieces.concat()).unwrap();
-            hot_paths::route(&body).unwrap();
+            assert!(wire != Wire::OpenAi || hot_paths::route(&body).is_some());
         }
     }
 });

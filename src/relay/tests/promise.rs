@@ -21,7 +21,7 @@ static SETUP: LazyLock<Setup> = LazyLock::new(|| {
         [models]
         first0 = { provider = 'p' }
         first1 = { provider = 'p', protocol = 'anthropic' }
-                first2 = { provider = 'p', protocol = 'responses' }
+        first2 = { provider = 'p', protocol = 'responses' }
         gpt = { provider = 'p', protocol = 'responses' }
         plain = { provider = 'p' }
         claude = { provider = 'p', protocol = 'anthropic' }
