@@ -6,7 +6,10 @@ use super::text::last_chars;
 
 pub const PROOF_CHARS: usize = 16;
 const QUOTE_CHARS: usize = 40;
-const LONGEST_WORD_CHARS: usize = 24;
+/// Any reply may begin with fewer than this by chance. White space does not count.
+const SHORTEST_WORD_BYTES: usize = 4;
+/// How much further back the beginning of the last word is looked for.
+const WORD_REACH_CHARS: usize = 20;
 
 /// Every offset falls between two characters of `sent`.
 pub struct Tail {
@@ -40,13 +43,19 @@ impl Tail {
         }
     }
 
-    /// The text without its last word, which may be cut. Saying that word again is the proof.
+    /// The text without its last word, which may be cut. Saying that word again is the proof, so a
+    /// very short one counts as a part of the word before it.
     pub fn prefill_of(sent: &str) -> &str {
-        let text = sent.trim_end();
-        let reach = last_chars(text, LONGEST_WORD_CHARS);
+        let mut left_out = 0;
+        let shortest = sent.rfind(|c: char| {
+            left_out += if c.is_whitespace() { 0 } else { c.len_utf8() };
+            left_out >= SHORTEST_WORD_BYTES
+        });
+        let text = &sent[..shortest.unwrap_or(0)];
+        let reach = last_chars(text, WORD_REACH_CHARS);
         let last = |test: fn(char) -> bool| text[reach..].rfind(test).map(|at| reach + at);
         let boundary = last(char::is_whitespace).or_else(|| last(|c| !c.is_alphanumeric()));
-        let without_one = if reach == 0 { 0 } else { last_chars(text, 4) };
+        let without_one = if reach == 0 { 0 } else { text.len() };
         text[..boundary.unwrap_or(without_one)].trim_end()
     }
 

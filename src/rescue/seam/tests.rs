@@ -153,11 +153,12 @@ fn the_end_of_a_wrapper_never_lands_in_the_answer() {
 
 #[test]
 fn a_prefill_stops_before_the_last_word_which_is_its_proof() {
-    assert!(Tail::prefill_of(PROSE).ends_with("from the"));
-    for heard in [" load.", "load.", &format!("{PROSE}ad.")] {
+    assert!(Tail::prefill_of(PROSE).ends_with("recover from"));
+    for heard in [" the load.", "the load.", &format!("{PROSE}ad.")] {
         assert_eq!(join(PROSE, Method::Prefill, heard).unwrap().1, "ad.");
     }
-    assert_eq!(join(PROSE, Method::Prefill, " rush."), None);
+    assert_eq!(join(PROSE, Method::Prefill, " the rush."), None);
+    assert_eq!(join("We import o", Method::Prefill, "ort os"), None);
     assert_eq!(
         join("The cat saw The", Method::Prefill, "The cat saw A dog"),
         None
@@ -175,13 +176,13 @@ fn the_first_word_of_a_new_reply_does_not_prove_a_prefill() {
             "That part is done. I",
             "I am sorry, I see no earlier reply.",
         ),
-        ("That part is done.\n\nThe", "The task is unclear."),
-        ("That part is done. S", "Sure, here it is."),
+        ("That part is done.\n\nThis", "This task is unclear."),
+        ("That part is done. Sure", "Sure, here it is."),
     ] {
         assert_eq!(join(sent, Method::Prefill, heard), None, "{heard}");
     }
     assert_eq!(
-        join("That part is done. I", Method::Prefill, " It works."),
+        join("That part is done. I", Method::Prefill, " done. It works."),
         Some((Join::Prefill, "t works.".into()))
     );
 }
