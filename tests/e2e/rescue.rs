@@ -54,7 +54,8 @@ async fn a_prefill_is_preferred_and_an_echo_follows_if_it_is_refused() {
             "echo",
         ),
     ] {
-        provider.script("a", [Act::BreakAt(0.5, Break::Reset), Act::down()]);
+        // In prose. A word of 16 characters or more, as in code, is proof enough to count as an echo.
+        provider.script("a", [Act::BreakAt(0.3, Break::Reset), Act::down()]);
         provider.script("b", acts);
         standin.ask(Wire::OpenAi, true, false).await.whole(false);
         standin.logged(&format!("continued by {method}"), 1).await;
