@@ -159,8 +159,11 @@ async fn a_low_soft_limit_on_files_is_raised() {
 #[tokio::test]
 async fn a_lack_of_files_is_our_own_trouble_and_passes() {
     let (_provider, standin) = under_a_limit("-n 40", TWO_MODELS).await;
-    // The client keeps this connection for the requests below.
-    standin.get("/health").await;
+    // A ledger that is still starting would free a file later on. So wait for a first record, of a
+    // request that no provider is asked for. The client keeps its connection for the requests below.
+    let unfit = json!({ "model": "default", "input": "Go on.", "previous_response_id": "resp_1" });
+    send(standin.post(Wire::Responses, &unfit)).await;
+    standin.totals(1).await;
     let crowd = join_all((0..60).map(|_| standin.connect())).await;
     standin.logged("cannot accept", 1).await;
     for _ in 0..10 {
