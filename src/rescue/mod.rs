@@ -17,6 +17,6 @@ pub use self::{
     prose::is_plain_prose,
     resume::{EventId, Numbering},
     seam::{Seam, Verdict},
-    tail::Tail,
+    tail::{SHORTEST_WORD_BYTES, Tail},
     text::{common_prefix, common_suffix},
 };

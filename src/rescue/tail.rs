@@ -7,7 +7,7 @@ use super::text::last_chars;
 pub const PROOF_CHARS: usize = 16;
 const QUOTE_CHARS: usize = 40;
 /// Any reply may begin with fewer than this by chance. White space does not count.
-const SHORTEST_WORD_BYTES: usize = 4;
+pub const SHORTEST_WORD_BYTES: usize = 4;
 /// How much further back the beginning of the last word is looked for.
 const WORD_REACH_CHARS: usize = 20;
 

@@ -52,8 +52,7 @@ impl Whim {
             calls: Vec::new(),
         };
         let text = match self {
-            // It begins unlike any answer. One that began with all the sent text would be a replay.
-            Self::Refuse => return without_calls("Regrettably, I see no earlier reply.".into()),
+            Self::Refuse => return without_calls("I am sorry, but I see no earlier reply.".into()),
             Self::OnlyEcho
                 if history(request)
                     .as_array()

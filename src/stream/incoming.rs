@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Held;
+use super::{Held, opening::Opening};
 use crate::{
     config::Model,
     outcome::Join,
@@ -11,7 +11,6 @@ use crate::{
 };
 
 const CLOSING_MARKS: &str = ".!?…。！？\"”*";
-const MARKS_THAT_RUN: &str = "`~#*-_=[";
 
 /// How the rest of an answer is asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +28,7 @@ pub struct Incoming {
     /// Where the block began that was open at the seam, which this reply has to close.
     pub(super) must_close: Option<usize>,
     pub(super) held: Held,
+    opening: Opening,
 
     /// It has added more to the answer than white space or a closing mark.
     pub(super) has_substance: bool,
@@ -58,6 +58,7 @@ impl Incoming {
             joint: Joint::First,
             must_close: None,
             held: Held::default(),
+            opening: Opening::default(),
 
             has_substance: false,
             has_calls: false,
@@ -97,11 +98,8 @@ impl Incoming {
                     |c: char| c.is_whitespace() || is_an_echo && CLOSING_MARKS.contains(c);
                 self.has_substance = self.has_substance || !text.chars().all(is_filler);
                 self.is_worth_a_release |= if opens_the_answer {
-                    // If one backtick were all that the client had, its echo could not be told from
-                    // the next backtick.
-                    !text
-                        .chars()
-                        .all(|c| c.is_whitespace() || MARKS_THAT_RUN.contains(c))
+                    self.opening.add(text);
+                    self.opening.is_distinct()
                 } else {
                     self.has_substance
                 };

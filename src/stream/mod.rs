@@ -5,6 +5,7 @@ mod ending;
 mod held;
 mod incoming;
 mod joining;
+mod opening;
 
 use bytes::Bytes;
 

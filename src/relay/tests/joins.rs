@@ -98,6 +98,21 @@ fn every_model_is_tried_for_proof_before_the_mark() {
 }
 
 #[test]
+fn an_opening_that_any_reply_may_share_is_not_sent_alone() {
+    for opening in ["I", "I a", "I'm", "\nSo, "] {
+        let whole = only_text("Here is the plan.");
+        let replies = [cut_after(opening), answers(&whole.text)];
+        let played = stream(Wire::OpenAi, STRICT, &replies);
+        played.assert_whole(&whole);
+        assert_eq!(played.join(), None, "{opening:?}");
+
+        stream(Wire::OpenAi, "", &[answers(opening)]).assert_whole(&only_text(opening));
+    }
+    let played = stream(Wire::OpenAi, STRICT, &[cut_after("Sure"), Act::down()]);
+    assert_eq!(played.assert_error().text, "Sure");
+}
+
+#[test]
 fn a_bare_echo_is_no_proof_of_the_end_but_a_replay_is() {
     for sent in [
         "First of all, stop the service and back up the database and then",

@@ -1,0 +1,35 @@
+//! How much of an answer has to come before any of it is released.
+
+use crate::rescue::SHORTEST_WORD_BYTES;
+
+const MARKS_THAT_RUN: &str = "`~#*-_=[";
+
+/// An answer's first text. If it is cut, the client must have enough of it to prove a seam with.
+#[derive(Default)]
+pub struct Opening {
+    has_marks: bool,
+    /// Without white space and marks.
+    word_bytes: usize,
+}
+
+impl Opening {
+    pub fn add(&mut self, text: &str) {
+        for character in text.chars() {
+            if MARKS_THAT_RUN.contains(character) {
+                self.has_marks = true;
+            } else if !character.is_whitespace() {
+                self.word_bytes += character.len_utf8();
+            }
+        }
+    }
+
+    pub fn is_distinct(&self) -> bool {
+        if self.has_marks {
+            // The echo of a lone backtick could not be told from the next backtick.
+            self.word_bytes > 0
+        } else {
+            // Nor that of "I" from "I am sorry".
+            self.word_bytes >= SHORTEST_WORD_BYTES
+        }
+    }
+}
