@@ -123,6 +123,7 @@ pub fn whole(events: &[Event], ending: &Ending) -> Option<Bytes> {
     };
     message["role"] = "assistant".into();
     message["refusal"] = Value::Null;
+    message["annotations"] = json!([]);
     message["content"] = (ending.calls.is_empty() || !text.is_empty())
         .then_some(text)
         .into();

@@ -176,6 +176,17 @@ fn each_kind_of_token_has_its_price_and_the_providers_figure_wins() {
 }
 
 #[test]
+fn a_translated_message_has_the_fields_that_openai_always_sends() {
+    let request = Wire::OpenAi.request("default", "Go.", false, false);
+    let whole = Wire::Anthropic.whole("x", &only_text("Hello."));
+    let played = play(Wire::OpenAi, &request, CLAUDE, &[sends(whole.to_string())]);
+    assert_eq!(
+        played.body.parse::<Value>().unwrap()["choices"][0]["message"],
+        json!({ "role": "assistant", "content": "Hello.", "refusal": null, "annotations": [] })
+    );
+}
+
+#[test]
 fn a_translated_stream_has_a_real_time_and_names_the_model_at_work() {
     let reply = |model, text| {
         let (events, end) = Wire::Anthropic.stream("x", &only_text(text), 40);
