@@ -6,6 +6,7 @@ use http::StatusCode;
 
 use super::Job;
 use crate::{
+    config::Endpoint,
     limits::open_files,
     outcome::{Attempt, Cause, Class, Failure, Record},
     protocol::{ApiError, OVERFLOW_CODE, Request},
@@ -74,6 +75,12 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
     {
         Some((failure, _)) if failure.cause == Cause::Overflow => {
             overflow(failure, request, summary)
+        }
+        // As from a provider of another protocol, which has no such path.
+        Some((failure, _))
+            if failure.cause == Cause::Untranslatable && request.endpoint == Endpoint::Compact =>
+        {
+            relayed(failure, StatusCode::NOT_FOUND, request, summary)
         }
         Some((failure, status)) => {
             let retry_after =

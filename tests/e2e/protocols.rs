@@ -289,3 +289,12 @@ async fn a_websocket_is_sent_to_plain_http_and_a_compaction_passes_unread() {
     assert_eq!(response.text().await.unwrap(), compacted);
     assert!(provider.seen("a").is_empty());
 }
+
+#[tokio::test]
+async fn a_compaction_that_no_model_offers_is_not_found() {
+    let (provider, standin) = two_models("protocol = 'anthropic'").await;
+    let request = standin.request(Method::POST, "/v1/responses/compact");
+    let reply = send(request.body(r#"{"input":"A long story."}"#)).await;
+    assert_eq!(reply.refusal(), (404, "all_models_failed"));
+    assert!(provider.seen("a").is_empty() && provider.seen("b").is_empty());
+}
