@@ -17,9 +17,10 @@ const USUAL_LONGEST_NAME: u64 = 64;
 /// Other rows say what may be done about these, and for how long.
 const REASONING_FIELDS: [&str; 3] = ["reasoning_effort", "reasoning", "thinking"];
 #[rustfmt::skip]
-const NESTED_FIELDS: [&str; 9] = [
+const NESTED_FIELDS: [&str; 11] = [
     "reasoning_content", "reasoning_details", "extra_content", "cache_control",
     "eager_input_streaming", "input_examples", "citations", "caller", "strict",
+    "annotations", "refusal",
 ];
 pub const COUNTS_THE_PROMPT: &[&str] = &[
     "in the completion",

@@ -105,6 +105,16 @@ fn each_symptom_gets_its_fix() {
             one(json!({})),
         ),
         (
+            "property 'annotations' is unsupported",
+            one(json!({ "content": "a", "annotations": [] })),
+            one(json!({ "content": "a" })),
+        ),
+        (
+            "messages.1.refusal: Extra inputs are not permitted",
+            one(json!({ "content": "a", "refusal": null })),
+            one(json!({ "content": "a" })),
+        ),
+        (
             "text content blocks must contain non-whitespace text",
             one(json!({ "content": [{ "text": "\n" }, { "type": "tool_use" }] })),
             one(json!({ "content": [{ "type": "tool_use" }] })),
