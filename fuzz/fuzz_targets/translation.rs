@@ -3,6 +3,17 @@
 
 use standin::{hot_paths::forward, sim::Wire};
 
+fn assert_is_json(body: &[u8]) {
+    if let Err(error) = serde_json::from_slice::<serde_json::Value>(body) {
+        // A client's 1e999 is valid and is copied as it is, but no `Value` can hold it.
+        assert!(
+            error.to_string().starts_with("number out of range"),
+            "{error}"
+        );
+        serde_json::from_slice::<serde::de::IgnoredAny>(body).unwrap();
+    }
+}
+
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let pairs = Wire::ALL
         .into_iter()
@@ -11,7 +22,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         if let Some(there) =
             forward(&data.to_vec().into(), home, abroad).map(|pieces| pieces.concat())
         {
-            serde_json::from_slice::<serde_json::Value>(&there).unwrap();
+            assert_is_json(&there);
             forward(&there.into(), abroad, home);
         }
     }
