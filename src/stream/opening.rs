@@ -15,6 +15,10 @@ pub struct Opening {
 impl Opening {
     pub fn add(&mut self, text: &str) {
         for character in text.chars() {
+            // An answer that is held whole comes through here to its end.
+            if self.is_distinct() {
+                return;
+            }
             if MARKS_THAT_RUN.contains(character) {
                 self.has_marks = true;
             } else if !character.is_whitespace() {
