@@ -3,7 +3,7 @@
 use std::{fmt::Write, sync::atomic::AtomicU64};
 
 use prometheus_client::{
-    encoding::{EncodeLabelValue, LabelValueEncoder},
+    encoding::{EncodeLabelSet, EncodeLabelValue, LabelValueEncoder},
     metrics::{
         counter::Counter,
         family::Family,
@@ -15,47 +15,63 @@ use prometheus_client::{
 
 use crate::{
     config::{Config, Name},
-    outcome::{Class, Outcome, Purpose, Record},
+    outcome::{Attempt, Class, Outcome, Purpose, Record},
 };
 
+/// A configured name, or `other`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Label {
-    Named(Name),
-    Fixed(&'static str),
-}
-
-impl Label {
-    fn known(name: &Name, configured: bool) -> Self {
-        if configured {
-            Self::Named(name.clone())
-        } else {
-            Self::Fixed("other")
-        }
-    }
-}
+struct Label(Name);
 
 impl EncodeLabelValue for Label {
     fn encode(&self, encoder: &mut LabelValueEncoder) -> std::fmt::Result {
-        match self {
-            Self::Named(name) => encoder
-                .write_str(&name.replace(|c: char| c.is_control() || "\"\\".contains(c), "_")),
-            Self::Fixed(word) => encoder.write_str(word),
-        }
+        let needs_an_escape = |c: char| c.is_control() || "\"\\".contains(c);
+        encoder.write_str(&self.0.replace(needs_an_escape, "_"))
     }
 }
 
-type Labels<const N: usize> = [(&'static str, Label); N];
-type Seconds = Family<Labels<1>, Histogram, fn() -> Histogram>;
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct ModelLabels {
+    model: Label,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct RequestLabels {
+    route: Label,
+    model: Label,
+    client: Label,
+    outcome: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct CallLabels {
+    model: Label,
+    result: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct TokenLabels {
+    model: Label,
+    kind: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
+struct CostLabels {
+    model: Label,
+    client: Label,
+}
+
+type Seconds = Family<ModelLabels, Histogram, fn() -> Histogram>;
 
 pub struct Metrics {
     registry: Registry,
-    requests: Family<Labels<4>, Counter>,
-    calls: Family<Labels<2>, Counter>,
-    tokens: Family<Labels<2>, Counter>,
-    cost: Family<Labels<2>, Counter<f64, AtomicU64>>,
+    requests: Family<RequestLabels, Counter>,
+    calls: Family<CallLabels, Counter>,
+    tokens: Family<TokenLabels, Counter>,
+    cost: Family<CostLabels, Counter<f64, AtomicU64>>,
     duration: Seconds,
     first_token: Seconds,
-    resting: Family<Labels<1>, Gauge>,
+    resting: Family<ModelLabels, Gauge>,
+    other: Name,
 }
 
 impl Default for Metrics {
@@ -74,6 +90,7 @@ impl Default for Metrics {
             resting,
             duration: seconds(),
             first_token: seconds(),
+            other: "other".into(),
         };
         all.registry
             .register("requests", "Client requests", all.requests.clone());
@@ -110,82 +127,77 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn observe(&self, record: &Record, config: &Config) {
-        let model = |name: &Name| {
-            (
-                "model",
-                Label::known(name, config.models.contains_key(name)),
-            )
-        };
-        let client = (
-            "client",
-            record
-                .account
-                .clone()
-                .map_or(Label::Fixed("other"), Label::Named),
-        );
+        let client = self.label(record.account.as_ref());
+        let model = |name| self.label(Some(name).filter(|name| config.models.contains_key(*name)));
         if record.purpose == Purpose::Client {
-            let is_a_route = |name: &str| config.routes.contains_key(name);
-            let route = (
-                "route",
-                Label::known(
-                    &record.route,
-                    is_a_route(&record.route) || is_an_arm(&record.route, is_a_route),
-                ),
-            );
-            let outcome = ("outcome", Label::Fixed(record.outcome.name()));
-            self.requests
-                .get_or_create(&[route, model(&record.model), client.clone(), outcome])
-                .inc();
-        }
-        if record.purpose == Purpose::Client
-            && matches!(record.outcome, Outcome::Answered | Outcome::Rescued)
-        {
-            for (histogram, millis) in [
-                (&self.duration, Some(record.millis)),
-                (&self.first_token, record.first_token_millis),
-            ] {
-                millis.inspect(|millis| {
-                    histogram
-                        .get_or_create(&[model(&record.model)])
-                        .observe(*millis as f64 / 1000.0)
-                });
+            let route = Some(&record.route).filter(|label| is_a_route_or_an_arm(label, config));
+            let labels = RequestLabels {
+                route: self.label(route),
+                model: model(&record.model),
+                client: client.clone(),
+                outcome: record.outcome.name(),
+            };
+            self.requests.get_or_create(&labels).inc();
+            if matches!(record.outcome, Outcome::Answered | Outcome::Rescued) {
+                self.observe_times(record, labels.model);
             }
         }
         for attempt in &record.attempts {
-            let model = model(&attempt.model);
-            let class = attempt
-                .failure
-                .as_ref()
-                .map(|failure| failure.cause.class());
-            self.calls
-                .get_or_create(&[model.clone(), ("result", Label::Fixed(result(class)))])
-                .inc();
-            let Some(bill) = attempt.bill else { continue };
-            let kinds = [
-                ("input", bill.usage.input),
-                ("cached", bill.usage.cached),
-                ("output", bill.usage.output),
-                ("reasoning", bill.usage.reasoning),
-            ];
-            for (kind, count) in kinds.into_iter().filter(|(_, count)| *count > 0) {
-                self.tokens
-                    .get_or_create(&[model.clone(), ("kind", Label::Fixed(kind))])
-                    .inc_by(count);
-            }
-            if let Some(usd) = bill.usd {
-                self.cost
-                    .get_or_create(&[model, client.clone()])
-                    .inc_by(usd);
+            self.observe_call(attempt, model(&attempt.model), &client);
+        }
+    }
+
+    fn observe_times(&self, record: &Record, model: Label) {
+        let labels = ModelLabels { model };
+        for (histograms, millis) in [
+            (&self.duration, Some(record.millis)),
+            (&self.first_token, record.first_token_millis),
+        ] {
+            if let Some(millis) = millis {
+                let seconds = millis as f64 / 1000.0;
+                histograms.get_or_create(&labels).observe(seconds);
             }
         }
+    }
+
+    fn observe_call(&self, attempt: &Attempt, model: Label, client: &Label) {
+        let failure = attempt.failure.as_ref();
+        let result = result(failure.map(|failure| failure.cause.class()));
+        let call = CallLabels { model, result };
+        self.calls.get_or_create(&call).inc();
+
+        let Some(bill) = attempt.bill else { return };
+        for (kind, count) in [
+            ("input", bill.usage.input),
+            ("cached", bill.usage.cached),
+            ("output", bill.usage.output),
+            ("reasoning", bill.usage.reasoning),
+        ] {
+            if count > 0 {
+                let model = call.model.clone();
+                let labels = TokenLabels { model, kind };
+                self.tokens.get_or_create(&labels).inc_by(count);
+            }
+        }
+        if let Some(usd) = bill.usd {
+            let labels = CostLabels {
+                model: call.model,
+                client: client.clone(),
+            };
+            self.cost.get_or_create(&labels).inc_by(usd);
+        }
+    }
+
+    fn label(&self, configured: Option<&Name>) -> Label {
+        Label(configured.unwrap_or(&self.other).clone())
     }
 
     pub fn render<'a>(&self, models: impl Iterator<Item = (&'a Name, bool)>) -> String {
         self.resting.clear();
         for (name, resting) in models {
-            self.resting
-                .get_or_create(&[("model", Label::Named(name.clone()))])
-                .set(resting.into());
+            let model = Label(name.clone());
+            let labels = ModelLabels { model };
+            self.resting.get_or_create(&labels).set(resting.into());
         }
         let mut text = String::new();
         let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
@@ -193,10 +205,12 @@ impl Metrics {
     }
 }
 
-fn is_an_arm(label: &str, is_a_route: impl Fn(&str) -> bool) -> bool {
-    label
-        .split_once('/')
-        .is_some_and(|(split, arm)| is_a_route(split) && is_a_route(arm))
+fn is_a_route_or_an_arm(label: &str, config: &Config) -> bool {
+    let is_a_route = |name: &str| config.routes.contains_key(name);
+    is_a_route(label)
+        || label
+            .split_once('/')
+            .is_some_and(|(split, arm)| is_a_route(split) && is_a_route(arm))
 }
 
 fn result(class: Option<Class>) -> &'static str {
