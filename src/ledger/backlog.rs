@@ -30,15 +30,20 @@ impl<T> Backlog<T> {
     }
 
     pub fn push(&self, item: T) {
+        self.push_all(std::iter::once(item));
+    }
+
+    /// Takes all of them, or none.
+    pub fn push_all(&self, items: impl ExactSizeIterator<Item = T>) {
         let mut state = self.state.lock();
-        if state.items.len() >= self.capacity {
-            state.dropped += 1;
+        if state.items.len() + items.len() > self.capacity {
+            state.dropped += items.len() as u64;
             return;
         }
-        state.items.push(item);
-        if state.items.len() == 1 {
+        if state.items.is_empty() {
             self.changed.notify_one();
         }
+        state.items.extend(items);
     }
 
     /// Sleeps until there is an item, then for `linger` to gather more. `None` once closed and empty.

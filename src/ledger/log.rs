@@ -14,7 +14,7 @@ use crate::{
 };
 
 const LINGER: Duration = Duration::from_millis(10);
-const MAX_WAITING_LINES: usize = 20_000;
+const MAX_WAITING_BYTES: usize = 4 << 20;
 
 pub fn log(record: &Record) {
     let usage = record.usage();
@@ -54,16 +54,16 @@ impl fmt::Display for Headline {
 
 /// Writes what is left when dropped.
 pub struct Log {
-    lines: Arc<Backlog<Vec<u8>>>,
+    lines: Arc<Backlog<u8>>,
     written: mpsc::Receiver<()>,
 }
 
 #[derive(Clone)]
-struct Lines(Arc<Backlog<Vec<u8>>>);
+struct Lines(Arc<Backlog<u8>>);
 
 impl Write for Lines {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.push(line.to_vec());
+        self.0.push_all(line.iter().copied());
         Ok(line.len())
     }
 
@@ -74,13 +74,13 @@ impl Write for Lines {
 
 impl Log {
     pub fn start(format: LogFormat) -> Self {
-        let lines = Arc::new(Backlog::<Vec<u8>>::new(MAX_WAITING_LINES));
+        let lines = Arc::new(Backlog::new(MAX_WAITING_BYTES));
         let writer = Lines(lines.clone());
         let source = lines.clone();
         let (finished, written) = mpsc::channel();
         std::thread::spawn(move || {
             while let Some(batch) = source.next_batch(LINGER) {
-                let _ = io::stderr().write_all(&batch.concat());
+                let _ = io::stderr().write_all(&batch);
             }
             drop(finished);
         });
