@@ -24,19 +24,19 @@ impl PieceDecoder {
         self.first_half.is_empty()
     }
 
-    pub fn decode(&mut self, string: &[u8]) -> Result<Piece, ReadError> {
+    pub fn decode(&mut self, string: &str) -> Result<Piece, ReadError> {
         if self.is_between_characters()
-            && let Ok(text) = serde_json::from_slice(string)
+            && let Ok(text) = serde_json::from_str(string)
         {
             return Ok(Piece {
                 text,
                 is_mended: false,
             });
         }
-        let [b'"', inside @ .., b'"'] = string else {
-            return Err(ReadError::Unreadable);
-        };
-        let inside = str::from_utf8(inside).map_err(|_| ReadError::Unreadable)?;
+        let inside = string
+            .strip_prefix('"')
+            .and_then(|rest| rest.strip_suffix('"'))
+            .ok_or(ReadError::Unreadable)?;
         let joined = std::mem::take(&mut self.first_half) + inside;
         let text = unescape(&joined).or_else(|_| self.hold_last_escape(&joined))?;
         Ok(Piece {

@@ -252,7 +252,7 @@ impl BlockParser {
     ) -> Result<(), ReadError> {
         let mut raw = Some(data.clone());
         let mut decode = |string: &RawValue| {
-            let piece = self.pieces.decode(string.get().as_bytes())?;
+            let piece = self.pieces.decode(string.get())?;
             raw.take_if(|_| piece.is_mended);
             Ok::<_, ReadError>(piece.text)
         };

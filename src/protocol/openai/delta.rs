@@ -51,7 +51,7 @@ impl Delta<'_> {
             .map(RawValue::get)
             .filter(|json| json.starts_with('"'));
         if let Some(string) = strings.find(|json| *json != "\"\"") {
-            let piece = decoders.reasoning.decode(string.as_bytes())?;
+            let piece = decoders.reasoning.decode(string)?;
             speech.reasoning = piece.text;
             speech.is_irregular = piece.is_mended;
         }
@@ -69,7 +69,7 @@ impl Delta<'_> {
                 }
             }
             Some(string) => {
-                let piece = decoders.content.decode(string.as_bytes())?;
+                let piece = decoders.content.decode(string)?;
                 speech.text = piece.text;
                 speech.is_irregular |= piece.is_mended;
             }
@@ -146,7 +146,10 @@ fn read_function(
     let [name, arguments, input] = json::pick(function, ["name", "arguments", "input"]);
     let irregular = arguments.is_some_and(|arguments| !arguments.starts_with(b"\""));
     let arguments = match arguments.or(input) {
-        Some(string @ [b'"', ..]) => decoder.decode(string)?.text,
+        Some(string @ [b'"', ..]) => {
+            let string = str::from_utf8(string).map_err(|_| ReadError::Unreadable)?;
+            decoder.decode(string)?.text
+        }
         object => String::from_utf8_lossy(object.unwrap_or_default()).into_owned(),
     };
     let name = name.map(serde_json::from_slice).transpose()?;

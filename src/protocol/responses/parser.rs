@@ -94,7 +94,7 @@ impl Parser for ItemParser {
             }
             (_, _, Some((kind, delta))) => {
                 let at = self.item_of_delta(kind, index, event.item_id.as_deref(), events)?;
-                let piece = self.pieces.decode(delta.get().as_bytes())?;
+                let piece = self.pieces.decode(delta.get())?;
                 self.say(
                     at,
                     piece.text,
