@@ -1,5 +1,6 @@
 //! Where a request's work is done, so that a large one holds up no other.
 
+use futures::future::BoxFuture;
 use tokio::{runtime::Handle, task::spawn_blocking};
 use tokio_util::task::TaskTracker;
 
@@ -34,12 +35,8 @@ impl Lane {
         }
     }
 
-    pub(super) fn spawn(
-        self,
-        tasks: &TaskTracker,
-        work: impl Future<Output = ()> + Send + 'static,
-    ) {
-        let work = Box::pin(tasks.track_future(work));
+    pub(super) fn spawn(self, tasks: &TaskTracker, work: BoxFuture<'static, ()>) {
+        let work = tasks.track_future(work);
         match self {
             Self::Shared => drop(tokio::spawn(work)),
             // Not of the blocking pool, which a few long answers would use up.

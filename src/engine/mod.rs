@@ -12,6 +12,7 @@ mod upstreams;
 use std::{sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
+use futures::future::BoxFuture;
 use tokio::time::MissedTickBehavior;
 use tokio_util::{
     sync::{CancellationToken, WaitForCancellationFuture},
@@ -114,7 +115,8 @@ impl Engine {
     }
 
     /// Serves a request in a task of its own, so that it is booked even if nobody waits for it.
-    pub fn spawn_request(&self, lane: Lane, request: impl Future<Output = ()> + Send + 'static) {
+    /// Boxed by the caller, since the future is large and each move would copy it.
+    pub fn spawn_request(&self, lane: Lane, request: BoxFuture<'static, ()>) {
         lane.spawn(&self.requests, request);
     }
 

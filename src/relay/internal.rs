@@ -36,10 +36,8 @@ impl Engine {
         let mut job = Job::new(self.config(), request, choice, caller);
         job.retry = NO_WAITING;
         let (outlet, mut outputs) = Outlet::new();
-        self.spawn_request(
-            Lane::Shared,
-            Exchange::open(self.clone(), job, purpose, outlet.with_record()).serve(),
-        );
+        let exchange = Exchange::open(self.clone(), job, purpose, outlet.with_record());
+        self.spawn_request(Lane::Shared, Box::pin(exchange.serve()));
         let mut answer = Vec::new();
         loop {
             match outputs.recv().await? {

@@ -129,10 +129,11 @@ impl Arrival {
         let exchange = Exchange::open(engine.clone(), job, Purpose::Client, outlet);
         let waiter = respond::Waiter::new(&exchange.job, exchange.record(), policy.is_some());
         let store = app.cache.clone();
-        engine.spawn_request(lane, async move {
+        let serving = Box::pin(async move {
             cache::serve(exchange, &store, policy).await;
             drop(memory);
         });
+        engine.spawn_request(lane, serving);
         Ok(Pending {
             waiter,
             outputs,

@@ -64,7 +64,9 @@ impl Rig {
         let mut record = None;
         let mut interjector = protocol.dialect().interjector();
         match self.open(protocol, body.to_string().into(), outlet.with_record()) {
-            Ok(exchange) => self.engine.spawn_request(Lane::Shared, exchange.serve()),
+            Ok(exchange) => self
+                .engine
+                .spawn_request(Lane::Shared, Box::pin(exchange.serve())),
             Err(error) => bytes.extend(error.body(protocol)),
         }
         while let Some(output) = outputs.recv().await {
@@ -101,7 +103,7 @@ impl Rig {
             outlet,
         );
         self.engine
-            .spawn_request(Lane::Shared, exchange.unwrap().serve());
+            .spawn_request(Lane::Shared, Box::pin(exchange.unwrap().serve()));
         outputs
     }
 
