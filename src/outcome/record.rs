@@ -112,13 +112,14 @@ impl Record {
             route: none.clone(),
             reason: String::new(),
             first_choice: none.clone(),
-            model: none,
+            model: none.clone(),
             outcome: Outcome::Cancelled,
             millis: 0,
             first_token_millis: None,
             baseline_usd: None,
-            attempts: Vec::new(),
-            conversation: Name::default(),
+            // Most requests take one, and a first push would make room for four.
+            attempts: Vec::with_capacity(1),
+            conversation: none,
             resting: Vec::new(),
         }
     }

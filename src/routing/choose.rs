@@ -2,7 +2,7 @@
 
 use std::{cell::LazyCell, ops::Deref, sync::Arc, time::Duration};
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
 use tokio::time::Instant;
 
 use super::{
@@ -17,6 +17,9 @@ use crate::{
     protocol::{ApiError, Request},
 };
 
+const FALLBACK_MODEL: HeaderName = HeaderName::from_static("x-fallback-model");
+const FALLBACK_STRATEGY: HeaderName = HeaderName::from_static("x-fallback-strategy");
+const STREAM_BUFFER: HeaderName = HeaderName::from_static("x-stream-buffer");
 const MAX_NAMED_FALLBACKS: usize = 16;
 /// Fields with which a request can have a gateway pick another model. Some servers read them in any case.
 const PICKS_A_MODEL: [&str; 4] = ["model", "models", "fallbacks", "preset"];
@@ -187,7 +190,7 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &Tiers) -> Result<Choi
             .get(name)
             .map(|value| String::from_utf8_lossy(value.as_bytes()))
     };
-    if let Some(named) = header("x-fallback-model").filter(|_| imposed.is_none()) {
+    if let Some(named) = header(FALLBACK_MODEL).filter(|_| imposed.is_none()) {
         models.truncate(1);
         for name in named
             .split(',')
@@ -208,7 +211,7 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &Tiers) -> Result<Choi
         );
         models.retain(|model| model.shares_embedding_space(&primary));
     }
-    if let (Some(strategy), [_, fallbacks @ ..]) = (header("x-fallback-strategy"), &mut models[..])
+    if let (Some(strategy), [_, fallbacks @ ..]) = (header(FALLBACK_STRATEGY), &mut models[..])
         && strategy.eq_ignore_ascii_case("cost-optimized")
     {
         let price = |model: &Model| {
@@ -239,7 +242,7 @@ pub fn choose(config: &Config, query: &RouteQuery, tiers: &Tiers) -> Result<Choi
         // The catalogue may be wrong, so it only ever changes the order, and never the first choice.
         fallbacks.sort_by_cached_key(|model| looks_unfit(model, query.request));
     }
-    options.buffer |= header("x-stream-buffer")
+    options.buffer |= header(STREAM_BUFFER)
         .is_some_and(|value| value == "1" || value.eq_ignore_ascii_case("true"));
     Ok(Choice {
         route: name,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use hashlink::LruCache;
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -13,12 +13,12 @@ use crate::{
     protocol::Request,
 };
 
-const SESSION_HEADERS: [&str; 5] = [
-    "x-session-id",
-    "x-claude-code-session-id",
-    "x-conversation-id",
-    "session_id",
-    "session-id",
+static SESSION_HEADERS: [HeaderName; 5] = [
+    HeaderName::from_static("x-session-id"),
+    HeaderName::from_static("x-claude-code-session-id"),
+    HeaderName::from_static("x-conversation-id"),
+    HeaderName::from_static("session_id"),
+    HeaderName::from_static("session-id"),
 ];
 /// By then the prompt cache has gone anyway, and the same words are more likely a new conversation.
 const TIER_KEPT: Duration = Duration::from_secs(600);
@@ -40,7 +40,7 @@ impl Default for Tiers {
 }
 
 pub fn session_of(headers: &HeaderMap) -> Option<&HeaderValue> {
-    SESSION_HEADERS.iter().find_map(|name| headers.get(*name))
+    SESSION_HEADERS.iter().find_map(|name| headers.get(name))
 }
 
 /// The same on every request of a conversation.

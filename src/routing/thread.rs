@@ -51,7 +51,7 @@ impl Thread {
     pub fn strand(&self, request: &Request) -> Fingerprint {
         *self.strand.get_or_init(|| {
             let session = self.session.as_ref().map_or(&[][..], HeaderValue::as_bytes);
-            Fingerprint::of([self.client.as_bytes(), session, request.opening()])
+            Fingerprint::quick([self.client.as_bytes(), session, request.opening()])
         })
     }
 

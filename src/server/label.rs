@@ -2,10 +2,15 @@
 
 use std::borrow::Cow;
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName, header};
 
+const CLIENT_SOURCE: HeaderName = HeaderName::from_static("x-client-source");
 /// The headers in which agents name themselves.
-const TELLING: [&str; 3] = ["originator", "user-agent", "x-title"];
+static TELLING: [HeaderName; 3] = [
+    HeaderName::from_static("originator"),
+    header::USER_AGENT,
+    HeaderName::from_static("x-title"),
+];
 /// How such a header begins, and whose it is.
 const AGENTS: [(&str, &str); 9] = [
     ("claude-cli", "claude-code"),
@@ -21,9 +26,7 @@ const AGENTS: [(&str, &str); 9] = [
 
 /// The label that it gives itself, or else the name of the agent. Empty if there is neither.
 pub fn of(headers: &HeaderMap) -> Cow<'_, str> {
-    let given = headers
-        .get("x-client-source")
-        .filter(|label| !label.is_empty());
+    let given = headers.get(CLIENT_SOURCE).filter(|label| !label.is_empty());
     match given {
         Some(label) => String::from_utf8_lossy(label.as_bytes()),
         None => agent(headers).unwrap_or_default().into(),
@@ -31,7 +34,7 @@ pub fn of(headers: &HeaderMap) -> Cow<'_, str> {
 }
 
 fn agent(headers: &HeaderMap) -> Option<&'static str> {
-    let mut values = TELLING.iter().filter_map(|name| headers.get(*name));
+    let mut values = TELLING.iter().filter_map(|name| headers.get(name));
     values.find_map(|value| {
         let begins_with = |start: &str| {
             let head = value.as_bytes().get(..start.len());

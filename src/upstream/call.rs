@@ -19,6 +19,8 @@ use crate::{
     protocol::json::Object,
 };
 
+const ANTHROPIC_VERSION: HeaderName = HeaderName::from_static("anthropic-version");
+const ANTHROPIC_BETA: HeaderName = HeaderName::from_static("anthropic-beta");
 const MAX_ERROR_BYTES: usize = 64 << 10;
 /// The status has already told us most of it, so a slow error body must not delay the fallback.
 const ERROR_BODY_WAIT: Duration = Duration::from_millis(500);
@@ -51,11 +53,12 @@ impl Forwarded {
 
     /// What a model accepts depends on the endpoint, and on the version and betas that the client asks for.
     pub fn kind_of_call(&self, model: &Model, endpoint: Endpoint) -> Fingerprint {
-        let asked = ["anthropic-version", "anthropic-beta"]
+        let asked = [ANTHROPIC_VERSION, ANTHROPIC_BETA]
             .into_iter()
             .flat_map(|name| self.headers.get_all(name));
         let endpoint = [endpoint as u8];
-        model.fingerprint ^ Fingerprint::of(asked.map(HeaderValue::as_bytes).chain([&endpoint[..]]))
+        model.fingerprint
+            ^ Fingerprint::quick(asked.map(HeaderValue::as_bytes).chain([&endpoint[..]]))
     }
 }
 
@@ -146,7 +149,7 @@ pub fn authorize(headers: &mut HeaderMap, model: &Model, key: Option<usize>) {
     }
     for (name, value) in &model.headers {
         // Betas add up; any other header of the model's replaces the client's.
-        if name == "anthropic-beta" {
+        if name == ANTHROPIC_BETA {
             headers.append(name, value.clone());
         } else {
             headers.insert(name, value.clone());

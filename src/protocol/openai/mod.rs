@@ -39,7 +39,7 @@ impl Addressing for OpenAi {
     }
 
     fn key_header(&self, key: &str) -> (HeaderName, String) {
-        (header::AUTHORIZATION, format!("Bearer {key}"))
+        (header::AUTHORIZATION, ["Bearer ", key].concat())
     }
 
     fn forwards(&self, header: &str) -> bool {
