@@ -6,7 +6,7 @@ use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp, tz::TimeZone};
 
 use crate::{
-    config::{Config, Endpoint, Model, Protocol},
+    config::{Config, Endpoint, Model, Name, Protocol},
     ledger::Ledger,
     outcome::{Attempt, Bill, Outcome, Purpose, Record},
     protocol::{Request, Usage},
@@ -110,7 +110,7 @@ pub fn fill_ledger(folder: &Path, records: u32) {
             Box::new(|| ()),
         );
         for &n in batch {
-            let model: std::sync::Arc<str> = format!("model-{}", dice.u8(..3)).into();
+            let model: Name = format!("model-{}", dice.u8(..3)).into();
             let bill = Some(Bill {
                 usage: Usage {
                     input: 2000,

@@ -160,7 +160,7 @@ impl Demo {
                 .ok()?;
             recent
                 .into_iter()
-                .find(|record| id.as_ref().is_some_and(|id| *id == record.id))
+                .find(|record| id.as_ref().is_some_and(|id| *id == *record.id))
         });
         let record = record.await?;
         say(title);
@@ -223,7 +223,7 @@ impl Demo {
             let at = now - SignedDuration::from_mins(minutes.into());
             engine.accounting().backdate(Record {
                 at,
-                id: random_id("req_"),
+                id: random_id("req_").into(),
                 ..record.clone()
             });
         }

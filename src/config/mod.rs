@@ -21,6 +21,7 @@ mod vendor;
 use std::{path::PathBuf, sync::Arc};
 
 use indexmap::IndexMap;
+use smol_str::SmolStr;
 
 pub use self::{
     catalogue::{CATALOGUE_FILE, Catalogue, Entry, Likeness, Listing, Tier},
@@ -38,8 +39,8 @@ pub use self::{
     vendor::{VENDORS, Vendor},
 };
 
-/// The name of a provider, model, route or client.
-pub type Name = Arc<str>;
+/// The name of a provider, model, route or client. Cheap to clone, and with no allocation if it is short.
+pub type Name = SmolStr;
 
 /// The variable that holds the key which clients must present.
 pub const CLIENT_KEY_ENV: &str = "STANDIN_API_KEY";

@@ -229,7 +229,7 @@ pub(super) fn refuse_cycles(routes: &IndexMap<Name, Arc<Route>>) -> Result<(), F
     let Some((&start, _)) = left.first() else {
         return Ok(());
     };
-    let mut trail = vec![start.as_ref()];
+    let mut trail = vec![start.as_str()];
     let mut at = start;
     while let Some(&next) = left
         .get(at)
@@ -237,7 +237,7 @@ pub(super) fn refuse_cycles(routes: &IndexMap<Name, Arc<Route>>) -> Result<(), F
         .flatten()
         .find(|name| left.contains_key(*name))
     {
-        let closes = trail.contains(&next.as_ref());
+        let closes = trail.contains(&next.as_str());
         trail.push(next);
         if closes {
             break;

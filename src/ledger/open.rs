@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use hashlink::DefaultHashBuilder;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -16,7 +17,7 @@ pub struct OpenRequests(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    requests: HashMap<u64, OpenRequest>,
+    requests: HashMap<u64, OpenRequest, DefaultHashBuilder>,
     last_key: u64,
 }
 

@@ -2,6 +2,7 @@
 
 use std::{collections::HashMap, sync::LazyLock};
 
+use hashlink::DefaultHashBuilder;
 use jiff::{Timestamp, tz::TimeZone};
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
 
@@ -34,20 +35,20 @@ pub fn insert<'a>(
     zone: &TimeZone,
 ) -> rusqlite::Result<()> {
     let mut add = connection.prepare_cached(
-"INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
-    let mut sums = HashMap::<_, Totals>::new();
+    let mut sums = HashMap::<_, Totals, DefaultHashBuilder>::default();
     for record in records {
         let usage = record.usage();
         add.execute(params![
             record.at.as_millisecond(),
-            record.id,
+            record.id.as_str(),
             record.purpose.name(),
-            record.client,
-            record.route,
-            record.reason,
-            record.first_choice,
-            record.model,
+            record.client.as_str(),
+            record.route.as_str(),
+            record.reason.as_str(),
+            record.first_choice.as_str(),
+            record.model.as_str(),
             record.outcome.name(),
             record.millis as i64,
             record.first_token_millis.map(|millis| millis as i64),
@@ -59,7 +60,7 @@ pub fn insert<'a>(
             usage.output as i64,
             usage.reasoning as i64,
             record.usd(),
-            record.conversation,
+            record.conversation.as_str(),
             serde_json::to_string(&record.resting).unwrap_or_default(),
         ])?;
         let quarter = Grain::Quarter.start(record.at.as_second(), zone);
@@ -75,9 +76,9 @@ pub fn insert<'a>(
             let key: [&dyn ToSql; 5] = [
                 &grain.name(),
                 &grain.start(quarter, zone),
-                route,
-                client,
-                model,
+                &route.as_str(),
+                &client.as_str(),
+                &model.as_str(),
             ];
             add_totals.execute(params_from_iter(key.into_iter().chain(totals.values())))?;
         }
@@ -92,17 +93,17 @@ pub fn record(row: &Row) -> rusqlite::Result<Record> {
     let outcome = text(8)?;
     Ok(Record {
         at: Timestamp::from_millisecond(row.get(0)?).unwrap_or_default(),
-        id: text(1)?,
+        id: text(1)?.into(),
         purpose: Purpose::ALL
             .into_iter()
             .find(|known| known.name() == purpose)
             .unwrap_or(Purpose::Internal),
-        client: row.get(3)?,
+        client: text(3)?.into(),
         account: None,
-        route: row.get(4)?,
-        reason: text(5)?,
-        first_choice: row.get(6)?,
-        model: row.get(7)?,
+        route: text(4)?.into(),
+        reason: text(5)?.into(),
+        first_choice: text(6)?.into(),
+        model: text(7)?.into(),
         outcome: Outcome::ALL
             .into_iter()
             .find(|known| known.name() == outcome)
@@ -111,7 +112,7 @@ pub fn record(row: &Row) -> rusqlite::Result<Record> {
         first_token_millis: row.get::<_, Option<i64>>(10)?.map(|millis| millis as u64),
         baseline_usd: row.get(11)?,
         attempts: serde_json::from_str(&text(12)?).unwrap_or_default(),
-        conversation: row.get(19)?,
+        conversation: text(19)?.into(),
         resting: serde_json::from_str(&text(20)?).unwrap_or_default(),
     })
 }

@@ -19,12 +19,13 @@ pub fn writers(folder: &Path) -> RunFiles {
 pub fn note(connection: &Connection, owner: u32, record: &Record) -> rusqlite::Result<()> {
     let json = serde_json::to_string(record).unwrap_or_default();
     let mut note = connection.prepare_cached("REPLACE INTO open_requests VALUES (?, ?, ?)")?;
-    note.execute(params![record.id, owner, json]).map(drop)
+    note.execute(params![record.id.as_str(), owner, json])
+        .map(drop)
 }
 
 pub fn forget(connection: &Connection, record: &Record) -> rusqlite::Result<()> {
     let mut forget = connection.prepare_cached("DELETE FROM open_requests WHERE id = ?")?;
-    forget.execute([&record.id]).map(drop)
+    forget.execute([record.id.as_str()]).map(drop)
 }
 
 /// Books the notes of each owner that has died. With none, it does not lock the file.

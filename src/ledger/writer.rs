@@ -11,6 +11,7 @@ use std::{
 use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
 use rusqlite::{Connection, TransactionBehavior};
+use smol_str::SmolStr;
 
 use super::{
     DatabaseError, RunFile, backlog::Backlog, database, losses::Losses, retention, rows, unfinished,
@@ -161,7 +162,7 @@ struct Writer {
     connection: Option<Connection>,
     pruned: Option<Instant>,
     /// The ids of the requests that are noted as unfinished. `None` until those of the last run have been booked.
-    noted: Option<HashSet<String>>,
+    noted: Option<HashSet<SmolStr>>,
 }
 
 impl Writer {

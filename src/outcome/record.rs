@@ -6,6 +6,7 @@ use std::fmt;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::{Bill, Cause, Caveats, Failure};
 use crate::{
@@ -13,9 +14,10 @@ use crate::{
     protocol::{Usage, random_id},
 };
 
+/// Records wait for the ledger in their thousands, so short texts are kept inline and do not scatter the heap.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Record {
-    pub id: String,
+    pub id: SmolStr,
     pub at: Timestamp,
     pub purpose: Purpose,
     /// The name of the client's key, or else the label that it gave itself.
@@ -23,7 +25,7 @@ pub struct Record {
     /// The client whose budget pays.
     pub account: Option<Name>,
     pub route: Name,
-    pub reason: String,
+    pub reason: SmolStr,
     pub first_choice: Name,
     /// The model that answered, or else the last one asked.
     pub model: Name,
@@ -102,24 +104,23 @@ pub enum Join {
 impl Record {
     /// A request that has only arrived. If nothing more is said of it, its client left.
     pub fn begin(purpose: Purpose, client: Name) -> Self {
-        let none = Name::default();
         Self {
-            id: random_id("req_"),
+            id: random_id("req_").into(),
             at: Timestamp::now(),
             purpose,
             client,
             account: None,
-            route: none.clone(),
-            reason: String::new(),
-            first_choice: none.clone(),
-            model: none.clone(),
+            route: Name::default(),
+            reason: SmolStr::default(),
+            first_choice: Name::default(),
+            model: Name::default(),
             outcome: Outcome::Cancelled,
             millis: 0,
             first_token_millis: None,
             baseline_usd: None,
             // Most requests take one, and a first push would make room for four.
             attempts: Vec::with_capacity(1),
-            conversation: none,
+            conversation: Name::default(),
             resting: Vec::new(),
         }
     }

@@ -38,7 +38,7 @@ pub async fn run(exchange: &mut Exchange) -> End {
     let permit = match admitted {
         Ok(Ok(permit)) => permit,
         Ok(Err(error)) => {
-            record.reason += "; the client is at its limit";
+            record.reason = format!("{}; the client is at its limit", record.reason).into();
             return End::Failed(error);
         }
         Err(stop) => return stop.into(),

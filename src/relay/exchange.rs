@@ -95,7 +95,7 @@ impl Exchange {
         job.choice = choice;
         job.keeps_a_copy = false;
         record.route = job.choice.label();
-        record.reason = job.choice.reason.clone();
+        record.reason = job.choice.reason.as_str().into();
         record.first_choice = job.first_choice().name.clone();
         record.attempts.retain(Attempt::made_a_call);
         let served = Served {

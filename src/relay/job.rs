@@ -139,7 +139,7 @@ impl Job {
         Record {
             account: self.caller.account.clone(),
             route: self.choice.label(),
-            reason: self.choice.reason.clone(),
+            reason: self.choice.reason.as_str().into(),
             first_choice: self.first_choice().name.clone(),
             model: self.first_choice().name.clone(),
             conversation: match (purpose, self.request.endpoint) {

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use http::HeaderValue;
+use smol_str::format_smolstr;
 
 use super::{Signals, rules::conversation_id};
 use crate::{
@@ -43,7 +44,7 @@ impl Thread {
         let given = self.session.as_ref().and_then(|id| id.to_str().ok());
         match given.filter(|id| (1..=LONGEST).contains(&id.len())) {
             Some(id) => id.into(),
-            None => format!("{:012x}", self.strand(request).0 >> 16).into(),
+            None => format_smolstr!("{:012x}", self.strand(request).0 >> 16),
         }
     }
 

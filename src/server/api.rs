@@ -144,7 +144,7 @@ impl Arrival {
 
 /// A request that no model was asked for is in the ledger all the same.
 fn turn_away(app: &App, error: &ApiError, caller: Caller, protocol: Protocol) -> Response {
-    let reason = error.code.to_string();
+    let reason = error.code.as_ref().into();
     let outcome = Outcome::Failed;
     let account = caller.account;
     let record = Record {

@@ -96,7 +96,7 @@ impl OpenReport {
             silent_seconds: call
                 .filter(|call| !call.shows_work)
                 .map(|call| call.began.elapsed().as_secs()),
-            id: request.record.id,
+            id: request.record.id.into(),
             client: request.record.client,
         }
     }

@@ -82,7 +82,7 @@ impl Story {
             .collect();
         timeline.sort_by_key(|step| step.millis);
         Self {
-            id: record.id.clone(),
+            id: record.id.to_string(),
             at: record.at,
             outcome: record.outcome,
             summary: summary(record),

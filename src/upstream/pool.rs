@@ -7,6 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use hashlink::DefaultHashBuilder;
 use parking_lot::Mutex;
 use reqwest::{Client, Url, redirect};
 use rustls::{ClientConfig, RootCertStore};
@@ -37,7 +38,7 @@ struct Kind {
 
 #[derive(Default)]
 pub struct Pool {
-    clients: Mutex<HashMap<Kind, (Client, SystemTime)>>,
+    clients: Mutex<HashMap<Kind, (Client, SystemTime), DefaultHashBuilder>>,
     verifying: OnceLock<ClientConfig>,
 }
 
