@@ -7,6 +7,7 @@ use hashlink::DefaultHashBuilder;
 use indexmap::IndexMap;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use smol_str::SmolStr;
 
 pub use super::scan::items;
 use super::{
@@ -20,7 +21,7 @@ const MOST_VALUES_IN_A_TREE: usize = 250_000;
 
 /// A repeated key keeps only its last value, so that a provider cannot read another one than we did.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Object(IndexMap<String, Bytes, DefaultHashBuilder>);
+pub struct Object(IndexMap<SmolStr, Bytes, DefaultHashBuilder>);
 
 impl Object {
     pub fn parse(json: &Bytes) -> Result<Self, String> {
@@ -33,10 +34,7 @@ impl Object {
         let mut fields = IndexMap::with_capacity_and_hasher(8, DefaultHashBuilder::default());
         let scanned = scan::members(json, |key, value| {
             if fields.len() <= MAX_FIELDS {
-                fields.insert(
-                    text(key).unwrap_or_default().into_owned(),
-                    json.slice_ref(value),
-                );
+                fields.insert(text(key).unwrap_or_default().into(), json.slice_ref(value));
             }
         });
         match scanned {
@@ -60,7 +58,7 @@ impl Object {
         let fields = value.as_object().into_iter().flatten();
         Self(
             fields
-                .map(|(key, value)| (key.clone(), encode(value)))
+                .map(|(key, value)| (key.into(), encode(value)))
                 .collect(),
         )
     }
@@ -69,7 +67,7 @@ impl Object {
     pub fn to_map(&self) -> Option<serde_json::Map<String, Value>> {
         self.0
             .iter()
-            .map(|(key, raw)| Some((key.clone(), decode(raw)?)))
+            .map(|(key, raw)| Some((key.to_string(), decode(raw)?)))
             .collect()
     }
 
@@ -125,7 +123,7 @@ impl Object {
     }
 
     pub fn set_raw(&mut self, key: &str, json: Bytes) {
-        self.0.insert(key.to_owned(), json);
+        self.0.insert(key.into(), json);
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Bytes> {
@@ -228,6 +226,17 @@ pub fn text(string: &[u8]) -> Option<Cow<'_, str>> {
             std::str::from_utf8(inner).ok().map(Cow::Borrowed)
         }
         _ => decode(string).map(Cow::Owned),
+    }
+}
+
+/// `None` unless `json` is exactly one string. Made for a stream's tokens, few of which have an escape.
+pub fn one_string(json: &[u8]) -> Option<String> {
+    let is_literal = |byte: &u8| !matches!(byte, b'"' | b'\\' | ..b' ');
+    match json {
+        [b'"', inner @ .., b'"'] if inner.iter().all(is_literal) => {
+            String::from_utf8(inner.to_vec()).ok()
+        }
+        _ => serde_json::from_slice(json).ok(),
     }
 }
 
@@ -377,6 +386,13 @@ mod tests {
             text.replace_range(at..at + cut, &noise);
             let valid = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok() && text.trim_start().starts_with('{');
             prop_assert_eq!(parse(&text).is_ok(), valid, "{}", text);
+        }
+
+        #[test]
+        fn one_string_agrees_with_serde(text in r#""?[\\"un0a,\t\x7f é]{0,6}"?"#, cut in 0..8usize) {
+            let mut json = text.into_bytes();
+            json.drain(cut.min(json.len())..(cut + 1).min(json.len()));
+            prop_assert_eq!(one_string(&json), serde_json::from_slice(&json).ok());
         }
     }
 }

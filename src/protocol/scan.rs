@@ -60,12 +60,6 @@ where
     })
 }
 
-pub fn is_one_string(json: &[u8]) -> bool {
-    Scanner::new(json)
-        .string()
-        .is_some_and(|string| string.len() == json.len())
-}
-
 struct Scanner<'a> {
     json: &'a [u8],
     at: usize,

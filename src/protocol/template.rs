@@ -2,7 +2,7 @@
 //!
 //! Within a stream such events are the same bytes around a different string, so nearly all need no parser.
 
-use super::scan;
+use super::json;
 
 #[derive(Default)]
 pub struct ChunkTemplate {
@@ -23,11 +23,13 @@ impl ChunkTemplate {
     }
 
     pub fn text_of(&self, event: &[u8]) -> Option<String> {
+        if self.before.is_empty() {
+            return None;
+        }
         let string = event
             .strip_prefix(&self.before[..])?
             .strip_suffix(&self.after[..])?;
-        let fits = !self.before.is_empty() && string.len() > 2 && scan::is_one_string(string);
-        fits.then(|| serde_json::from_slice(string).ok())?
+        json::one_string(string).filter(|text| !text.is_empty())
     }
 }
 

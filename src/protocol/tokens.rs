@@ -13,6 +13,10 @@ pub struct Tally(u64);
 
 impl Tally {
     pub fn add(&mut self, text: &[u8]) {
+        if text.is_ascii() {
+            self.0 += text.len() as u64;
+            return;
+        }
         let weight = |&byte: &u8| {
             u16::from(byte < 0x80) + 2 * u16::from(byte >= 0xC0) + 2 * u16::from(byte >= 0xE0)
         };

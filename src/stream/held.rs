@@ -14,7 +14,6 @@ const ROOMY_BYTES: usize = MAX_ANSWER_BYTES / 2;
 #[derive(Default)]
 pub struct Held {
     events: Vec<Event>,
-    /// About the memory that they take.
     bytes: usize,
 }
 
@@ -43,6 +42,11 @@ impl Held {
         self.events
             .retain(|event| !matches!(event.kind, Kind::Text(_)));
         self.events.push(Kind::Text(text.to_owned()).into());
+    }
+
+    /// About the memory that they take, which is close to their size when written.
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = Event> {
