@@ -32,7 +32,7 @@ pub async fn run(exchange: &mut Exchange) -> End {
         .open_requests()
         .track(record.clone(), *began);
     let admitted = match record.purpose {
-        Purpose::Client => unless_stopped(engine.admit_client(job), engine, outlet).await,
+        Purpose::Client => unless_stopped(pin!(engine.admit_client(job)), engine, outlet).await,
         Purpose::Probe | Purpose::Internal => Ok(Ok(None)),
     };
     let permit = match admitted {
@@ -149,6 +149,8 @@ impl<'a> Attempts<'a> {
         (lead.await, None)
     }
 
+    // Inlined, so that its large future is built in place.
+    #[inline(always)]
     fn attempt<'d>(
         &mut self,
         mut step: Step,
@@ -176,27 +178,29 @@ impl<'a> Attempts<'a> {
         }
         let expected = delivery
             .while_unclaimed(|stream| stream.expect(&step.model, notes.approach(&step, stream)));
+        let (incoming, resumption) = expected.unzip();
+        let mut sink = incoming.map(|incoming| delivery.sink(slot, incoming));
+        let attempt = Attempt {
+            upstreams: engine.upstreams(),
+            accounting: engine.accounting(),
+            outlet,
+            arrived,
+            tracker,
+            job,
+            step,
+            fixes,
+            resumption: resumption.unwrap_or_default(),
+        };
         async move {
-            let Some((incoming, resumption)) = expected else {
-                return (slot, Report::new(step.model, step.key, Instant::now()));
+            let Some(sink) = &mut sink else {
+                let Step { model, key, .. } = &attempt.step;
+                return (slot, Report::new(model.clone(), *key, Instant::now()));
             };
             let stop = pin!(async {
                 let outpaced = unless_stopped(delivery.outpaces(slot), engine, outlet);
                 outpaced.await.err().unwrap_or(Stop::Outpaced)
             });
-            let attempt = Attempt {
-                upstreams: engine.upstreams(),
-                accounting: engine.accounting(),
-                outlet,
-                arrived,
-                tracker,
-                job,
-                step,
-                fixes,
-                resumption,
-            };
-            let mut sink = delivery.sink(slot, incoming);
-            (slot, attempt.run(&mut sink, stop).await)
+            (slot, attempt.run(sink, stop).await)
         }
     }
 

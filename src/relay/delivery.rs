@@ -165,11 +165,11 @@ impl<'a> Sink<'_, 'a> {
     pub async fn finish(
         &mut self,
         batch: &mut Batch,
-        reply: Finished,
+        reply: Box<Finished>,
         usage: Option<Usage>,
     ) -> Result<(), AttemptError> {
         let (stream, incoming) = self.claim().await?;
-        match stream.finish(incoming, batch, reply) {
+        match stream.finish(incoming, batch, *reply) {
             Ok(()) => Ok(()),
             Err(failure) => self.abandon(batch, failure, usage).await,
         }

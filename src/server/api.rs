@@ -129,11 +129,12 @@ impl Arrival {
         let exchange = Exchange::open(engine.clone(), job, Purpose::Client, outlet);
         let waiter = respond::Waiter::new(&exchange.job, exchange.record(), policy.is_some());
         let store = app.cache.clone();
-        let serving = Box::pin(async move {
+        // The room is taken first, so that the future is built in it and not copied there.
+        let serving = Box::write(Box::new_uninit(), async move {
             cache::serve(exchange, &store, policy).await;
             drop(memory);
         });
-        engine.spawn_request(lane, serving);
+        engine.spawn_request(lane, Box::into_pin(serving));
         Ok(Pending {
             waiter,
             outputs,

@@ -55,7 +55,7 @@ pub async fn receive(
                 watch.deadline.excuse(now.elapsed());
             }
             Status::Finished(finished) => {
-                sink.finish(&mut batch, *finished, reader.reported_usage())
+                sink.finish(&mut batch, finished, reader.reported_usage())
                     .await?;
                 response.drain();
                 return Ok(());
