@@ -1,6 +1,6 @@
 //! Providers and models, checked and ready to be called.
 
-use std::{collections::BTreeMap, net::IpAddr, ops::BitXor, str::FromStr, sync::Arc};
+use std::{collections::BTreeMap, ops::BitXor, str::FromStr, sync::Arc};
 
 use aws_lc_rs::digest::{Context, SHA256};
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
+use url::Host;
 
 use super::{
     Catalogue, Key, Listing, ModelSettings, Name, Protocol, ProviderSettings, Timeouts, Vendor,
@@ -181,12 +182,12 @@ impl Provider {
     }
 
     pub fn is_loopback(url: &Url) -> bool {
-        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let by_name = || host == "localhost" || host.ends_with(".localhost");
-        host.parse().map_or_else(
-            |_| by_name(),
-            |ip: IpAddr| ip.is_loopback() || ip.is_unspecified(),
-        )
+        match url.host() {
+            Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+            Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
+            Some(Host::Ipv6(ip)) => ip.is_loopback() || ip.is_unspecified(),
+            None => false,
+        }
     }
 }
 

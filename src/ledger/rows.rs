@@ -5,9 +5,13 @@ use std::{collections::HashMap, sync::LazyLock};
 use hashlink::DefaultHashBuilder;
 use jiff::{Timestamp, tz::TimeZone};
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
+use serde::Serialize;
 
 use super::{Grain, Schema, Totals};
-use crate::outcome::{Outcome, Purpose, Record};
+use crate::{
+    outcome::{Outcome, Purpose, Record},
+    protocol::json,
+};
 
 pub const SCHEMA: Schema = Schema {
     file: "ledger.sqlite",
@@ -38,6 +42,8 @@ pub fn insert<'a>(
         "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     let mut sums = HashMap::<_, Totals, DefaultHashBuilder>::default();
+    let mut attempts = Vec::new();
+    let mut resting = Vec::new();
     for record in records {
         let usage = record.usage();
         add.execute(params![
@@ -53,7 +59,7 @@ pub fn insert<'a>(
             record.millis as i64,
             record.first_token_millis.map(|millis| millis as i64),
             record.baseline_usd,
-            serde_json::to_string(&record.attempts).unwrap_or_default(),
+            as_json(&record.attempts, &mut attempts),
             record.join().map(|join| join.name()),
             usage.input as i64,
             usage.cached as i64,
@@ -61,7 +67,7 @@ pub fn insert<'a>(
             usage.reasoning as i64,
             record.usd(),
             record.conversation.as_str(),
-            serde_json::to_string(&record.resting).unwrap_or_default(),
+            as_json(&record.resting, &mut resting),
         ])?;
         let quarter = Grain::Quarter.start(record.at.as_second(), zone);
         for (model, totals) in Totals::of(record) {
@@ -84,6 +90,12 @@ pub fn insert<'a>(
         }
     }
     Ok(())
+}
+
+fn as_json<'b>(value: &impl Serialize, buffer: &'b mut Vec<u8>) -> &'b str {
+    buffer.clear();
+    json::write(buffer, value);
+    simdutf8::basic::from_utf8(buffer).unwrap_or_default()
 }
 
 /// Reads a row of `SELECT * FROM requests`.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
 use serde::Serialize;
+use smol_str::format_smolstr;
 use tokio::{
     sync::mpsc::Receiver,
     time::{Instant, timeout_at},
@@ -108,7 +109,7 @@ impl Waiter {
                 headers.insert(name("x-cost-note"), header_text(&note));
             }
             let micros = (cost.usd * 1e6).round() as u64;
-            let dollars = format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
+            let dollars = format_smolstr!("{}.{:06}", micros / 1_000_000, micros % 1_000_000);
             headers.insert(
                 const { HeaderName::from_static("x-cost-usd") },
                 header_text(&dollars),

@@ -28,10 +28,10 @@ enum Allowance {
 
 impl Quota {
     pub fn read(headers: &HeaderMap, now: Timestamp) -> Option<Self> {
-        if !headers
-            .keys()
-            .any(|name| name.as_str().contains("ratelimit"))
-        {
+        let is_about_a_limit = |name: &str| {
+            name.starts_with("x-ratelimit-") || name.starts_with("anthropic-ratelimit-")
+        };
+        if !headers.keys().any(|name| is_about_a_limit(name.as_str())) {
             return None;
         }
         let window = |suffix| Allowance::window(headers, suffix, now);

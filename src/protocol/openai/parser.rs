@@ -1,10 +1,11 @@
 //! Chunks and completions in, events out. A chunk that says several things becomes several events.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+use smol_str::SmolStr;
 
 use super::{
     answer_id::AnswerId,
@@ -27,7 +28,7 @@ struct Chunk<'a> {
     choices: Option<Vec<Choice<'a>>>,
     usage: Option<&'a RawValue>,
     error: Option<&'a RawValue>,
-    object: Option<Cow<'a, str>>,
+    object: Option<SmolStr>,
 }
 
 #[derive(Deserialize)]
@@ -36,7 +37,7 @@ struct Choice<'a> {
     #[serde(borrow)]
     delta: Option<Delta<'a>>,
     message: Option<Delta<'a>>,
-    finish_reason: Option<String>,
+    finish_reason: Option<SmolStr>,
     error: Option<&'a RawValue>,
 }
 
