@@ -93,6 +93,22 @@ async fn a_clients_text_stays_text_and_an_unpriced_model_is_not_free() {
 }
 
 #[tokio::test]
+async fn a_model_that_is_called_other_has_no_second_series() {
+    let (_provider, standin) = two_models("[models.other]\nprovider = 'sim'").await;
+    for model in ["other", "guest"] {
+        let request = Wire::OpenAi.request(model, PROMPT, false, false);
+        send(standin.post(Wire::OpenAi, &request))
+            .await
+            .whole(false);
+    }
+    let metrics = standin.get("/metrics").await.body;
+    assert!(
+        metrics.contains(r#"standin_calls_total{model="other",result="ok"} 2"#),
+        "{metrics}"
+    );
+}
+
+#[tokio::test]
 async fn the_arms_of_a_split_stand_apart_from_other_traffic() {
     let (_provider, standin) = two_models(
         "[routes.cheap]\nmodels = ['b']\n[routes.trial]\nsplit = { default = 1, cheap = 1 }",
