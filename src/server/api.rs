@@ -7,7 +7,7 @@ use axum::{
     response::Response,
 };
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode, Uri, request::Parts};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header, request::Parts};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 
@@ -23,13 +23,34 @@ use crate::{
     upstream::Forwarded,
 };
 
+/// Clients disagree on whether a base URL ends in /v1, so it may be there never, once or twice.
+pub const BASES: [&str; 3] = ["/v1", "", "/v1/v1"];
+
+/// What a path asks of a model, if it is one that is relayed.
+pub fn relayed_at(path: &str) -> Option<(Protocol, Endpoint)> {
+    let mut rests = BASES.iter().filter_map(|base| path.strip_prefix(base));
+    rests.find_map(|rest| {
+        Protocol::ALL.into_iter().find_map(|protocol| {
+            let mut endpoints = protocol.dialect().endpoints().iter();
+            let (endpoint, _) = endpoints.find(|(_, own)| *own == rest)?;
+            Some((protocol, *endpoint))
+        })
+    })
+}
+
 pub async fn relay(
-    State(app): State<Arc<App>>,
+    app: &Arc<App>,
     request: Request,
     protocol: Protocol,
     endpoint: Endpoint,
 ) -> Response {
     let (head, body) = request.into_parts();
+    if head.method != Method::POST {
+        let mut refusal = wrong_method(head.method, head.uri, head.headers).await;
+        let allowed = HeaderValue::from_static("POST");
+        refusal.headers_mut().insert(header::ALLOW, allowed);
+        return refusal;
+    }
     let config = app.engine.config();
     let received = async {
         let caller = guard::identify(&head.headers, &config)?;
@@ -49,6 +70,7 @@ pub async fn relay(
         protocol,
         endpoint,
     };
+    let app = app.clone();
     let begun = lane.run(move || arrival.begin(&app, lane)).await;
     let Pending {
         waiter,
@@ -236,7 +258,7 @@ pub async fn no_such_path(uri: Uri, headers: HeaderMap) -> Response {
 }
 
 pub async fn wrong_method(method: Method, uri: Uri, headers: HeaderMap) -> Response {
-    let upgrade = headers.get(http::header::UPGRADE);
+    let upgrade = headers.get(header::UPGRADE);
     if upgrade.is_some_and(|upgrade| upgrade.as_bytes().eq_ignore_ascii_case(b"websocket")) {
         // On this status, and no other, Codex turns to plain HTTP at once.
         let message = "standin serves no WebSockets; use POST.";

@@ -3,6 +3,7 @@
 use std::{convert::Infallible, io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::Router;
+use futures::FutureExt;
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
@@ -75,13 +76,8 @@ async fn converse(
 ) {
     let _ = stream.set_nodelay(true);
     let service = service_fn(|request: http::Request<hyper::body::Incoming>| {
-        let app = app.clone();
-        let router = router.clone();
-        async move {
-            Ok::<_, Infallible>(
-                guard::front_door(&app, router, request.map(axum::body::Body::new)).await,
-            )
-        }
+        let request = request.map(axum::body::Body::new);
+        guard::front_door(&app, &router, request).map(Ok::<_, Infallible>)
     });
     let mut builder = http1::Builder::new();
     builder

@@ -21,10 +21,7 @@ mod usage;
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
-use axum::{
-    Router,
-    routing::{get, post},
-};
+use axum::{Router, routing::get};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -40,7 +37,7 @@ pub use self::{
 };
 use crate::{
     cache::Store,
-    config::{Config, ConfigError, Protocol},
+    config::{Config, ConfigError},
     engine::Engine,
 };
 
@@ -141,27 +138,16 @@ impl Daemon {
     }
 }
 
+/// Every route but those that are relayed to a model.
 fn router(app: Arc<App>) -> Router {
-    let mut api = vec![
-        ("/models", get(api::models)),
-        ("/models/{*name}", get(api::model)),
-    ];
-    for protocol in Protocol::ALL {
-        for &(endpoint, path) in protocol.dialect().endpoints() {
-            api.push((
-                path,
-                post(move |app, request| api::relay(app, request, protocol, endpoint)),
-            ));
-        }
-    }
-    // Clients disagree on whether a base URL ends in /v1, so it may be there never, once or twice.
-    let spellings = api.iter().flat_map(|(path, handler)| {
-        ["", "/v1", "/v1/v1"].map(|base| (format!("{base}{path}"), handler))
-    });
-    spellings
-        .fold(Router::new(), |router, (path, handler)| {
-            router.route(&path, handler.clone())
-        })
+    let with_models = |router: Router<Arc<App>>, base: &str| {
+        router
+            .route(&format!("{base}/models"), get(api::models))
+            .route(&format!("{base}/models/{{*name}}"), get(api::model))
+    };
+    api::BASES
+        .into_iter()
+        .fold(Router::new(), with_models)
         .route("/", get(dashboard::lead_there))
         .route("/dashboard", get(dashboard::overview))
         .route("/dashboard/requests/{id}", get(dashboard::request))

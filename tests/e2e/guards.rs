@@ -44,11 +44,24 @@ async fn bad_input_is_told_what_is_wrong_and_costs_nothing() {
         standin.get("/v1/nothing").await.refusal(),
         (404, "not_found")
     );
-    assert_eq!(
-        standin.get("/v1/chat/completions").await.refusal(),
-        (405, "method_not_allowed")
-    );
+    let wrong_method = standin.get("/v1/chat/completions").await;
+    assert_eq!(wrong_method.refusal(), (405, "method_not_allowed"));
+    assert_eq!(wrong_method.header("allow"), "POST");
     assert!(provider.seen("a").is_empty());
+}
+
+#[tokio::test]
+async fn a_base_url_may_end_in_v1_never_once_or_twice() {
+    let (_provider, standin) = two_models("").await;
+    for (base, status) in [("", 200), ("/v1", 200), ("/v1/v1", 200), ("/v2", 404)] {
+        assert_eq!(standin.get(&format!("{base}/models")).await.status, status);
+        for wire in Wire::ALL {
+            let path = wire.path().replace("/v1", base);
+            let body = wire.request("default", PROMPT, false, false).to_string();
+            let reply = send(standin.request(Method::POST, &path).body(body)).await;
+            assert_eq!(reply.status, status, "{path}");
+        }
+    }
 }
 
 #[tokio::test]
