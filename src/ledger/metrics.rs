@@ -22,6 +22,12 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Label(Name);
 
+impl Label {
+    fn of(configured: Option<&Name>) -> Self {
+        Self(configured.cloned().unwrap_or(Name::new_static("other")))
+    }
+}
+
 impl EncodeLabelValue for Label {
     fn encode(&self, encoder: &mut LabelValueEncoder) -> std::fmt::Result {
         let needs_an_escape = |c: char| c.is_control() || "\"\\".contains(c);
@@ -71,7 +77,6 @@ pub struct Metrics {
     duration: Seconds,
     first_token: Seconds,
     resting: Family<ModelLabels, Gauge>,
-    other: Name,
 }
 
 impl Default for Metrics {
@@ -90,7 +95,6 @@ impl Default for Metrics {
             resting,
             duration: seconds(),
             first_token: seconds(),
-            other: "other".into(),
         };
         all.registry
             .register("requests", "Client requests", all.requests.clone());
@@ -127,12 +131,12 @@ impl Default for Metrics {
 
 impl Metrics {
     pub fn observe(&self, record: &Record, config: &Config) {
-        let client = self.label(record.account.as_ref());
-        let model = |name| self.label(Some(name).filter(|name| config.models.contains_key(*name)));
+        let client = Label::of(record.account.as_ref());
+        let model = |name| Label::of(Some(name).filter(|name| config.models.contains_key(*name)));
         if record.purpose == Purpose::Client {
             let route = Some(&record.route).filter(|label| is_a_route_or_an_arm(label, config));
             let labels = RequestLabels {
-                route: self.label(route),
+                route: Label::of(route),
                 model: model(&record.model),
                 client: client.clone(),
                 outcome: record.outcome.name(),
@@ -186,10 +190,6 @@ impl Metrics {
             };
             self.cost.get_or_create(&labels).inc_by(usd);
         }
-    }
-
-    fn label(&self, configured: Option<&Name>) -> Label {
-        Label(configured.unwrap_or(&self.other).clone())
     }
 
     pub fn render<'a>(&self, models: impl Iterator<Item = (&'a Name, bool)>) -> String {
