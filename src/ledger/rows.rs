@@ -5,13 +5,9 @@ use std::{collections::HashMap, sync::LazyLock};
 use hashlink::DefaultHashBuilder;
 use jiff::{Timestamp, tz::TimeZone};
 use rusqlite::{Connection, Row, ToSql, params, params_from_iter};
-use serde::Serialize;
 
 use super::{Grain, Schema, Totals};
-use crate::{
-    outcome::{Outcome, Purpose, Record},
-    protocol::json,
-};
+use crate::outcome::{Outcome, Purpose, Record};
 
 pub const SCHEMA: Schema = Schema {
     file: "ledger.sqlite",
@@ -42,8 +38,6 @@ pub fn insert<'a>(
         "INSERT INTO requests VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     )?;
     let mut sums = HashMap::<_, Totals, DefaultHashBuilder>::default();
-    let mut attempts = Vec::new();
-    let mut resting = Vec::new();
     for record in records {
         let usage = record.usage();
         add.execute(params![
@@ -59,7 +53,7 @@ pub fn insert<'a>(
             record.millis as i64,
             record.first_token_millis.map(|millis| millis as i64),
             record.baseline_usd,
-            as_json(&record.attempts, &mut attempts),
+            serde_json::to_string(&record.attempts).unwrap_or_default(),
             record.join().map(|join| join.name()),
             usage.input as i64,
             usage.cached as i64,
@@ -67,7 +61,7 @@ pub fn insert<'a>(
             usage.reasoning as i64,
             record.usd(),
             record.conversation.as_str(),
-            as_json(&record.resting, &mut resting),
+            serde_json::to_string(&record.resting).unwrap_or_default(),
         ])?;
         let quarter = Grain::Quarter.start(record.at.as_second(), zone);
         for (model, totals) in Totals::of(record) {
@@ -90,12 +84,6 @@ pub fn insert<'a>(
         }
     }
     Ok(())
-}
-
-fn as_json<'b>(value: &impl Serialize, buffer: &'b mut Vec<u8>) -> &'b str {
-    buffer.clear();
-    json::write(buffer, value);
-    simdutf8::basic::from_utf8(buffer).unwrap_or_default()
 }
 
 /// Reads a row of `SELECT * FROM requests`.
