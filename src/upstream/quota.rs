@@ -7,6 +7,9 @@ use jiff::Timestamp;
 
 use super::hints::{header, wait};
 
+const WINDOW_PREFIX: &str = "x-ratelimit-";
+const BUCKET_PREFIX: &str = "anthropic-ratelimit-";
+
 /// An age is the time since the headers came.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Quota {
@@ -28,9 +31,8 @@ enum Allowance {
 
 impl Quota {
     pub fn read(headers: &HeaderMap, now: Timestamp) -> Option<Self> {
-        let is_about_a_limit = |name: &str| {
-            name.starts_with("x-ratelimit-") || name.starts_with("anthropic-ratelimit-")
-        };
+        let is_about_a_limit =
+            |name: &str| name.starts_with(WINDOW_PREFIX) || name.starts_with(BUCKET_PREFIX);
         if !headers.keys().any(|name| is_about_a_limit(name.as_str())) {
             return None;
         }
@@ -95,7 +97,7 @@ impl Quota {
 
 impl Allowance {
     fn window(headers: &HeaderMap, suffix: &str, now: Timestamp) -> Option<Self> {
-        let stated = |what| header(headers, &format!("x-ratelimit-{what}{suffix}"));
+        let stated = |what| header(headers, &format!("{WINDOW_PREFIX}{what}{suffix}"));
         Some(Self::Window {
             left: stated("remaining")?.parse().ok()?,
             resets_in: wait(stated("reset")?, now)?,
@@ -104,7 +106,7 @@ impl Allowance {
 
     /// Anthropic's reset is the time at which the bucket will be full.
     fn bucket(headers: &HeaderMap, kind: &str, now: Timestamp) -> Option<Self> {
-        let stated = |what| header(headers, &format!("anthropic-ratelimit-{kind}-{what}"));
+        let stated = |what| header(headers, &format!("{BUCKET_PREFIX}{kind}-{what}"));
         let left: u64 = stated("remaining")?.parse().ok()?;
         let resets_in = wait(stated("reset")?, now)?;
         let Some(limit) = stated("limit")
