@@ -23,8 +23,8 @@ use crate::{
     routing::Step,
     stream::Resumption,
     upstream::{
-        Call, CallEnd, Fitted, Fix, FixScope, Quota, Report, Stop, Tailoring, classify, diagnose,
-        fit,
+        Call, CallEnd, Fitted, Fix, FixScope, Quota, Report, Response, Stop, Tailoring, classify,
+        diagnose, fit,
     },
 };
 
@@ -299,7 +299,11 @@ impl<'a> Attempt<'a> {
             is_waiting_for_the_model: true,
         });
         let sent = timeout_at(watch.deadline.at(), self.upstreams.send(call)).await;
-        let mut response = match sent.map_err(|_| watch.deadline.failure())? {
+        let Response {
+            status,
+            headers,
+            body,
+        } = match sent.map_err(|_| watch.deadline.failure())? {
             Ok(response) => response,
             Err(failure) => {
                 progress.reader = None;
@@ -307,23 +311,23 @@ impl<'a> Attempt<'a> {
             }
         };
         let context = job.context(model);
-        let quota = Quota::read(&response.headers, context.now);
+        let quota = Quota::read(&headers, context.now);
         self.upstreams
             .limiter()
             .heed(model, step.key, quota, progress.report.timing.began);
-        if !response.status.is_success() {
+        if !status.is_success() {
             progress.reader = None;
-            let error = response.error_body().await;
-            return Err(
-                classify(response.status.as_u16(), &response.headers, &error, context).into(),
-            );
+            let error = body.read_error().await;
+            return Err(classify(status.as_u16(), &headers, &error, context).into());
         }
-        if response.is_gzipped() {
+        // They are slices of a read buffer, which they would keep in memory until the answer ends.
+        drop(headers);
+        if body.is_gzipped() {
             reader.expect_gzip();
         }
         let at_work = || self.tracker.call_shows_work(&model.name);
         receive(
-            response,
+            body,
             reader,
             watch,
             &mut progress.report.timing,

@@ -117,6 +117,11 @@ impl Call<'_> {
             .send(request, model.timeouts.connect.0, self.connection)
             .await?;
         let (head, body) = response.into_parts();
+        let coding = head.headers.get(header::CONTENT_ENCODING);
+        let body = ResponseBody {
+            is_gzipped: coding.is_some_and(|coding| coding.as_bytes().ends_with(b"gzip")),
+            frames: body,
+        };
         Ok(Response {
             status: head.status,
             headers: head.headers,
@@ -160,20 +165,23 @@ pub fn authorize(headers: &mut HeaderMap, model: &Model, key: Option<usize>) {
 pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
-    body: reqwest::Body,
+    pub body: ResponseBody,
 }
 
-impl Response {
+pub struct ResponseBody {
+    frames: reqwest::Body,
+    is_gzipped: bool,
+}
+
+impl ResponseBody {
     pub fn is_gzipped(&self) -> bool {
-        self.headers
-            .get(header::CONTENT_ENCODING)
-            .is_some_and(|coding| coding.as_bytes().ends_with(b"gzip"))
+        self.is_gzipped
     }
 
     /// `None` at a clean end.
     pub async fn read(&mut self) -> Result<Option<Bytes>, Failure> {
         let frame = self
-            .body
+            .frames
             .frame()
             .await
             .transpose()
@@ -182,7 +190,7 @@ impl Response {
     }
 
     /// As much of an error's body as comes quickly.
-    pub async fn error_body(&mut self) -> Vec<u8> {
+    pub async fn read_error(mut self) -> Vec<u8> {
         let mut body = Vec::new();
         let collect = async {
             while let (true, Ok(Some(more))) = (body.len() < MAX_ERROR_BYTES, self.read().await) {
@@ -190,7 +198,7 @@ impl Response {
             }
         };
         let _ = tokio::time::timeout(ERROR_BODY_WAIT, collect).await;
-        if self.is_gzipped() {
+        if self.is_gzipped {
             use std::io::Read;
             let packed = std::mem::take(&mut body);
             let _ = flate2::read::GzDecoder::new(&packed[..])
@@ -203,7 +211,7 @@ impl Response {
 
     /// Reads on to the end in the background, without which the connection could not be used again.
     pub fn drain(mut self) {
-        if !self.body.is_end_stream() {
+        if !self.frames.is_end_stream() {
             tokio::spawn(tokio::time::timeout(DRAIN_WAIT, async move {
                 while let Ok(Some(_)) = self.read().await {}
             }));

@@ -16,7 +16,7 @@ mod translations;
 mod transport;
 
 pub use self::{
-    call::{Call, Forwarded, Response, authorize},
+    call::{Call, Forwarded, Response, ResponseBody, authorize},
     classify::{Context, classify, quotes_the_prompt},
     fit::{Fitted, Tailoring, fit},
     fix::{Fix, FixScope, LearnedFixes, diagnose},

@@ -7,11 +7,11 @@ use super::{AttemptError, SoFar, Watch};
 use crate::{
     relay::delivery::Sink,
     reply::{Activity, Batch, Input, ReplyReader, Status},
-    upstream::{Response, Timing},
+    upstream::{ResponseBody, Timing},
 };
 
 pub async fn receive(
-    mut response: Response,
+    mut body: ResponseBody,
     reader: &mut ReplyReader<'_>,
     watch: &mut Watch,
     timing: &mut Timing,
@@ -22,7 +22,7 @@ pub async fn receive(
     let mut batch = Batch::default();
     loop {
         watch.is_waiting_for_the_model = true;
-        let input = match timeout_at(watch.deadline.at(), response.read()).await {
+        let input = match timeout_at(watch.deadline.at(), body.read()).await {
             Ok(Ok(Some(bytes))) => Input::Bytes(bytes),
             Ok(Ok(None)) => Input::End,
             Ok(Err(failure)) => Input::Broken(failure),
@@ -57,7 +57,7 @@ pub async fn receive(
             Status::Finished(finished) => {
                 sink.finish(&mut batch, finished, reader.reported_usage())
                     .await?;
-                response.drain();
+                body.drain();
                 return Ok(());
             }
             Status::Cut(failure) => {
