@@ -388,6 +388,16 @@ mod tests {
             prop_assert_eq!(parse(&text).is_ok(), valid, "{}", text);
         }
 
+        /// Strings are checked in blocks, so anything may fall on the edge of one.
+        #[test]
+        fn long_strings_are_judged_as_serde_judges_them(
+            string in r#"([a é\x7f]{0,20}(\\[nt"\\/]|\\u00e9)){0,4}[a]{0,17}[\\"\x00\x1fux]{0,2}[an]{0,20}"#,
+        ) {
+            let text = format!(r#"{{"a":"{string}","b":"some more, after the end"}}"#);
+            let valid = serde_json::from_str::<Value>(&text).is_ok();
+            prop_assert_eq!(parse(&text).is_ok(), valid, "{}", text);
+        }
+
         #[test]
         fn one_string_agrees_with_serde(text in r#""?[\\"un0a,\t\x7f é]{0,6}"?"#, cut in 0..8usize) {
             let mut json = text.into_bytes();

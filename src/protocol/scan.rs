@@ -3,6 +3,8 @@
 //! An agent's request is mostly long strings. Jumping from quote to quote is several times faster than a general
 //! parser, and that is most of what a large request costs.
 
+use wide::u8x16;
+
 pub const MAX_DEPTH: usize = 100;
 
 /// Calls `visit` with the quoted key and the value of each member, and returns how many values there
@@ -152,52 +154,64 @@ impl<'a> Scanner<'a> {
         self.eat(b'"')?;
         let start = self.at - 1;
         let rest = &self.json[self.at..];
-        let escaped = |quote: usize| {
-            rest[..quote]
-                .iter()
-                .rev()
-                .take_while(|&&byte| byte == b'\\')
-                .count()
-                % 2
-                == 1
+        let length = if self.checks_strings {
+            checked_string_length(rest)
+        } else {
+            trusted_string_length(rest)
         };
-        let end = memchr::memchr_iter(b'"', rest).find(|&quote| !escaped(quote))?;
-        self.at += end + 1;
-        let passes =
-            !self.checks_strings || is_plain(&rest[..=end]) || has_valid_escapes(&rest[..end]);
-        passes.then(|| &self.json[start..self.at])
+        self.at += length? + 1;
+        Some(&self.json[start..self.at])
     }
 }
 
-/// No control characters, and only the commonest escapes. Written without branches, so that it is vectorised.
-fn is_plain(text_and_quote: &[u8]) -> bool {
-    let pairs = text_and_quote.iter().zip(&text_and_quote[1..]);
-    let odd = pairs.fold(false, |odd, (&byte, &next)| {
-        odd | (byte < 0x20) | ((byte == b'\\') & (next != b'n') & (next != b'"') & (next != b't'))
-    });
-    !odd
+/// How far it is to the closing quote.
+fn trusted_string_length(text: &[u8]) -> Option<usize> {
+    let is_escaped = |quote: usize| {
+        let before = text[..quote].iter().rev();
+        before.take_while(|&&byte| byte == b'\\').count() % 2 == 1
+    };
+    memchr::memchr_iter(b'"', text).find(|&quote| !is_escaped(quote))
 }
 
-fn has_valid_escapes(mut text: &[u8]) -> bool {
-    if text
-        .iter()
-        .fold(false, |found, &byte| found | (byte < 0x20))
-    {
-        return false;
-    }
-    while let Some(backslash) = memchr::memchr(b'\\', text) {
-        text = match &text[backslash + 1..] {
+/// `None` if a control character or an unknown escape comes before the closing quote.
+fn checked_string_length(text: &[u8]) -> Option<usize> {
+    let mut rest = text;
+    loop {
+        rest = match skip_plain(rest) {
+            closing @ [b'"', ..] => return Some(text.len() - closing.len()),
             [
+                b'\\',
                 b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
-                rest @ ..,
-            ] => rest,
-            [b'u', a, b, c, d, rest @ ..]
+                after @ ..,
+            ] => after,
+            [b'\\', b'u', a, b, c, d, after @ ..]
                 if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) =>
             {
-                rest
+                after
             }
-            _ => return false,
+            [] | [b'\\' | ..b' ', ..] => return None,
+            [_, after @ ..] => after,
         };
     }
-    true
+}
+
+/// Skips ordinary characters and the escapes `\n` and `\t`, sixteen bytes at a time. It stops early near the
+/// end of `text`.
+fn skip_plain(mut text: &[u8]) -> &[u8] {
+    let is = |block: u8x16, wanted| block.simd_eq(u8x16::splat(wanted));
+    while let [_, shifted @ ..] = text
+        && let (Some((block, after)), Some(next)) =
+            (text.split_first_chunk(), shifted.first_chunk())
+    {
+        let block = u8x16::from_array(*block);
+        let next = u8x16::from_array(*next);
+        let is_control = is(block & u8x16::splat(!0x1f), 0);
+        let is_other_escape = is(block, b'\\') & !(is(next, b'n') | is(next, b't'));
+        let stops = (is(block, b'"') | is_control | is_other_escape).to_bitmask();
+        if stops != 0 {
+            return &text[stops.trailing_zeros() as usize..];
+        }
+        text = after;
+    }
+    text
 }
