@@ -15,7 +15,8 @@ from pathlib import Path
 from local_server import HTTP, serving
 
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"), "release", "standin").resolve()
+TARGET = Path(ROOT, "target", "profiled").resolve()
+BINARY = TARGET / "release" / "standin"
 TURNS = [
     {"role": "user", "content": 'What is in "main.rs"?\n' * 100},
     {"role": "assistant", "content": "A parser."},
@@ -48,6 +49,9 @@ class Provider(BaseHTTPRequestHandler):
         self.send_header("content-length", str(len(body)))
         self.end_headers()
         self.wfile.write(body.encode())
+
+    def log_request(self, *_: object) -> None:
+        pass
 
 
 def ask(port: int) -> None:
@@ -102,8 +106,9 @@ def section_pattern(symbol: str) -> str:
 
 
 def main() -> None:
-    with_symbols = ["cargo", "rustc", "--release", "--bin", "standin", "--", "-C", "strip=none"]
-    subprocess.run(with_symbols, cwd=ROOT, check=True)
+    # RUSTFLAGS also turns the old list off, which valgrind needs: it names only the functions in `.text`.
+    with_symbols = os.environ | {"RUSTFLAGS": "-C strip=none", "CARGO_TARGET_DIR": str(TARGET)}
+    subprocess.run(["cargo", "build", "--release"], cwd=ROOT, env=with_symbols, check=True)
     with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as provider:
         threading.Thread(target=provider.serve_forever, daemon=True).start()
         record = profile(provider.server_port)
