@@ -50,7 +50,7 @@ impl OpenRequests {
         let mut state = self.0.lock();
         state.last_key += 1;
         let key = state.last_key;
-        let calls = Vec::new();
+        let calls = Vec::with_capacity(1);
         state.requests.insert(
             key,
             OpenRequest {
