@@ -1,8 +1,5 @@
 /* Written by scripts/update_function_order.py. build.rs says what it is for. */
 SECTIONS { .text.serving : {
-*(.text.0x0000000000354e70)
-*(.text.0x0000000000354ee0)
-*(.text.0x0000000000354f20)
 *(.text.CRYPTO_is_SSSE3_capable)
 *(.text.CRYPTO_store_u32_be)
 *(.text.OPENSSL_memcpy.isra.0)

@@ -88,13 +88,13 @@ def profile(provider_port: int) -> str:
 
 
 def own_functions(record: str) -> set[str]:
-    """The symbols that ran, without those of shared libraries."""
+    """The symbols that ran, without those of shared libraries, and without bare addresses."""
     symbols = set()
     program = ""
     for field, value in re.findall(r"^(ob|fn)=([^'\n]+)", record, re.MULTILINE):
         if field == "ob":
             program = value
-        elif program == str(BINARY) and re.fullmatch(r"[\w.$]+", value):
+        elif program == str(BINARY) and re.fullmatch(r"[A-Za-z_][\w.$]*", value):
             symbols.add(value)
     return symbols
 
