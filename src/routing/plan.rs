@@ -171,6 +171,10 @@ impl Plan {
         }
     }
 
+    pub fn has_a_call_before_the_last(&self) -> bool {
+        self.calls_left > 1
+    }
+
     pub fn queued(&mut self, time: Duration) {
         self.wait_left = self.wait_left.saturating_sub(time);
     }
@@ -285,10 +289,15 @@ impl Plan {
             slot.prospect == Prospect::Down && slot.not_before.is_none_or(|at| at <= end)
         };
         let last_calls = self.slots.iter().filter(gets_a_last_call).count();
+        let mut pauses_left = (self.calls_left as usize + 1).saturating_sub(last_calls);
+        if self.round == 0 && self.has_a_call_before_the_last() {
+            // An early look is worth more than one of the last calls, since most outages are blinks.
+            pauses_left = pauses_left.max(2);
+        }
         let backoff = pause::Backoff {
             round: self.round,
             wait_left: self.wait_left,
-            pauses_left: (self.calls_left as usize + 1).saturating_sub(last_calls),
+            pauses_left,
         };
         let spread = backoff.spread(&mut self.dice);
         let short = backoff.short(&mut self.dice);

@@ -243,6 +243,19 @@ async fn a_lone_request_uses_all_of_its_wait_and_ends_by_asking_every_model() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_blink_is_short_however_few_calls_it_leaves() {
+    let three_models = TWO_MODELS.replace("'b']", "'b', 'c']") + "models.c.provider = 'p'";
+    for config in [three_models, format!("{TWO_MODELS}retry.max_attempts = 6")] {
+        let rig = Rig::new(&Setup::new(&config).unwrap());
+        for model in ["a", "b", "c"] {
+            rig.script(model, [Act::down(), Act::down(), Act::Answer]);
+        }
+        let (model, took) = served(&rig).await;
+        assert!(model == "a" && took <= 3, "{model} {took}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_user_turn_stays_where_it_is_warm_while_the_primary_is_on_probation() {
     let rig = rig("");
     let turn = async |task: &str, tool_rounds: usize| {
