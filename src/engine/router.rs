@@ -122,8 +122,8 @@ impl Router {
         self.recovered.notified()
     }
 
-    pub fn is_answering(&self, model: &Model) -> bool {
-        self.health.lock().standing(model, Instant::now()).healthy
+    pub fn has_answered_since(&self, model: &Model, since: Instant) -> bool {
+        self.health.lock().has_answered_since(model, since)
     }
 
     /// Notes whose cache an answer has warmed.

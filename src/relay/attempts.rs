@@ -19,6 +19,9 @@ use crate::{
     upstream::{CallEnd, Fix, Report, Stop},
 };
 
+/// How often a request that is waiting looks at how its models are doing.
+const LONGEST_STRETCH: Duration = Duration::from_secs(2);
+
 pub async fn run(exchange: &mut Exchange) -> End {
     let Exchange {
         job,
@@ -117,14 +120,17 @@ impl<'a> Attempts<'a> {
         }
     }
 
-    /// The wait is cut short when another request finds that a model is back.
+    /// Waits out a stretch of the pause, and ends the pause if a model has answered others meanwhile.
     async fn wait(&mut self, pause: Duration) -> Result<(), Stop> {
         let router = self.engine.router();
-        let recovery =
-            unless_stopped(timeout(pause, router.recovery()), self.engine, self.outlet).await?;
-        if recovery.is_ok() {
-            self.plan
-                .wake(Instant::now(), |model| router.is_answering(model));
+        let began = Instant::now();
+        let stretch = timeout(pause.min(LONGEST_STRETCH), router.recovery());
+        let recovery = unless_stopped(stretch, self.engine, self.outlet).await?;
+        // Short of a recovery, the trouble may be with this request alone, so its last call waits.
+        if recovery.is_ok() || self.plan.has_a_call_before_the_last() {
+            self.plan.wake(Instant::now(), |model| {
+                router.has_answered_since(model, began)
+            });
         }
         Ok(())
     }

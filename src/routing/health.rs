@@ -69,7 +69,7 @@ struct History {
     /// Only the outcomes that count against the model, since it last recovered.
     judged: Window,
     consecutive_failures: u32,
-    last_call_failed: bool,
+    last_call: LastCall,
     last_failure: Option<(Instant, Failure)>,
     /// From its first failure until it is sound again, through any rests and probations.
     spell: Option<Spell>,
@@ -81,6 +81,14 @@ struct History {
     /// It was reported as down, and has not answered since.
     down: bool,
     has_answered: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum LastCall {
+    #[default]
+    NoneYet,
+    Answered(Instant),
+    Failed,
 }
 
 #[derive(Clone, Copy)]
@@ -159,7 +167,7 @@ impl Health {
                 || keys
                     .first()
                     .is_some_and(|&key| self.rest_of(model, key, now).is_some()),
-            healthy: history.is_none_or(|history| !history.last_call_failed),
+            healthy: history.is_none_or(|history| history.last_call != LastCall::Failed),
             keys,
         }
     }
@@ -269,7 +277,7 @@ impl Health {
         let out_of_keys =
             failure.cause.class() == Class::Refused && self.standing(model, now).resting;
         let history = self.history(model);
-        history.last_call_failed = true;
+        history.last_call = LastCall::Failed;
         match failure.cause.class() {
             Class::Transient => {
                 history.failed_calls_in_a_row = history.failed_calls_in_a_row.saturating_add(1)
@@ -367,7 +375,7 @@ impl Health {
     pub fn call_succeeded(&mut self, model: &Model, key: usize, began: Instant, now: Instant) {
         let history = self.history(model);
         history.consecutive_failures = 0;
-        history.last_call_failed = false;
+        history.last_call = LastCall::Answered(now);
         let is_first = !std::mem::replace(&mut history.has_answered, true) && !history.down;
         let is_news = history
             .last_failure
@@ -424,6 +432,13 @@ impl Health {
         self.histories
             .peek(&model.fingerprint)
             .is_some_and(|history| history.condition.is_on_probation())
+    }
+
+    /// And has not failed a call after that.
+    pub fn has_answered_since(&self, model: &Model, since: Instant) -> bool {
+        self.histories.peek(&model.fingerprint).is_some_and(
+            |history| matches!(history.last_call, LastCall::Answered(at) if at >= since),
+        )
     }
 
     pub fn admit(&mut self, model: &Model, now: Instant) -> Admission {

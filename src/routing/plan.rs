@@ -158,13 +158,9 @@ impl Plan {
 
     /// Ends the wait at once, if `is_back` holds for a model that this request found down.
     pub fn wake(&mut self, now: Instant, is_back: impl Fn(&Model) -> bool) {
-        let is_worth_a_call = |slot: &Slot| {
-            slot.prospect == Prospect::Down
-                && slot.not_before.is_none_or(|at| at <= now)
-                && is_back(&slot.model)
-        };
-        if let (Some(due), Some(slot)) =
-            (&mut self.due, self.slots.iter().position(is_worth_a_call))
+        let is_worth_a_call = |slot: &Slot| slot.may_be_asked_early(now) && is_back(&slot.model);
+        if let Some(due) = self.due.as_mut().filter(|due| due.at > now)
+            && let Some(slot) = self.slots.iter().position(is_worth_a_call)
         {
             self.wait_left += due.at - now;
             *due = Due { slot, at: now };

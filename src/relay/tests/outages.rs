@@ -255,6 +255,54 @@ async fn a_blink_is_short_however_few_calls_it_leaves() {
     }
 }
 
+/// How many seconds a stream takes if it meets `failure` for the first `trouble` of them, while
+/// model a answers other requests from second `others_from` on.
+async fn served_among_others(failure: Act, trouble: u64, others_from: u64) -> u64 {
+    let rig = rig("");
+    let over = Instant::now() + seconds(trouble);
+    for model in ["a", "b"] {
+        let failure = failure.clone();
+        rig.behave(model, move |seen| {
+            if seen.body()["stream"] == true && Instant::now() < over {
+                failure.clone()
+            } else {
+                Act::Answer
+            }
+        });
+    }
+    let others = async {
+        sleep(seconds(others_from)).await;
+        loop {
+            let request = Wire::OpenAi.request("a", "Other.", false, false);
+            rig.ask(Wire::OpenAi, &request).await;
+            sleep(seconds(1)).await;
+        }
+    };
+    tokio::select! {
+        (_, took) = served(&rig) => took,
+        never = others => never,
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_does_not_sleep_on_while_its_model_answers_others() {
+    let took = served_among_others(Act::down(), 10, 10).await;
+    assert!((10..=12).contains(&took), "{took}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_fails_while_others_are_answered_still_rides_out_its_wait() {
+    assert_eq!(served_among_others(Act::down(), 55, 1).await, 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn answers_to_others_do_not_show_that_a_rate_limit_has_passed() {
+    let unhinted = Act::error(429, "rate_limit_exceeded", "Slow down.");
+    let took = served_among_others(unhinted, 18, 1).await;
+    assert!((18..40).contains(&took), "{took}");
+    assert_eq!(served_among_others(Act::rate_limited(20), 5, 1).await, 20);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_user_turn_stays_where_it_is_warm_while_the_primary_is_on_probation() {
     let rig = rig("");

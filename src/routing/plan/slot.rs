@@ -63,6 +63,7 @@ pub struct Slot {
     pub has_had_its_last_turn: bool,
     /// As its provider asked.
     pub not_before: Option<Instant>,
+    is_rate_limited: bool,
     warm: Option<Warm>,
     /// The first is in use.
     keys: Vec<usize>,
@@ -83,6 +84,7 @@ impl Slot {
             was_asked: false,
             has_had_its_last_turn: false,
             not_before: None,
+            is_rate_limited: false,
             warm: candidate.warm,
             keys: candidate.standing.keys,
             keys_limited: 0,
@@ -100,6 +102,14 @@ impl Slot {
         self.warm
             .filter(|warm| warm.key == self.key())
             .map_or(0, |warm| warm.uncounted_tokens)
+    }
+
+    /// That a smaller request got through does not show that a rate limit has room for this one.
+    pub fn may_be_asked_early(&self, now: Instant) -> bool {
+        self.prospect == Prospect::Down
+            && self
+                .not_before
+                .map_or(!self.is_rate_limited, |at| at <= now)
     }
 
     /// A refusal that teaches a fix costs nothing, so up to a bound it does not count as a call.
@@ -121,6 +131,7 @@ impl Slot {
         let hint = failure.retry_after;
         let class = failure.cause.class();
         self.not_before = hint.map(|hint| timing.ended + hint);
+        self.is_rate_limited = class == Class::RateLimited;
         self.prospect = match class {
             Class::Transient | Class::RateLimited => Prospect::Down,
             Class::Silent => Prospect::Silent,
