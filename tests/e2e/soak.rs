@@ -12,12 +12,14 @@ use crate::support::*;
 
 const CLIENTS: usize = 128;
 
-/// A route with a model of each protocol.
+/// A route with a model of each protocol. An unlucky request uses all of `max_wait`, so that must be
+/// well within a test client's patience.
 fn config(flaw: &str) -> String {
     let models = TWO_MODELS.replace(r#""a", "b""#, r#""a", "c", "b""#);
     format!(
         "{models}protocol = 'anthropic'
         [models.c]\nprovider = 'sim'\nprotocol = 'responses'
+        [retry]\nmax_wait = '5s'
         [timeouts]\nfirst_token = '2s'\nstall = '2s'\nresponse = '2s'\n{flaw}"
     )
 }
