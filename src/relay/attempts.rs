@@ -305,7 +305,7 @@ impl<'a> Attempts<'a> {
                 request: &job.request,
                 is_probe: self.record.purpose == Purpose::Probe,
                 retried,
-                failure_counted_at: &mut notes.failure_counted_at,
+                counted_failure: &mut notes.counted_failure,
             };
             self.engine.router().consume(observation, &job.config);
         }

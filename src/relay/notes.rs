@@ -1,15 +1,13 @@
 //! What one request has learned about one model: the fixes that the model has asked for, and the
 //! ways of continuing a cut answer at which it has failed.
 
-use tokio::time::Instant;
-
 use crate::protocol::plain::Form;
 use crate::routing::Remaining;
 use crate::{
     config::Model,
     outcome::{Cause, Class},
     rescue::Method,
-    routing::{Methods, Step},
+    routing::{CountedFailure, Methods, Step},
     stream::{Approach, ClientStream},
     upstream::{CallEnd, Fix, FixScope, Report},
 };
@@ -20,8 +18,8 @@ pub struct Notes {
     /// The method of the attempt that is under way.
     method: Option<Method>,
     failed_methods: Vec<Method>,
-    /// When a failure of this request last counted against the model's health.
-    pub failure_counted_at: Option<Instant>,
+    /// The failure of this request that counted against the model's health.
+    pub counted_failure: Option<CountedFailure>,
 }
 
 impl Notes {

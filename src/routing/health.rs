@@ -76,8 +76,16 @@ pub struct Observation<'a> {
     pub request: &'a Request,
     pub is_probe: bool,
     pub retried: Retried,
-    /// When this request counted a failure against this model. A request counts at most one.
-    pub failure_counted_at: &'a mut Option<Instant>,
+    /// The failure that this request counted against this model. A request counts at most one.
+    pub counted_failure: &'a mut Option<CountedFailure>,
+}
+
+/// A failure in a model's counts, with what is needed to take it out again.
+#[derive(Clone, Copy, Debug)]
+pub struct CountedFailure {
+    at: Instant,
+    /// False for a rate limit or a refusal, which rests the key and not the model.
+    counts_towards_a_rest: bool,
 }
 
 /// What is remembered about one model.
@@ -247,7 +255,7 @@ impl Health {
             request,
             is_probe,
             retried,
-            failure_counted_at,
+            counted_failure,
         } = observation;
         let Report {
             model, key, timing, ..
@@ -269,7 +277,7 @@ impl Health {
         let Some(failure) = failure else {
             self.call_succeeded(model, *key, timing.began, timing.ended);
             if !is_probe {
-                self.count_success(model, *failure_counted_at, rules, timing.ended);
+                self.count_success(model, *counted_failure, rules, timing.ended);
                 self.history(model).habit.note(report, request);
             }
             return;
@@ -299,10 +307,11 @@ impl Health {
         if is_models_fault
             && !is_probe
             && retried == Retried::LaterOrNever
-            && failure_counted_at.is_none()
+            && counted_failure.is_none()
         {
-            *failure_counted_at = Some(timing.ended);
-            self.count_failure(model, failure.cause, request.endpoint, rules, timing.ended);
+            let counted =
+                self.count_failure(model, failure.cause, request.endpoint, rules, timing.ended);
+            *counted_failure = Some(counted);
         }
     }
 
@@ -388,11 +397,15 @@ impl Health {
         endpoint: Endpoint,
         rules: &HealthRules,
         now: Instant,
-    ) {
+    ) -> CountedFailure {
+        let counted = CountedFailure {
+            at: now,
+            counts_towards_a_rest: matches!(cause.class(), Class::Transient | Class::Silent),
+        };
         let history = self.history(model);
         history.all_outcomes.add(false, rules.window.0, now);
-        if !matches!(cause.class(), Class::Transient | Class::Silent) {
-            return;
+        if !counted.counts_towards_a_rest {
+            return counted;
         }
         history.outcomes_for_rest.add(false, rules.window.0, now);
         history.consecutive_failures = history.consecutive_failures.saturating_add(1);
@@ -410,14 +423,15 @@ impl Health {
             ));
             self.report_down(model, cause);
         }
+        counted
     }
 
-    /// Counts one request's success. `replaces` is when the same request counted a failure of this
-    /// model. That failure is retracted, since only a request's last outcome counts.
+    /// Counts one request's success. `replaces` is a failure of this model that the same request
+    /// counted. It is retracted, since only a request's last outcome counts.
     pub fn count_success(
         &mut self,
         model: &Model,
-        replaces: Option<Instant>,
+        replaces: Option<CountedFailure>,
         rules: &HealthRules,
         now: Instant,
     ) {
@@ -426,10 +440,14 @@ impl Health {
         if history.condition.is_sound() {
             history.outage = None;
         }
-        for window in [&mut history.all_outcomes, &mut history.outcomes_for_rest] {
-            replaces.into_iter().for_each(|at| window.retract(at));
-            window.add(true, rules.window.0, now);
+        if let Some(failure) = replaces {
+            history.all_outcomes.retract(failure.at);
+            if failure.counts_towards_a_rest {
+                history.outcomes_for_rest.retract(failure.at);
+            }
         }
+        history.all_outcomes.add(true, rules.window.0, now);
+        history.outcomes_for_rest.add(true, rules.window.0, now);
     }
 
     /// Records one successful call, and ends the rests that it disproves. A call that began before

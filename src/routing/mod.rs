@@ -23,7 +23,7 @@ mod window;
 pub use self::{
     choose::{Choice, RouteOptions, RouteQuery, UnprovenSeams, choose, permitted_names},
     habit::Vigilance,
-    health::{Health, HealthChange, HealthState, ModelReport, Observation},
+    health::{CountedFailure, Health, HealthChange, HealthState, ModelReport, Observation},
     membership::{Memberships, PROJECT},
     plan::{Admission, Candidate, Methods, Next, Occasion, Plan, Remaining, Retried, Step},
     preference::{Preference, preferable},

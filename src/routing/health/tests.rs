@@ -34,6 +34,17 @@ impl Bench {
         self.now += Duration::from_secs(seconds);
     }
 
+    /// One request to model a, which fails with `cause` and is answered `seconds` later.
+    fn fail_then_succeed(&mut self, cause: Cause, seconds: u64) {
+        let rules = &HealthRules::default();
+        let counted =
+            self.health
+                .count_failure(&self.models[0], cause, Endpoint::Chat, rules, self.now);
+        self.pass(seconds);
+        self.health
+            .count_success(&self.models[0], Some(counted), rules, self.now);
+    }
+
     /// One request to model a for each letter: `x` fails, anything else succeeds.
     fn play(&mut self, outcomes: &str) {
         let model = &self.models[0];
@@ -99,16 +110,17 @@ fn outcomes_leave_the_window() {
 #[test]
 fn only_the_last_outcome_of_a_request_stands() {
     let mut bench = Bench::new();
-    bench.play("x");
-    let failed_at = bench.now;
-    bench.pass(30);
-    bench.health.count_success(
-        &bench.models[0],
-        Some(failed_at),
-        &HealthRules::default(),
-        bench.now,
-    );
+    bench.fail_then_succeed(Cause::ServerError, 30);
     assert_eq!((bench.report().successes, bench.report().failures), (1, 0));
+}
+
+#[test]
+fn a_rate_limit_that_passes_takes_back_no_other_failure() {
+    let mut bench = Bench::new();
+    bench.play(".x.x.x..");
+    bench.fail_then_succeed(Cause::RateLimited, 1);
+    bench.play("x");
+    assert!(bench.rests());
 }
 
 #[test]
