@@ -169,8 +169,7 @@ impl Metrics {
     }
 
     fn observe_call(&self, attempt: &Attempt, model: Label, client: &Label) {
-        let failure = attempt.failure.as_ref();
-        let result = result(failure.map(|failure| failure.cause.class()));
+        let result = result(attempt);
         let call = CallLabels { model, result };
         self.calls.get_or_create(&call).inc();
 
@@ -220,10 +219,16 @@ fn is_a_route_or_an_arm(label: &str, config: &Config) -> bool {
             .is_some_and(|(split, arm)| is_a_route(split) && is_a_route(arm))
 }
 
-/// The `result` label for an attempt's class of failure, where `None` is success.
-fn result(class: Option<Class>) -> &'static str {
-    match class {
+/// The `result` label for an attempt.
+fn result(attempt: &Attempt) -> &'static str {
+    match attempt
+        .failure
+        .as_ref()
+        .map(|failure| failure.cause.class())
+    {
         None => "ok",
+        Some(Class::AtLimit) => "at_limit",
+        Some(_) if !attempt.made_a_call() => "skipped",
         Some(Class::Transient) => "transient",
         Some(Class::Silent) => "silent",
         Some(Class::RateLimited) => "rate_limited",
@@ -231,8 +236,27 @@ fn result(class: Option<Class>) -> &'static str {
         Some(Class::Unfit) => "unfit",
         Some(Class::Fixable) => "fixable",
         Some(Class::WrongAnswer) => "astray",
-        Some(Class::AtLimit) => "at_limit",
         Some(Class::Cancelled) => "cancelled",
         Some(Class::Clients) => "bad_request",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::outcome::Cause;
+
+    #[test]
+    fn a_model_that_was_not_called_has_not_failed() {
+        let mut attempt = Attempt::held_back("a".into(), 0);
+        assert_eq!(result(&attempt), "skipped");
+        for (cause, label) in [
+            (Cause::Untranslatable, "skipped"),
+            (Cause::OverBudget, "at_limit"),
+            (Cause::ServerError, "transient"),
+        ] {
+            attempt.failure = Some(cause.into());
+            assert_eq!(result(&attempt), label);
+        }
     }
 }
