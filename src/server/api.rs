@@ -269,14 +269,10 @@ pub async fn wrong_method(method: Method, uri: Uri, headers: HeaderMap) -> Respo
         let error = ApiError::new(StatusCode::UPGRADE_REQUIRED, "upgrade_required", message);
         return respond::refuse(&error, &uri, &headers);
     }
+    // The router adds the header, and this handler cannot see it.
     let message = format!(
-        "{} does not take {method}; use {}.",
-        uri.path(),
-        if method == Method::GET {
-            "POST"
-        } else {
-            "GET or POST"
-        }
+        "{} does not take {method}; the Allow header names the methods that it takes.",
+        uri.path()
     );
     respond::refuse(
         &ApiError::new(

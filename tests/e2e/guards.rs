@@ -47,6 +47,7 @@ async fn bad_input_is_told_what_is_wrong_and_costs_nothing() {
     let wrong_method = standin.get("/v1/chat/completions").await;
     assert_eq!(wrong_method.refusal(), (405, "method_not_allowed"));
     assert_eq!(wrong_method.header("allow"), "POST");
+    assert!(wrong_method.body.contains("the Allow header names"));
     assert!(provider.seen("a").is_empty());
 }
 
