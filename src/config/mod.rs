@@ -52,7 +52,7 @@ pub use self::{
     quirks::{LimitReset, Quirks},
     route::{Keywords, Route, Rule, Target},
     schema::*,
-    secret::{Key, KeyFault, KeyProblem, hex, new_key, sha256_hex},
+    secret::{Key, KeyFault, KeyProblem, hex, new_key, secrets_in_url, sha256_hex},
     sizes::Sizes,
     source::{Overrides, Sources},
     tariff::Tariff,

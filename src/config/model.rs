@@ -11,7 +11,10 @@ use url::Url;
 use super::catalogue::is_one_model;
 use super::{
     Catalogue, Likeness, Listing, ModelFacts, ModelSettings, Name, Provider, Quirks, Tariff,
-    Timeouts, error::Flaw, provider::headers,
+    Timeouts,
+    error::Flaw,
+    provider::headers,
+    secret::{secret_in, secrets_in_url},
 };
 use super::{Cloud, Price, cloud::vertex_path, values::Amount};
 use crate::protocol::Endpoint;
@@ -221,28 +224,11 @@ impl Model {
 
     /// Values in the model's headers and its provider's URL that look like secrets, for redaction.
     pub(super) fn secrets(&self) -> impl Iterator<Item = &str> {
-        let url = &self.provider.base_url;
         let in_headers = self
             .headers
             .iter()
-            .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-        let in_query = url
-            .query()
-            .unwrap_or_default()
-            .split('&')
-            .filter_map(|pair| pair.split_once('='));
-        let is_secret_name = |name: &str| {
-            ["key", "token", "auth", "secret", "sig", "code"]
-                .iter()
-                .any(|word| name.to_lowercase().contains(word))
-        };
-        let values = in_headers
-            .chain(in_query)
-            .filter(move |(name, _)| is_secret_name(name));
-        // A short value is more likely a setting, such as the kind of authentication.
-        values
-            .filter_map(|(_, value)| value.rsplit(' ').next().filter(|word| word.len() >= 10))
-            .chain(url.password())
+            .filter_map(|(name, value)| secret_in(name.as_str(), value.to_str().ok()?));
+        in_headers.chain(secrets_in_url(&self.provider.base_url))
     }
 
     /// A fingerprint for the pair of this model and its provider's key at index `key`.

@@ -8,6 +8,7 @@ use aws_lc_rs::{
     rand,
 };
 use secrecy::{ExposeSecret, SecretString};
+use url::Url;
 
 use super::{Env, env::trim};
 
@@ -156,6 +157,26 @@ impl KeyFault {
             Self::Malformed => "has whitespace or a non-ASCII character inside it",
         }
     }
+}
+
+/// The secret in a header or a query parameter, if its name and length suggest that it holds one.
+pub(super) fn secret_in<'a>(name: &str, value: &'a str) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let is_a_secrets_name = ["key", "token", "auth", "secret", "sig", "code"]
+        .iter()
+        .any(|word| name.contains(word));
+    // A short value is more likely a setting, such as the kind of authentication.
+    let last_word = value.rsplit(' ').next();
+    last_word.filter(|word| is_a_secrets_name && word.len() >= 10)
+}
+
+/// The URL's password, and the values in its query that look like secrets.
+pub fn secrets_in_url(url: &Url) -> impl Iterator<Item = &str> {
+    let pairs = url.query().unwrap_or_default().split('&');
+    pairs
+        .filter_map(|pair| pair.split_once('='))
+        .filter_map(|(name, value)| secret_in(name, value))
+        .chain(url.password())
 }
 
 #[cfg(test)]

@@ -119,3 +119,19 @@ fn the_service_works_under_a_real_systemd() {
         String::from_utf8_lossy(&[ran.stdout, ran.stderr].concat())
     );
 }
+
+#[tokio::test]
+async fn a_secret_in_the_upstream_flag_stays_out_of_the_service_file() {
+    let home = Home::empty();
+    let print = async |url| home.run(&["service", "print", "--upstream", url]).await;
+    for url in [
+        "https://me:hunter2@gateway.example/v1",
+        "https://gateway.example/v1?api-key=hunter2-hunter2",
+    ] {
+        let refused = print(url).await;
+        refused.expect(2, &["set HOLYSHEEP_BASE_URL"]);
+        assert!(!refused.out.contains("hunter2") && !refused.err.contains("hunter2"));
+    }
+    let plain = "https://gateway.example/v1?api-version=2025-04-01";
+    print(plain).await.expect(0, &[plain]);
+}

@@ -3,7 +3,12 @@
 
 use std::path::Path;
 
-use crate::{cli::Exit, config::Sources};
+use url::Url;
+
+use crate::{
+    cli::Exit,
+    config::{Sources, secrets_in_url},
+};
 
 /// Variables that are read only from the process's environment, never from `.env`, so a service
 /// file has to set them.
@@ -88,6 +93,21 @@ impl Launch {
             ))),
             None => Ok(launch),
         }
+    }
+
+    /// Fails also on a secret in `--upstream`, since other users can read a service's file and its
+    /// command line.
+    pub fn of_the_service(sources: &Sources) -> Result<Self, Exit> {
+        let upstream = sources.overrides.upstream.as_deref();
+        let upstream = upstream.and_then(|url| Url::parse(url).ok());
+        if upstream.is_some_and(|url| secrets_in_url(&url).next().is_some()) {
+            return Err(Exit::usage(format!(
+                "--upstream holds a password or a key, which must stay out of the service file.\n\
+                 Leave the flag out, and set HOLYSHEEP_BASE_URL to that URL in {}.",
+                sources.dot_env().display()
+            )));
+        }
+        Self::of(sources, "serve")
     }
 
     /// Copies the program into `data_dir` if it runs from a package runner's cache, as under `npx` or

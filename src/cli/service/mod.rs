@@ -89,7 +89,7 @@ impl Args {
         let path = manager.path()?;
         match self.action {
             Action::Print { .. } => say(manager
-                .file(&Launch::of(sources, "serve")?, &sources.load()?)?
+                .file(&Launch::of_the_service(sources)?, &sources.load()?)?
                 .trim_end()),
             Action::Install { copy_keys } => install(manager, sources, copy_keys).await?,
             Action::Status | Action::Uninstall if !path.exists() => {
@@ -167,7 +167,7 @@ async fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> R
     manager.check().map_err(Exit::failure)?;
     let path = manager.path()?;
     require_a_free_port(&config, path.exists()).await?;
-    let mut launch = Launch::of(sources, "serve")?;
+    let mut launch = Launch::of_the_service(sources)?;
     launch.leave_the_cache(&config.data_dir)?;
     let file = manager.file(&launch, &config)?;
     let env_file = sources.dot_env();
