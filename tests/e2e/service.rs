@@ -134,4 +134,12 @@ async fn a_secret_in_the_upstream_flag_stays_out_of_the_service_file() {
     }
     let plain = "https://gateway.example/v1?api-version=2025-04-01";
     print(plain).await.expect(0, &[plain]);
+
+    // Beside a config file's providers the variable would not help, so it is not advised.
+    home.write(
+        ".config/standin/config.toml",
+        "[providers.p]\nbase_url = 'http://127.0.0.1:1/v1'\n[models.a]\nprovider = 'p'\n",
+    );
+    let refused = print("https://me:hunter2@gateway.example/v1").await;
+    refused.expect(2, &["the config file has its own"]);
 }

@@ -88,9 +88,11 @@ impl Args {
         let manager = &*manager(kind, sources).await;
         let path = manager.path()?;
         match self.action {
-            Action::Print { .. } => say(manager
-                .file(&Launch::of_the_service(sources)?, &sources.load()?)?
-                .trim_end()),
+            Action::Print { .. } => {
+                let config = sources.load()?;
+                let launch = Launch::of_the_service(sources)?;
+                say(manager.file(&launch, &config)?.trim_end());
+            }
             Action::Install { copy_keys } => install(manager, sources, copy_keys).await?,
             Action::Status | Action::Uninstall if !path.exists() => {
                 return Err(Exit::failure(
