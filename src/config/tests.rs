@@ -107,6 +107,17 @@ fn pasted_base_urls_work() {
 }
 
 #[test]
+fn a_host_name_may_have_letters_outside_ascii() {
+    let flags = Overrides {
+        upstream: Some("http://Bücher.example/v1".into()),
+        ..Overrides::default()
+    };
+    let config = load("", &[], &flags).unwrap();
+    let host = config.primary.provider.base_url.host_str();
+    assert_eq!(host, Some("xn--bcher-kva.example"));
+}
+
+#[test]
 fn errors_name_the_line_the_key_and_the_near_miss() {
     for (more, expected) in [
         (
