@@ -48,7 +48,7 @@ pub use self::{
     layers::DEFAULT_KEY_ENV,
     model::{Model, Origin, runs_at_ollama_com},
     project::{Projects, fits_a_project_name},
-    provider::{Credential, Provider},
+    provider::{Credential, Provider, base_url},
     quirks::{LimitReset, Quirks},
     route::{Keywords, Route, Rule, Target},
     schema::*,

@@ -262,7 +262,7 @@ impl Provider {
 }
 
 /// Parses an HTTP or HTTPS URL, and strips an endpoint's path that was pasted along with it.
-fn base_url(text: &str) -> Option<Url> {
+pub fn base_url(text: &str) -> Option<Url> {
     let mut url = Url::parse(text.trim())
         .ok()
         .filter(|url| ["http", "https"].contains(&url.scheme()))?;

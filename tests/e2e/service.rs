@@ -127,6 +127,7 @@ async fn a_secret_in_the_upstream_flag_stays_out_of_the_service_file() {
     for url in [
         "https://me:hunter2@gateway.example/v1",
         "https://gateway.example/v1?api-key=hunter2-hunter2",
+        "\u{a0}https://me:hunter2@gateway.example/v1",
     ] {
         let refused = print(url).await;
         refused.expect(2, &["set HOLYSHEEP_BASE_URL"]);

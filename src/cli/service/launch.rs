@@ -3,11 +3,9 @@
 
 use std::path::Path;
 
-use url::Url;
-
 use crate::{
     cli::Exit,
-    config::{Sources, secrets_in_url},
+    config::{Sources, base_url, secrets_in_url},
 };
 
 /// Variables that are read only from the process's environment, never from `.env`, so a service
@@ -98,8 +96,7 @@ impl Launch {
     /// Fails also on a secret in `--upstream`, since other users can read a service's file and its
     /// command line.
     pub fn of_the_service(sources: &Sources) -> Result<Self, Exit> {
-        let upstream = sources.overrides.upstream.as_deref();
-        let upstream = upstream.and_then(|url| Url::parse(url).ok());
+        let upstream = sources.overrides.upstream.as_deref().and_then(base_url);
         if upstream.is_some_and(|url| secrets_in_url(&url).next().is_some()) {
             return Err(Exit::usage(format!(
                 "--upstream holds a password or a key, which must stay out of the service file.\n\
