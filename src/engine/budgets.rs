@@ -104,7 +104,7 @@ impl Budgets {
         }
     }
 
-    /// Fails if spend cannot be written down, so that a limit would begin afresh at each start.
+    /// Fails if the spend file cannot be written, since a limit would then reset at each restart.
     pub(super) fn check_storage(&self) -> io::Result<()> {
         let PersistedSpending { spending, file } = &mut *self.state.lock();
         match (file, &self.files) {

@@ -1,5 +1,6 @@
 //! Chooses the thread that does a request's work. One thread serves all connections, so parsing a
-//! large body there would stall every other request. A request whose body or reply is over 1 MiB gets a thread of its own.
+//! large body there would stall every other request. A request whose body or reply is over 1 MiB
+//! gets a thread of its own.
 
 use std::{cell::Cell, future::poll_fn, task::Poll};
 
@@ -17,7 +18,8 @@ tokio::task_local! {
 pub enum Lane {
     /// The one thread that serves every connection.
     Shared,
-    /// A thread for this request alone. The bound on request memory limits the number of threads.
+    /// A thread for this request alone. The bound on request memory limits how many are started for
+    /// large requests. That bound does not cover large replies.
     Own,
 }
 

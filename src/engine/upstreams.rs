@@ -125,7 +125,8 @@ impl Upstreams {
         self.learned_fixes.lock().of(kind_of_call, conversation)
     }
 
-    /// Remembers a fix that has led to an answer, unless it was for that request alone.
+    /// Remembers a fix that has led to an answer, if its scope is the conversation or it shortens
+    /// the prompt.
     pub fn learn(
         &self,
         kind_of_call: Fingerprint,

@@ -181,7 +181,7 @@ impl Cause {
         self.class_and_text().0
     }
 
-    /// Whether no provider was reached, so that the trouble may be with the network.
+    /// Whether the connection failed or was lost, so that the fault may be the network's.
     pub fn may_be_the_networks(self) -> bool {
         matches!(
             self,

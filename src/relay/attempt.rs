@@ -42,7 +42,8 @@ use crate::{
 };
 use crate::{stream::Precautions, upstream::Room};
 
-/// A connection that its server has closed fails sooner than this.
+/// A pooled connection that its server has closed fails at once. One that takes longer than this
+/// was probably dropped by the network, so the whole pool is replaced.
 const SLOW_DEATH: Duration = Duration::from_secs(1);
 
 pub struct Attempt<'a> {
@@ -249,7 +250,8 @@ impl<'a> Attempt<'a> {
 
     fn tailoring(&self) -> Tailoring<'_> {
         let Self { job, step, .. } = self;
-        // The catalogue's cap may be stale, so it binds neither the first choice nor the last.
+        // The catalogue's cap on output may be stale, so it is applied only to a fallback that has
+        // an untried model behind it.
         let believes_the_catalogue =
             step.behind_it == Remaining::UntriedModel && !job.is_first_choice(&step.model);
         Tailoring {

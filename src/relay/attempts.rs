@@ -213,8 +213,8 @@ impl<'a> Attempts<'a> {
         let began = Instant::now();
         let stretch = timeout(pause.min(RECOVERY_POLL), router.recovery());
         let recovery = unless_stopped(stretch, self.engine, self.outlet).await?;
-        // Unless a model has recovered, the trouble may be with this request alone. Then its last
-        // call is saved for the end of the wait.
+        // A model that answers other requests may still fail this one. So the last allowed call is
+        // made early only if a model has recovered.
         if recovery.is_ok() || self.plan.has_a_call_before_the_last() {
             self.plan.wake(Instant::now(), |model| {
                 router.has_answered_since(model, began)

@@ -21,8 +21,8 @@ const USAGE_WAIT: Duration = Duration::from_secs(1);
 /// A client that leaves after this much silence was most likely driven away by it.
 const SILENCE_THAT_DRIVES_AWAY: Duration = Duration::from_secs(20);
 
-/// The longest that other models wait for one that may rightly be silent, unless half of
-/// `timeouts.response` is longer.
+/// How long an unstreamed or long-reasoning call may be silent before another model is tried. It is
+/// clamped to between half of `timeouts.response` and all of it.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 
 pub struct Deadline {

@@ -65,7 +65,8 @@ impl Exchange {
         if let End::Answered(answer) = &mut end
             && self.record.model != self.record.first_choice
         {
-            // The cache would give it out as the first choice's.
+            // A fallback's answer is not cached, since a later hit would pass it off as the first
+            // choice's.
             answer.copy = None;
         }
         end

@@ -27,7 +27,8 @@ impl Notes {
         self.fixes.iter().map(|(fix, _)| fix)
     }
 
-    /// The fixes of the call that was answered. A form that a later one replaced was refused.
+    /// The fixes of the call that was answered. Of several plain forms only the last counts, since
+    /// the others were refused.
     pub fn fixes_that_worked(&self) -> impl Iterator<Item = &(Fix, FixScope)> {
         let last_form = self
             .fixes()
@@ -73,7 +74,8 @@ impl Notes {
 
     pub fn consume(&mut self, report: &Report) {
         if let Some((Fix::Blind, _)) = report.fix {
-            // The images may have been all that it refused, so it gets its settings back.
+            // The images may have been the only problem, so without them the model gets its
+            // settings back.
             self.fixes
                 .retain(|(fix, _)| *fix != Fix::Simplify(Form::Bare));
         }

@@ -3,6 +3,10 @@
 //! Each model's last failure counts. If all are refusals, or one blames the request, the client
 //! gets a provider's own status and words, as it would without standin. Otherwise it gets a 502
 //! that tells what happened.
+//!
+//! Some failures have an error of their own, and are checked first: a refused login (401), a spent
+//! budget (402), no file descriptors (503), a prompt that is too long even when shortened (400) and
+//! an unknown stored history (400).
 
 use std::time::Duration;
 
@@ -110,7 +114,7 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
         Some((failure, _)) if failure.cause == Cause::Overflow => {
             overflow(failure, request, summary)
         }
-        // As from a provider of another protocol, which has no such path.
+        // No model can compact, so answer 404, as a provider without that endpoint would.
         Some((failure, _))
             if failure.cause == Cause::Untranslatable && request.endpoint == Endpoint::Compact =>
         {

@@ -17,12 +17,13 @@ use crate::{
 };
 
 const LONGEST_TAG_BYTES: usize = 160;
-/// Each check reads the text again, and an answer with this many quotes is about the markup.
+/// The search stops after this many quoted tags. Each check rescans the text, and such an answer is
+/// discussing the markup.
 const MOST_QUOTES: usize = 32;
 
 /// Watches a reply's text, which every method is handed. Offsets are into that text.
 pub struct CallMarkup {
-    /// Where the text stops being surely no markup. `None` while all of it is.
+    /// Where possible or definite markup begins. `None` if the text so far has none.
     suspect: Option<Suspect>,
     quotes: usize,
     lead: Option<Lead>,

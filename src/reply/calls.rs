@@ -89,8 +89,8 @@ impl Calls {
         self.0.pop();
     }
 
-    /// Mends what other models than the client's own do, and agents refuse: a call that lacks its
-    /// tool's namespace, and `30000.0` for a whole number.
+    /// Repairs two mistakes that fallback models make and agents refuse: a tool name without its
+    /// namespace, and a whole number written as `30000.0`.
     pub fn mend_habits(&mut self, request: &Request) {
         for CallPiece { part: call, .. } in &mut self.0 {
             let has_its_own_name = |tool: &&OfferedTool| {

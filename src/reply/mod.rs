@@ -4,7 +4,8 @@
 //! The caller feeds it [`Input`] and gets a [`Batch`] with a [`Status`]. A batch has the reply's
 //! events, and in the client's own protocol also the frames that they came in, which can be relayed
 //! as they are. Tool calls are put together and checked at the end. A reply counts as finished only
-//! if its provider gave a finish reason that can be believed, and anything else is a cut.
+//! if its provider gave a finish reason that can be believed, and anything else is a cut. The
+//! reader supplies the reason itself for `trust_done`, and for a stop sequence that it enforces.
 
 mod body;
 mod call_markup;

@@ -24,10 +24,10 @@ pub fn missing_end<'a>(said: &str, recap: &'a str) -> Result<&'a str, Cause> {
     let message = visible(message);
     let shared = common_prefix(&core, &message) + common_suffix(&core, &message);
     if shared >= core.len() && message.len() > core.len() {
-        // The hole is at the start or in the middle, where nothing can fill it.
+        // The deltas lack text at the start or in the middle, and the client has had them already.
         Err(Cause::Contradicted)
     } else if shared == 0 {
-        // It may as well be the next piece.
+        // The recap shares nothing with the deltas, so it may be new text. Fail rather than guess.
         Err(Cause::Unreadable)
     } else {
         Ok("")

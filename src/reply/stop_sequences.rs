@@ -10,7 +10,7 @@ pub struct StopSequences {
 }
 
 impl StopSequences {
-    /// `None` if there are none, or the provider sees to them.
+    /// `None` if the request has no stop field that holds a string or a list of strings.
     pub fn new(request: &Request) -> Option<Self> {
         let field = request.dialect().fields().stop?;
         let one = || request.body.get(field).map(|sequence| vec![sequence]);

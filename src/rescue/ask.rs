@@ -7,7 +7,7 @@ use super::text::{first_chars, from_first_word};
 pub const MARK: &str = "\n\n[standin: cut here; the rest is a new reply]\n\n";
 
 /// The quote comes last, so that a model which reads on past the quote finds no instruction to
-/// copy.
+/// copy. Only [`CALLS_MESSAGE`] follows it, when tool calls are due.
 const DEFAULT_MESSAGE: &str = "Your reply was cut off. Begin your next reply by repeating its last \
     words exactly, then go on from there to the end. Add no remarks. The last words were:\n\n{tail}";
 const CALLS_MESSAGE: &str = "\n\nThen make the tool calls that you were about to make.";

@@ -42,7 +42,8 @@ const DOUBT_DURATION: Duration = Duration::from_secs(300);
 /// `HALF_OPEN_INTERVAL` is admitted.
 const FAILURES_BEFORE_THROTTLING: u32 = 8;
 const HALF_OPEN_INTERVAL: Duration = Duration::from_secs(1);
-/// The shortest rest after a refusal, such as a bad key, no credit or an unknown model.
+/// The shortest rest after a bad key, no credit, an unknown model or a like refusal. A plan's limit
+/// rests for as long as its provider says.
 const REFUSED_REST: Duration = Duration::from_secs(300);
 
 /// A key command fails for want of a login or a network, and either may soon be back.
@@ -96,9 +97,9 @@ struct History {
     /// Successes, and transient or silent failures, since the model last recovered. Their failure
     /// rate can start a rest.
     outcomes_for_rest: Window,
-    /// Requests that failed in a row. `failed_calls_in_a_row` counts calls, retries included.
     /// Every call that failed by the model's fault.
     failed_calls: Window,
+    /// Requests that failed in a row. `failed_calls_in_a_row` counts calls, retries included.
     consecutive_failures: u32,
     last_call: LastCall,
     last_failure: Option<(Instant, Failure)>,
@@ -160,8 +161,8 @@ pub struct Health {
     rests: LruCache<Fingerprint, Rest>,
     /// Rests read from Redis, where every instance, this one included, publishes its own.
     shared_rests: HashMap<Fingerprint, Rest>,
-    /// Changes that [`Self::take_changes`] has yet to collect.
     network: Network,
+    /// Changes that [`Self::take_changes`] has yet to collect.
     changes: Vec<HealthChange>,
 }
 
@@ -298,12 +299,13 @@ impl Health {
             failure.cause.class(),
             Class::Transient | Class::Silent | Class::RateLimited | Class::Refused
         );
-        // A failure that is retried at once is not counted yet, as the retry may succeed.
+        // Reports count every failed call, even one that a retry makes good.
         if is_models_fault && !is_probe {
             self.history(model)
                 .failed_calls
                 .add(false, rules.window.0, timing.ended);
         }
+        // A failure that is retried at once does not count toward a rest, as the retry may succeed.
         if is_models_fault
             && !is_probe
             && retried == Retried::LaterOrNever
@@ -554,7 +556,8 @@ impl Health {
     }
 
     /// Whether `model` may be called now. A throttled model gets one call in each
-    /// `HALF_OPEN_INTERVAL`, so that waiting requests do not flood a provider that is down.
+    /// `HALF_OPEN_INTERVAL`, so that waiting requests do not flood a provider that is down. A retry
+    /// round's call is limited for the whole provider instead, by [`Network`].
     pub fn admit(&mut self, model: &Model, occasion: Occasion, now: Instant) -> Admission {
         if occasion == Occasion::Look {
             return self.network.take_a_look(model, now);

@@ -1,8 +1,10 @@
 //! The order of one request's attempts: whom to ask next, after how long, and when to stop.
 //!
-//! Each model has a `slot`, whose [`Prospect`] says what asking it is worth. Every model is asked
-//! once. After that the plan goes in *rounds*: a pause, and then one look at each provider that may be
-//! back. The [`Budget`] ends that, and the `pause`s are short unless the calls are counted.
+//! Each model has a `slot`, whose [`Prospect`] is its state in this request. Every model is tried
+//! once. Then come retry *rounds*: a `pause`, and one call to each provider that may have
+//! recovered, which is called a *look*. Rounds end when the [`Budget`] of time or calls is spent.
+//! Pauses stay within about two seconds while failed calls are free, and are otherwise spread over
+//! the time left.
 
 mod budget;
 mod pause;
@@ -28,7 +30,7 @@ use crate::{
 
 /// Less new text than this is not worth another prompt.
 const LEAST_PROGRESS_BYTES: usize = 32;
-/// How long a model that holds the whole conversation is waited for, before another gets a part of it.
+/// How long to wait for a model that is down, before another gets a request with parts left out.
 const PATIENCE_BEFORE_A_LOSS: Duration = Duration::from_secs(3);
 
 pub enum Next {
@@ -206,7 +208,7 @@ impl Plan {
         slots.map(|slot| &*slot.model)
     }
 
-    /// Takes the report of the step for this slot.
+    /// Updates the slot and the budget from the report of the slot's call.
     pub fn consume(&mut self, index: usize, report: &Report, methods: Methods) -> Retried {
         let may_spill = self.at_limit == AtLimit::Spill && self.count(Prospect::Untried) > 0;
         let slot = &mut self.slots[index];
@@ -231,8 +233,9 @@ impl Plan {
             self.budget.time_left(),
             &mut self.dice,
         );
-        // No list of wordings tells the client's fault from the provider's, so the others are asked.
-        // But none is waited for, and neither are they for a prompt that the agent should shorten.
+        // A bad request may really be the provider's fault, so the other models are still tried,
+        // but with no retry rounds. The same holds for a prompt that is too long even when
+        // shortened.
         if failure.cause == Cause::BadRequest || failure.is_too_long_even_so() {
             self.budget.end_the_wait();
         }
@@ -292,6 +295,15 @@ impl Plan {
         Retried::AtOnce
     }
 
+    /// The next call. One that is already on the agenda comes first, and then the first of these:
+    ///
+    /// 1. an untried model that is not resting;
+    /// 2. if a lossy fallback is at hand, a `Ready` model, and then that fallback if it is one for
+    ///    an outage;
+    /// 3. a resting model that is untried, then a `Ready` model, then any lossy fallback;
+    /// 4. a round of retries, or the lossy fallback if there is no time for one.
+    ///
+    /// A lossy fallback waits [`PATIENCE_BEFORE_A_LOSS`] for a model that has only just gone down.
     fn decide(&mut self, now: Instant) -> Option<Due> {
         let in_its_turn = |slot| Due {
             slot,

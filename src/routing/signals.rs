@@ -205,7 +205,8 @@ fn without_padding(text: &str) -> Cow<'_, str> {
     })
 }
 
-/// The text before, inside and after the first `<tag …>…</tag>` that begins a line.
+/// The text before, inside and after the first `<tag …>…</tag>`. A padding tag may be anywhere, and
+/// any other must begin a line or follow another tag.
 fn element<'a>(text: &'a str, tag: &str) -> Option<[&'a str; 3]> {
     let opener = format!("<{tag}");
     let is_opener = |&at: &usize| {

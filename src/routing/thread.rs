@@ -40,9 +40,9 @@ impl Thread {
         )
     }
 
-    /// An id for the conversation's projects. A session is the same whatever its client calls itself.
-    /// Without one, two runs of an agent that opens every conversation alike are kept apart, and
-    /// embeddings are no conversation.
+    /// The key under which a conversation's projects are remembered. It is the session id, whatever
+    /// the client calls itself. With no session it is the first user message and the id of the
+    /// `standin run`, so that runs which open alike stay apart, and embeddings have none.
     pub fn for_projects(&self, request: &Request, run: Option<&Name>) -> Option<Fingerprint> {
         match &self.session {
             Some(session) => Some(Fingerprint::of([session])),

@@ -118,7 +118,7 @@ impl ClientStream<'_> {
     /// Checks that a reply which claims to be complete has brought all that was due.
     fn check_complete(&mut self, incoming: &mut Incoming, reply: &Finished) -> Result<(), Failure> {
         if incoming.precautions.checks_the_call {
-            // A name in a namespace has that before it.
+            // A tool in a namespace is called as `namespace__name`.
             let forced = self.request.forced_tool().unwrap_or_default();
             let is_forced = |call: &ToolCall| {
                 call.name == forced

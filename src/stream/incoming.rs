@@ -24,7 +24,8 @@ pub struct Approach {
 /// What the call that brings a reply gives reason to do.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Precautions {
-    /// Only the reply's end will show whether the model saw all of the prompt.
+    /// Nothing is released until the reply ends. Only then does it show whether the prompt was
+    /// truncated, a forced call is missing, or Azure's content filter has stopped it.
     pub holds_it_whole: bool,
     /// The provider's guarantee of a JSON format may not hold.
     pub checks_the_format: bool,
@@ -60,7 +61,8 @@ pub struct Incoming {
 pub(super) enum Joint {
     /// The client has no text, so there is nothing to join.
     First,
-    /// The reply has not yet shown where it goes on, and its output is not kept until it does.
+    /// The seam has not been found yet. Text is buffered in the `Seam`, and other output is
+    /// dropped.
     Seeking(Box<Seam>),
     Joined(Join),
 }

@@ -85,7 +85,8 @@ impl ClientStream<'_> {
 
         incoming.approach = approach;
         incoming.joint = Joint::Seeking(Box::new(Seam::new(tail, method, wording)));
-        // The original request's own answer may end as it likes.
+        // A prefill or an echo must close the block that was open at the cut. A resume or a replay
+        // answers the original request, so it need not.
         incoming.must_close = said
             .filter(|_| partial.calls == CallsDue::No)
             .and(structure::open_block(&partial.text));

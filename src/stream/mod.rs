@@ -114,7 +114,8 @@ impl<'a> ClientStream<'a> {
         }
     }
 
-    /// The answer will come with itself as one body, if it is unbroken.
+    /// Asks for `Answer::copy`, the answer as one JSON body. There is no copy of an answer that is
+    /// made of several replies.
     pub fn keep_a_copy(&mut self) {
         self.copy = Some(Held::default());
     }

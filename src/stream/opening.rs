@@ -1,8 +1,12 @@
-//! Decides how much of an answer must come before any of it is released. If the answer is cut, the
-//! client must have enough of it to prove a seam with.
+//! Decides how much text must arrive before any of an answer is released.
+//!
+//! If the answer is cut, the next model is asked to repeat its last words, which proves where the
+//! two replies join. So the client must not get an opening that is too short to recognise when it
+//! is repeated: it needs one whole word, or a Markdown mark and any other character.
 
 use crate::rescue::SHORTEST_WORD_BYTES;
 
+/// Markdown marks that often come several in a row.
 const MARKS_THAT_RUN: &str = "`~#*-_=[";
 
 /// What an answer's first text has held so far.

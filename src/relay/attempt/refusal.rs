@@ -1,5 +1,8 @@
-//! Decides what a failure means, given what was sent. The same refusal may call for a fix, rule out a
-//! way of continuing, rule out the model, or be the client's own mistake.
+//! Decides what a failure means, given what was sent. The same refusal may call for a fix, rule out
+//! a way of continuing, rule out the model, or be the client's own mistake.
+//!
+//! The fix comes from the error's wording if that is known, and otherwise from the generic fixes in
+//! `upstream/fix/ladder.rs`. The plan then decides when the model is called again.
 
 use super::Attempt;
 use crate::{config::Credential, upstream::Secret};
@@ -83,7 +86,8 @@ impl Attempt<'_> {
 
     /// Notes the fix for a request that was found not to fit before it was sent.
     pub(super) fn rule_out(&self, failure: Failure, report: &mut Report) -> Failure {
-        // A form that an earlier turn needed may not exist for this one.
+        // A plain form that was learned on an earlier turn may be impossible to build for this
+        // request. Retry once with the request as given.
         let as_given = Fix::Simplify(Form::AsGiven);
         if failure.cause == Cause::Untranslatable
             && Fix::form(&self.fixes) > Form::AsGiven
@@ -116,7 +120,7 @@ impl Attempt<'_> {
         rungs
     }
 
-    /// Whether a plainer form can be made, and is not the very call that was refused.
+    /// False for a plain form that cannot be built, or that would repeat the call that was refused.
     fn changes_the_call(&self, fix: &Fix, sent: &Fitted) -> bool {
         if !matches!(fix, Fix::Simplify(_)) {
             return true;

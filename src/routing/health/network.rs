@@ -1,8 +1,9 @@
-//! What the failures of whole providers have in common.
+//! Limits the retries to a failing provider, and detects an outage of the local network.
 //!
-//! While a provider fails, all waiting requests share one look at it every two seconds. And if no
-//! hosted provider could be reached at all, the trouble was the network's: when the first answers
-//! again, the models that were cut off are well at once.
+//! A *look* is a retry that checks whether a provider is back. All waiting requests share these: a
+//! few at once, and then one about every two seconds. If two or more hosted providers were
+//! unreachable and one of them answers again, the network is blamed, and the failures of all the
+//! unreachable models are forgotten.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -18,14 +19,15 @@ use crate::{
 
 /// A little under the pause between one request's looks, so that a lone request is never held back.
 const LOOK_INTERVAL: Duration = Duration::from_millis(1600);
-/// So many looks are let through at once, since most outages are blinks.
+/// How many looks are admitted with no pause between them, since most outages are very short.
 const EARLY_LOOKS: u32 = 3;
 const MOST_REMEMBERED: usize = 1024;
 
 pub struct Network {
     /// The providers whose last call failed.
     failing: LruCache<Fingerprint, Looks>,
-    /// The hosted models that could not be reached since any last could, with their names and providers.
+    /// The hosted models that have been unreachable since the network last worked, each with its
+    /// name and its provider.
     unreached: HashMap<Fingerprint, (Name, Fingerprint)>,
 }
 
@@ -34,8 +36,9 @@ struct Looks {
     next: Instant,
 }
 
-/// What one good call shows.
+/// What a successful call shows about earlier failures.
 pub struct News {
+    /// The provider was failing, and a waiting request has retried it since.
     pub provider_was_failing: bool,
     /// The models that only the network kept from answering.
     pub cut_off: Vec<(Fingerprint, Name)>,
@@ -85,6 +88,7 @@ impl Network {
             cause,
             Cause::Unreachable | Cause::ConnectTimeout | Cause::Untrusted
         ) {
+            // Any other failure came over a working network, except a reset, which proves nothing.
             self.unreached.retain(|_, _| cause == Cause::Reset);
         } else if self.unreached.len() < MOST_REMEMBERED {
             self.unreached

@@ -19,8 +19,9 @@ const MOST_RENEWALS: u32 = 100;
 pub struct Budget {
     retry: Retry,
     calls: u32,
-    /// A long route has no calls to spare, so each model after the second brings one for another key
-    /// or method.
+    /// Immediate retries, with another key or method, that are allowed beyond `calls`. There is one
+    /// for each model after the second, since a long route needs all its calls to try each model
+    /// once.
     extra_retries: usize,
     time: Duration,
     waiting: Waiting,
@@ -29,7 +30,7 @@ pub struct Budget {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Waiting {
-    /// So many rounds have begun.
+    /// The number of retry rounds that have begun.
     Rounds(usize),
     /// The fault lies with the request, so no model is waited for.
     Pointless,
@@ -125,14 +126,14 @@ impl Budget {
         takes_an_extra
     }
 
-    /// Begins a round of so many looks.
+    /// Begins a round that will call `looks` models.
     pub fn next_round(&mut self, looks: usize) -> Backoff {
         let Waiting::Rounds(round) = self.waiting else {
             return Backoff::default();
         };
         self.waiting = Waiting::Rounds(round + 1);
         let rounds_left = (self.calls as usize).div_ceil(looks.max(1));
-        // An early look is worth more than one of the last calls, since most outages are blinks.
+        // Most outages are very short, so the first pause must not take all of the wait.
         let at_least = if round == 0 && self.calls > 1 { 2 } else { 1 };
         Backoff {
             round,

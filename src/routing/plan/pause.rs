@@ -1,8 +1,8 @@
-//! How long to wait when every model has been asked.
+//! The pause before each round of retries: exponential backoff with jitter.
 
 use std::time::Duration;
 
-/// Most outages are blinks.
+/// Most outages are very short, so the first retry comes soon.
 const LONGEST_FIRST_PAUSE: Duration = Duration::from_secs(2);
 const SHORT_PAUSE: Duration = Duration::from_millis(400);
 const MOST_DOUBLINGS: usize = 20;
@@ -42,12 +42,12 @@ impl Backoff {
     }
 }
 
-/// So that clients which failed together do not come back together.
+/// Varies `pause` by up to a fifth, so that clients which failed together do not retry together.
 pub fn jitter(pause: Duration, dice: &mut fastrand::Rng) -> Duration {
     pause.mul_f64(0.8 + 0.4 * dice.f64())
 }
 
-/// The pause for a model that answers, though not as it should, or that has kept us waiting itself.
+/// The pause before retrying a model that gave an unusable answer or timed out.
 pub fn short(dice: &mut fastrand::Rng) -> Duration {
     jitter(SHORT_PAUSE, dice)
 }

@@ -1,4 +1,8 @@
-//! One model within one request's plan, and what a failure means for it.
+//! One model's retry state within one request: its keys, its Retry-After and its [`Prospect`].
+//!
+//! [`Slot::react`] maps a failure to a new prospect. It also decides whether to retry the model
+//! before any other: after a fast transient error, a short Retry-After or a fix, or with another
+//! key.
 
 use std::{sync::Arc, time::Duration};
 
@@ -24,7 +28,8 @@ pub struct Candidate {
     pub standing: Standing,
     pub vigilance: Vigilance,
     pub warm: Option<Warm>,
-    /// It is on probation, and this turn of the conversation is being served by another model.
+    /// The model has only just recovered, and another is serving this user turn. It goes behind the
+    /// other healthy models, so that the turn keeps its prompt cache.
     pub stands_aside: bool,
     pub is_first_choice: bool,
 }
@@ -36,24 +41,25 @@ impl Candidate {
     }
 }
 
-/// In the order in which they are asked.
+/// A model's state within one request. The plan picks its next call from these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Prospect {
     Untried,
     /// A call to it is open.
     Calling,
-    /// It is well, and has something left to try.
+    /// Healthy, and can be called again now: it has a fix or a method left, or it lost a race.
     Ready,
-    /// It would take the request with something left out.
+    /// Needs a fix that loses a setting or a part of the request.
     LastResort,
-    /// It would take a part of the conversation, if the first choice is away.
+    /// Needs history or images left out. Not called if the first choice refused the request itself.
     InAnOutage,
-    /// It answers, and may do better another time.
+    /// Reachable, but gave no usable answer or met a limit. May be retried in the next round.
     Spare,
-    /// It may be back after a while.
+    /// Failed in a way that may pass. Retried in each round.
     Down,
-    /// Asking it again may cost a whole timeout.
+    /// Timed out. Retried only if no other model can be, since that may cost a whole timeout.
     Silent,
+    /// Never called again for this request.
     Out,
 }
 
@@ -78,14 +84,14 @@ pub struct Slot {
     pub is_counted: bool,
     /// Its last failure was about the request or the name in it, and was no outage.
     pub has_refused_it: bool,
-    /// How often its provider has been reached and has failed. The models of a provider take turns by
-    /// this, so that after a lost network the best is asked first.
+    /// The model's failures in this request, apart from those of the connection. A round asks the
+    /// lowest count first, so a provider's models take turns, but a lost network changes no order.
     pub refusals_heard: u32,
     /// When its provider has asked to be called again.
     not_before: Option<Instant>,
     is_rate_limited: bool,
     warm: Option<Warm>,
-    /// The first is in use.
+    /// The usable keys, by their index in the provider's list. The first is in use.
     keys: Vec<usize>,
     keys_limited: usize,
     free_fixes: u32,
@@ -138,7 +144,8 @@ impl Slot {
             && self.model.provider.name == other.model.provider.name
     }
 
-    /// That a smaller request got through does not show that a rate limit has room for this one.
+    /// Whether another request's success may end this one's pause. Not after a rate limit, which
+    /// may have had room only for a smaller request.
     pub fn may_be_asked_early(&self, now: Instant) -> bool {
         self.prospect == Prospect::Down
             && self
@@ -207,7 +214,7 @@ impl Slot {
         }
     }
 
-    /// `None` if every key has been found at its limit.
+    /// Moves on to the next key. `None` if every key has been found at its limit.
     fn next_key(&mut self) -> Option<Duration> {
         self.keys.rotate_left(1);
         self.keys_limited += 1;
