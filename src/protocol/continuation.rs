@@ -19,13 +19,12 @@ impl Continuation {
     }
 }
 
-/// Whether a model continues a trailing assistant message, and how it wants to be asked.
+/// Whether a model continues a closing assistant message (a prefill), and how it must be asked to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(
     untagged,
     expecting = r#"expected true, false, "prefix" or "continue_final_message""#
 )]
-/// Whether a model continues a closing assistant message (a prefill), and how it must be asked to.
 pub enum Prefill {
     /// `true` if the message alone is enough, and `false` if the model takes no prefill.
     Plain(bool),

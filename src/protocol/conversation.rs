@@ -1,7 +1,7 @@
 //! The neutral form of a request, which belongs to no protocol.
 //!
-//! Only translation builds these types. A request that stays in its protocol stays as bytes. Text
-//! is borrowed from the request wherever it has no escapes.
+//! A request is read into these types when it changes protocol or is rebuilt in plain form.
+//! Otherwise it stays as bytes. Text is borrowed from the request wherever it has no escapes.
 
 use std::borrow::Cow;
 

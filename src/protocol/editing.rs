@@ -57,7 +57,8 @@ pub trait Editing {
         Ok(())
     }
 
-    /// Removes text that a client writes for the protocol's own vendor and changes on every turn.
+    /// Removes text that is meant only for the protocol's vendor and changes on every turn, such as
+    /// Claude Code's billing line. At another provider it would defeat the prompt cache.
     fn remove_vendor_stamps(&self, _body: &mut Object) -> Result<(), TooLarge> {
         Ok(())
     }

@@ -35,7 +35,7 @@ pub enum Kind {
     Reasoning(String),
     /// The signature of the open reasoning block.
     Signature(String),
-    /// Encrypted reasoning that its provider wants back in the next request.
+    /// A part of the reply that its provider wants back in the next request.
     Seal(Box<Seal>),
     /// A piece of a tool call, as a parser finds it.
     Call(Box<CallPiece>),
@@ -74,10 +74,13 @@ pub enum BlockKind {
     Other,
 }
 
-/// Encrypted reasoning, which only the vendor that made it can read.
+/// A part of a reply that its provider wants back in the next request. That is mostly encrypted
+/// reasoning, which only its vendor can read. It may also be signed or plain reasoning,
+/// OpenRouter's `reasoning_details`, or a message's `phase`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seal {
-    /// `None` for an entry that only has to be handed back, and holds nothing encrypted.
+    /// A hash of the encrypted content, by which its vendor is looked up. `None` for any other
+    /// entry.
     pub fingerprint: Option<Fingerprint>,
     /// The item that carries the seal in a history.
     pub entry: Bytes,
@@ -259,7 +262,7 @@ impl AddAssign for Usage {
     }
 }
 
-/// How a whole answer ends. Each `raw_` field is the provider's own event.
+/// How a finished answer ends, streamed or not. Each `raw_` field is the provider's own event.
 #[derive(Clone, Debug)]
 pub struct Ending {
     pub finish: Finish,

@@ -70,7 +70,8 @@ fn inline_references(root: &mut Value) {
     inline(root, &whole, &mut vec!["#".to_owned()], &mut allowance);
 }
 
-/// A reference to a definition that we are `inside` of stands for anything.
+/// Replaces each `$ref` with its target. `inside` lists the references that are being expanded. One
+/// that is recursive, unresolved or over the limits is removed, and so constrains nothing.
 fn inline(value: &mut Value, whole: &Value, inside: &mut Vec<String>, allowance: &mut usize) {
     walk(value, &mut |schema| {
         schema.retain(|keyword, _| !["$defs", "definitions"].contains(&keyword.as_str()));

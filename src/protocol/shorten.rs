@@ -14,7 +14,8 @@ use super::{
 };
 use crate::json::{self, Object, Raw};
 
-/// So many of the last rounds are never touched. A round's results may be several entries in a row.
+/// How many of the latest rounds of tool calls and their results are kept intact. A history with
+/// fewer rounds is not shortened at all. A round's results may be several entries in a row.
 const LATEST_ROUNDS: usize = 2;
 /// A result of no more tokens than this is hardly longer than the note.
 const SHORT_RESULT: u64 = 40;

@@ -1,7 +1,8 @@
 //! Translates a request from one protocol to another, by way of the neutral conversation.
 //!
-//! Translation moves nothing, and no turn depends on a later one. Each request of a conversation
-//! therefore begins with the request before it, and the provider's prompt cache holds.
+//! Turns keep their order, and how a turn is written never depends on a later one. Each request of
+//! a conversation therefore begins with the request before it, and the provider's prompt cache
+//! holds.
 
 use super::plain::Form;
 use super::{Protocol, Recipient, Untranslatable, fields::Fields, history::History};

@@ -39,7 +39,8 @@ pub struct MessageView<'a> {
 }
 
 impl<'a> MessageView<'a> {
-    /// The message's texts. Tool results and images have none.
+    /// The content if it is a string, or else the `text` of each part. That includes the output of
+    /// a chat or Responses tool result, but not that of a Messages `tool_result` block.
     pub fn texts(&self) -> Vec<Cow<'a, str>> {
         let parts = self.content.each(["text"]).map(|(_, [text])| text);
         parts.chain([self.content]).filter_map(Raw::text).collect()

@@ -63,7 +63,7 @@ pub fn classify(status: u16, headers: &HeaderMap, body: &[u8], context: Context)
         .message
         .truncate(parsed.message.floor_char_boundary(MAX_MESSAGE_BYTES));
 
-    // An API refuses in JSON. A page is a CDN's challenge, which passes.
+    // An API's errors are JSON. A 403 in HTML is a CDN's challenge to bots, which is temporary.
     let is_from_a_cdn = body.trim_start().starts_with('<') || headers.contains_key("cf-mitigated");
     let in_a_200 = status < 300;
     let stated = if in_a_200 {
@@ -137,7 +137,8 @@ fn by_signs(status: Option<u16>, parsed: &ParsedError, request: &Request) -> Opt
     let certain = SIGNS
         .iter()
         .find(|sign| shows(sign, &|words| !is_an_echo(&parsed.message, words, request)));
-    // If the words may be an echo, nothing is held against the model, but another is still asked.
+    // The matching words may be quoted from the prompt. Then the model's health is not affected,
+    // but the next model is still tried.
     let possible = || {
         (status == Some(400) && SIGNS.iter().any(|sign| shows(sign, &|_| true)))
             .then_some(Cause::Rejected)
@@ -167,7 +168,9 @@ fn in_prompt(text: &[u8], request: &Request) -> bool {
         .any(|raw| memmem::find(raw, text).is_some())
 }
 
-/// Whether `message` holds the last message, or any 20 bytes of the prompt.
+/// Whether the error `message` seems to quote the prompt: it holds the whole last message, or a run
+/// of 20 bytes from its own start occurs in the prompt. The runs are sampled, so a short quote can
+/// be missed.
 pub fn quotes_the_prompt(message: &str, request: &Request) -> bool {
     let last_text = request
         .messages()

@@ -236,8 +236,8 @@ fn translated(
         )));
     }
     if request.dialect().wants_citations(body) {
-        // A client that asks for a model of another protocol can have no citations. Any other
-        // would lose them by standin's doing.
+        // Translation loses citations. That is accepted only if the client itself chose a model of
+        // another protocol, and not for a fallback or a plain form.
         if tailoring.standing == Standing::Fallback || model.protocol == request.protocol {
             return Err(unfit(Untranslatable("citations")));
         }

@@ -55,7 +55,8 @@ impl Histories {
         let mut memory = self.0.lock();
         if let Some(earlier) = memory.by_answer.remove(&key) {
             memory.bytes -= size(&earlier);
-            // The cache gives the same answer again, under the same id.
+            // A repeated id is ambiguous, unless the history is the same too, as after a hit in the
+            // answer cache.
             history = history.filter(|history| earlier.as_ref() == Some(history));
         }
         memory.bytes += size(&history);

@@ -3,6 +3,11 @@
 //! `fit` builds the model's body from the client's request. `call` adds the `headers` and sends it
 //! over a `transport`. `classify` names a refusal, and `fix` finds a change that would avoid it. A
 //! [`Report`] sums the call up for the layers above.
+//!
+//! Some state outlives a call: `pool` has the connections, `key_command` the fetched keys, `issued`
+//! the vendor behind each id and each piece of encrypted reasoning, and `histories` the stored
+//! Responses conversations. `quota` and `hints` read rate limits, and `window` detects a prompt
+//! that Ollama would truncate.
 
 mod call;
 mod classify;

@@ -22,7 +22,8 @@ use crate::config::Provider;
 const IDLE_LIMIT: Duration = Duration::from_secs(60);
 const MAX_IDLE_PER_HOST: usize = 64;
 
-/// A connection that acknowledges nothing for this long, or for the connect timeout, is dead.
+/// A pooled connection is dead if sent data goes unacknowledged for this long or for the connect
+/// timeout, whichever is longer.
 const LEAST_ACK_WAIT: Duration = Duration::from_secs(5);
 
 tokio::task_local! {

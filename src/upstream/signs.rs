@@ -134,8 +134,9 @@ pub const SIGNS: &[Sign] = &[
     },
 ];
 
-/// Whether a 429 is Gemini's daily quota. Gemini words that like a busy minute, and tells them apart
-/// only in the details: <https://github.com/UKGovernmentBEIS/inspect_ai/issues/5526>.
+/// Whether a 429 is Gemini's daily quota. Gemini words that like a busy minute, and tells them
+/// apart only in the details, or by `limit: 0` in the message:
+/// <https://github.com/UKGovernmentBEIS/inspect_ai/issues/5526>.
 pub fn is_a_daily_quota(error: &ParsedError) -> bool {
     error.error["details"].to_string().contains("PerDay") || error.message.contains("limit: 0")
 }

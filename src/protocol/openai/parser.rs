@@ -1,7 +1,8 @@
 //! Turns chunks, or a whole completion, into neutral events.
 //!
-//! One chunk may say several things, and then becomes several events. The first of them carries the
-//! chunk's own bytes. A chunk that would trip a strict client also gives [`Kind::Irregular`].
+//! One chunk may say several things, and then becomes several events. Its own bytes go with the
+//! first that has content, and with its finish and its usage. A chunk that would trip a strict
+//! client also gives [`Kind::Irregular`].
 
 use std::{borrow::Cow, collections::BTreeMap};
 

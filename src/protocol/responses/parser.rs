@@ -111,7 +111,7 @@ impl Parser for ItemParser {
                     events,
                 );
             }
-            // The writer says these again, of the text that its client really got.
+            // These are dropped. The writer makes its own, from the text that the client was sent.
             ("output_text.done" | "refusal.done", ..) => {}
             ("content_part.done", ..) if !self.is_working_in_silence() => {}
             ("function_call_arguments.done" | "custom_tool_call_input.done", ..) => {}
@@ -306,6 +306,8 @@ impl ItemParser {
         });
     }
 
+    /// Reads an item in its final form. `found` is its place if it has been streamed. Whatever the
+    /// deltas left out is emitted now, and a call that contradicts its deltas is an error.
     fn finish_item(
         &mut self,
         found: Option<usize>,
@@ -320,7 +322,8 @@ impl ItemParser {
         let begun = self.items.get_mut(at).ok_or(ReadError::Unreadable)?;
         let kind = begun.kind;
         let said = std::mem::take(&mut begun.said);
-        // Its input may stop anywhere, and only the end of the response can excuse that.
+        // An incomplete call may have a truncated input, so it stays unfinished. `end` decides from
+        // the response's finish reason whether that is an error.
         begun.is_done = item["status"] != "incomplete" || matches!(kind, ItemKind::Block(_));
         let whole = item::payload(item);
         match (whole.strip_prefix(&said), kind) {
@@ -381,7 +384,9 @@ impl ItemParser {
         }));
     }
 
-    /// Reads the last event. `status` counts if the response does not state its own.
+    /// Reads the last event, which repeats the whole response. Each item in it is matched with the
+    /// streamed item of the same kind and position, and finished if the stream did not finish it.
+    /// `status` counts if the response does not state its own.
     fn end(
         &mut self,
         status: &str,

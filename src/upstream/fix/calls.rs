@@ -9,7 +9,8 @@ use crate::{
     protocol::{Dialect, editing::Node, short_name},
 };
 
-/// The reply reader gives a call its long name back.
+/// Shortens tool names to `limit` in the tools, `tool_choice` and past calls. The reply reader
+/// restores the original name in the model's calls.
 pub fn shorten_names(
     body: &mut Object,
     dialect: &dyn Dialect,

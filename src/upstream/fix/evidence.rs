@@ -15,7 +15,7 @@ use crate::{
 /// The least output worth asking for when the prompt or the credit leaves little room.
 const SMALLEST_USEFUL_CAP: u64 = 1024;
 const USUAL_LONGEST_NAME: u64 = 64;
-/// Other rows say what may be done about these, and for how long.
+/// Fields that [`Evidence::named_fields`] never drops, since reasoning has symptoms of its own.
 const REASONING_FIELDS: [&str; 3] = ["reasoning_effort", "reasoning", "thinking"];
 #[rustfmt::skip]
 const NESTED_FIELDS: [&str; 11] = [
@@ -55,7 +55,8 @@ impl Evidence<'_> {
         self.cap_if_useful(self.number_after(&["can only afford"])?)
     }
 
-    /// An error that counts the prompt names no cap that holds for another request.
+    /// The output cap that the error states. One that counts the prompt is passed over, since its
+    /// figure would not hold for another request.
     pub fn stated_cap(&self) -> Option<Fix> {
         let asked = self
             .asked_cap()
@@ -129,7 +130,8 @@ impl Evidence<'_> {
         ))
     }
 
-    /// A plain word such as `store` has to be set off as a name.
+    /// Whether the error has `name` as a whole word. A short name such as `store` could be ordinary
+    /// English, so it counts only after a quote mark or beside a colon.
     fn is_named(&self, name: &str) -> bool {
         let in_word = |c: char| c.is_alphanumeric() || c == '_';
         self.text

@@ -42,7 +42,7 @@ pub fn texts(content: &Value) -> Vec<&str> {
     content.as_str().into_iter().chain(parts).collect()
 }
 
-/// A message that is left empty goes too.
+/// Removes signed or encrypted reasoning, and any message that this leaves empty.
 pub fn strip_sealed_reasoning(body: &mut Object, dialect: &dyn Dialect) -> Result<(), TooLarge> {
     let is_sealed = |object: &Value| dialect.node(object) == Node::SealedReasoning;
     body.retain_items(dialect.fields().history, |entry| {
@@ -56,8 +56,8 @@ pub fn strip_sealed_reasoning(body: &mut Object, dialect: &dyn Dialect) -> Resul
     })
 }
 
-/// An image is old once the model has answered and the user has spoken again. If one is not, the
-/// request is about it, and nothing is dropped.
+/// Replaces every image with a note, if all are old: the model has answered since, and the user has
+/// spoken after that. The request may depend on a newer image, so then nothing changes.
 pub fn drop_old_images(body: &mut Object, dialect: &dyn Dialect) -> Result<(), TooLarge> {
     edit_entries(body, dialect, |entries| {
         let speaks =

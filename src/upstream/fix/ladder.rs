@@ -1,8 +1,8 @@
-//! What to try after a refusal that no row of the table explains.
+//! The generic fixes, for a refusal that matches no row in `symptoms`.
 //!
-//! The rungs lose more and more: the plain form, then fewer settings, then the images. A prompt that
-//! is too long has a ladder of its own, of ever smaller sizes. Refusals cost nothing, so each rung is
-//! simply tried.
+//! They go from the least lossy to the most, like the rungs of a ladder: the plain form, then fewer
+//! settings, then no images. A prompt that is too long is instead shortened to ever smaller sizes.
+//! A refused call costs nothing, so each is simply tried.
 
 use super::{Fix, FixScope};
 use crate::{

@@ -1,7 +1,7 @@
 //! Fixes that outlive the request that found them.
 //!
-//! A guess stays where it was made: a fix that loses anything is kept for the one conversation that
-//! needed it. Only an exact renaming is kept for all conversations.
+//! An exact renaming is remembered for all conversations. Any other fix may be a wrong guess or
+//! lose something, so it is remembered only for the conversation that needed it.
 
 use hashlink::LruCache;
 

@@ -1,4 +1,9 @@
-//! Changes that make a request acceptable to a model without changing what it asks for.
+//! Fixes: changes that make a model accept a request that it has refused. Some only rename a field,
+//! and others lose settings, images or history. [`FixScope`] says when each may be used.
+//!
+//! `symptoms` picks a fix from the error's wording, with details that `evidence` reads. `ladder`
+//! has the generic fixes for any other refusal, and `learned` remembers those that worked.
+//! `parameters`, `history` and `calls` make the changes.
 //!
 //! A fix changes a message in the same way on every turn, so that the prompt cache holds.
 
@@ -45,7 +50,7 @@ pub enum Fix {
     /// Replaces every image by a note.
     Blind,
     AskForAStream,
-    /// For a request that has no cap.
+    /// Adds an output cap to a request that has none.
     SupplyCap(u64),
     CapOutput(u64),
     Rename {
@@ -74,8 +79,9 @@ pub enum Fix {
     DropInside(&'static str),
 
     SupplyReasoning,
-    /// Skips them even where there are some.
+    /// Replaces Gemini's thought signatures with the placeholder that skips their validation.
     VoidThoughtSignatures,
+    /// Adds that placeholder to each message's first tool call, if it has no signature.
     SkipThoughtSignatures,
     DeveloperAsSystem,
     SystemAsUser,
@@ -90,8 +96,9 @@ pub enum FixScope {
     Request,
     /// It loses something, so it is made only when no model takes the request as it is.
     LastResort,
-    /// It loses a part of the conversation, so it is a last resort, and only while the first choice is
-    /// away. If that has refused the request itself, the agent does better with the error.
+    /// It loses a part of the conversation, so it is a last resort, made only while the first
+    /// choice is unavailable. If the first choice has refused the request itself, the client gets
+    /// that error.
     InAnOutage,
 }
 
@@ -130,7 +137,9 @@ impl Fix {
         )
     }
 
-    /// Says whether anything changed.
+    /// Applies the fix to `body`, and returns whether the call now differs. That is always true of
+    /// a fix that acts outside the body, and always false of one that `fit` makes before
+    /// translation.
     pub fn apply(&self, body: &mut Object, dialect: &dyn Dialect) -> Result<bool, TooLarge> {
         let before = body.clone();
         match self {

@@ -7,7 +7,8 @@ use crate::{
     protocol::{Dialect, Reasoning},
 };
 
-/// The answer would be another one without these.
+/// Fields that determine the answer. A fix may drop one only if it has its default value, such as
+/// `"n": 1`, and may never drop an output cap.
 #[rustfmt::skip]
 const ESSENTIAL: [&str; 31] = [
     "model", "messages", "system", "instructions", "input", "stream", "tools", "tool_choice",
@@ -81,7 +82,8 @@ pub fn supply_cap(body: &mut Object, dialect: &dyn Dialect, cap: u64) {
     }
 }
 
-/// A thinking budget has to stay below the cap, and cannot be under 1,024.
+/// Lowers each output cap to `lower(cap)`. A thinking budget that no longer fits becomes half the
+/// cap, or is removed if that would be under Anthropic's minimum of 1,024.
 pub fn cap_output(body: &mut Object, dialect: &dyn Dialect, lower: impl Fn(u64) -> u64) {
     for key in dialect.fields().output_caps {
         let lowered = |asked| Some(lower(asked)).filter(|cap| *cap < asked);
@@ -112,7 +114,7 @@ pub fn avoid_reasoning(body: &mut Object, dialect: &dyn Dialect, refused: Reason
     }
 }
 
-/// Thinking itself stays on.
+/// Removes `output_config.effort`, and leaves `thinking` as it is.
 pub fn drop_effort(body: &mut Object) {
     body.set_nested("output_config", "effort", Value::Null);
 }

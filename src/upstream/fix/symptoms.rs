@@ -1,5 +1,8 @@
-//! The table of symptoms and fixes. To teach standin a new refusal, add a row here and a case to the
-//! tests.
+//! Picks a [`Fix`] from the wording of a provider's error.
+//!
+//! Each row of [`SYMPTOMS`] has the phrases to look for, a function that builds the fix, and the
+//! fix's scope. The first matching row with an untried fix that changes the request wins. To teach
+//! standin a new refusal, add a row here and a case to the tests.
 
 use super::{
     Fix, FixScope,
@@ -34,6 +37,7 @@ impl Symptom {
     }
 }
 
+/// A row whose fix is remembered for the conversation.
 const fn always(says: Phrases, cure: Cure) -> Symptom {
     Symptom {
         says,
@@ -43,6 +47,7 @@ const fn always(says: Phrases, cure: Cure) -> Symptom {
     }
 }
 
+/// A row whose fix holds for one request.
 const fn once(says: Phrases, cure: Cure) -> Symptom {
     Symptom {
         scope: FixScope::Request,
