@@ -1,5 +1,5 @@
-//! Calls to one model with no failover, for `doctor --live` and `bench`. They run on an engine in
-//! this process, not through the daemon. They cost money, so the ledger records them.
+//! Calls to one model with no failover, for `doctor --live`, `bench` and `drill`. They run on an
+//! engine in this process, not through the daemon. They cost money, so the ledger records them.
 
 use std::sync::Arc;
 

@@ -1,5 +1,5 @@
-//! Free GET requests to a provider, such as for its list of models, for `doctor`, `init` and `add`.
-//! They carry the provider's key as a real call does, but bypass the relay and the ledger.
+//! Free GET requests to a provider, such as for its list of models, for `doctor`, `init`, `add` and
+//! `run`. They carry the provider's key as a real call does, but bypass the relay and the ledger.
 
 use std::time::Duration;
 

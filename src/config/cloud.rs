@@ -1,4 +1,7 @@
 //! The clouds that resell Claude and GPT. Each serves the usual protocols, at addresses of its own.
+//!
+//! A [`Cloud`] is recognised by its host. It then says which protocol a model speaks there, under
+//! which path, and whether the region costs extra.
 
 use url::Url;
 

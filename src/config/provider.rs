@@ -298,7 +298,7 @@ pub(super) fn headers(
     given.iter().map(parse).collect()
 }
 
-/// Fails with the key at fault, and what is wrong with it.
+/// Works out where the provider's secret comes from. An error is a setting's name and a message.
 fn credential(
     settings: &ProviderSettings,
     vendor: Option<&Vendor>,

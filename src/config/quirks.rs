@@ -1,8 +1,9 @@
 //! How one model differs from the protocol that it speaks.
 //!
-//! This is the one place that looks at a model's name or vendor to decide how it is called. It is
-//! resolved when the config is read, and the request path reads only the result. Each quirk names
-//! its provider and a public source, so that a reader can tell when it has become obsolete.
+//! Quirks follow from a model's id, vendor and protocol. They are worked out here when a model is
+//! built, and again if its protocol changes, so that the request path reads only the result. Each
+//! names its provider and, where there is one, a public source, so that a reader can tell when it
+//! has become obsolete.
 //!
 //! Error wordings are not resolved for each model, because a gateway may relay any vendor's. They
 //! are in `upstream/signs.rs`.

@@ -144,7 +144,8 @@ pub struct TimeoutOverrides {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Retry {
-    /// If set, every call counts. Otherwise only those do that may be billed.
+    /// The limit on one request's calls, all of which count. If it is not set, a default limit
+    /// counts only the calls that may be billed.
     pub max_attempts: Option<u32>,
     /// The total time for backing off and queueing.
     pub max_wait: Span,

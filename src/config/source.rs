@@ -131,8 +131,8 @@ impl Sources {
         self.load_text(text)
     }
 
-    /// Loads a config that a daemon can start with. An empty file was probably not meant to be, and
-    /// would send code to the built-in provider.
+    /// Loads a config that a daemon can start with. An empty file is refused, since it is probably
+    /// an accident and would send code to the built-in provider.
     pub fn load_to_serve(&self) -> Result<Config, ConfigError> {
         let config = self.load()?;
         if config.file_is_blank && self.config_file.is_file() {

@@ -55,7 +55,8 @@ fn hex(text: &[u8], digits: usize) -> Option<(u16, &[u8])> {
     ))
 }
 
-/// Whether the text after a folder's path makes it the name of another, as "shop" or ".bak" do.
+/// Whether the text behind a matched path continues the folder's name. `~/shop` must not match
+/// `~/shopping` or `~/shop.bak`.
 pub fn goes_on_with_the_name(after: &[u8]) -> bool {
     let next = after.strip_prefix(b".").unwrap_or(after).first();
     next.is_some_and(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))

@@ -16,8 +16,9 @@ impl Config {
         self.unlisted(&format!("{id}{ON_THE_PLAN}"), &self.primary)
     }
 
-    /// Builds the model `name`, on its maker's provider if one is configured with a usable key, and
-    /// otherwise on the provider of `beside`. It borrows the timeouts of a configured model on that
+    /// Builds the model `name`, on the first provider that applies: the ChatGPT login's for a name
+    /// that ends in `@chatgpt`, its maker's if that is configured with a usable key, a local server
+    /// that matches, or that of `beside`. It borrows the timeouts of a configured model on that
     /// provider, and the price of one with the same id.
     pub fn unlisted(&self, name: &str, beside: &Model) -> Model {
         let (id, own) = match name.strip_suffix(ON_THE_PLAN) {

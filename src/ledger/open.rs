@@ -28,7 +28,8 @@ pub struct OpenRequest {
     /// The record as it was when tracking began, plus the attempts that have failed since.
     pub record: Record,
     pub began: Instant,
-    /// The calls in flight: two during a hedge, and none while the request waits.
+    /// The calls in flight, at most one for each model. There are several during a hedge, or while
+    /// a call that has timed out stays open.
     pub calls: Vec<OpenCall>,
 }
 

@@ -1,8 +1,9 @@
-//! Reads the ledger: totals since a given time, by model, route, client or conversation.
+//! Reads the ledger: totals since a given time, by model, route, client, conversation or project.
 //!
-//! Sums come from the stored quarter-hour and daily totals, so a report is quick at any size.
-//! Single records are read only up to the first whole quarter-hour, which keeps the start exact to
-//! the millisecond. The child module `search` finds single requests.
+//! Totals by conversation or project read every record. The others come from the stored
+//! quarter-hour and daily totals, and so are quick at any size. They read single records only up to
+//! the first whole quarter-hour, which keeps the start exact to the millisecond. The child module
+//! `search` finds single requests.
 
 mod search;
 

@@ -35,8 +35,8 @@ pub struct RunFile {
 }
 
 impl RunFiles {
-    /// Locks the lowest-numbered file that no live process holds. Returns `None` if the folder
-    /// cannot be written or all the files are held.
+    /// Locks the lowest-numbered file that no live process holds. Fails if the folder cannot be
+    /// written or all the files are held.
     pub fn claim(&self) -> io::Result<RunFile> {
         let mut problem = io::Error::other(format!("{MAX_PROCESSES} processes use it already"));
         for number in 1..=MAX_PROCESSES {

@@ -34,7 +34,8 @@ use crate::{
 /// `/v1`, so a path may have that prefix once, twice or not at all.
 pub const BASES: [&str; 3] = ["/v1", "", "/v1/v1"];
 
-/// In tokens, for a request with no tools and no earlier answer.
+/// A request with no tools, no earlier answer and at most this many prompt tokens is a side
+/// request, such as one for a title. `standin drill` skips those.
 const LARGEST_SIDE_REQUEST: u64 = 2000;
 
 /// Handles a request to any endpoint of any dialect.

@@ -1,4 +1,8 @@
-//! Works out each route's order of models for `/health`, and which of them is serving.
+//! Builds the chains of `/health`.
+//!
+//! A *chain* is the models that a route or a model's name leads to, in the order tried, with those
+//! of `standin use` first. Its *serving* model is the one that has lately stood in for the first,
+//! or else the first that is not resting.
 
 use std::sync::Arc;
 

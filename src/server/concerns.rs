@@ -1,8 +1,8 @@
 //! Turns a health report into sentences for `standin status` and the dashboard.
 //!
-//! There is one concern for each model that is failing, resting or apparently hung, and one for
-//! each subsystem with a problem. A model's concern says since when, and which model serves
-//! instead.
+//! A model gets at most one concern: it is failing, resting, apparently hung, passed over or flaky.
+//! Each subsystem with a problem gets one, and so does a daily spending alert that has been
+//! crossed. A model's concern says since when, and which model serves instead.
 
 use jiff::Timestamp;
 

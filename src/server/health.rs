@@ -22,7 +22,7 @@ use crate::{
 
 const MAX_OPEN_SHOWN: usize = 20;
 
-/// A shorter gap in a stream is no silence.
+/// A call that has shown work is reported as silent only after a gap this long.
 const SHORTEST_SILENCE_SECONDS: u64 = 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -46,7 +46,7 @@ impl Status {
     }
 }
 
-/// The body of `/health`. A caller who is not an admin gets only `status` and `temporary`.
+/// The body of `/health`. A caller who is not an admin gets only `status`.
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct HealthReport {
@@ -60,7 +60,8 @@ pub struct HealthReport {
     /// The configured models, and unconfigured ones that clients have lately asked for by name or
     /// that `standin use` has put first.
     pub models: IndexMap<Name, ModelReport>,
-    /// What is wrong, by subsystem: `budget`, `config`, `ledger`, `cache`, `files` or `redis`.
+    /// What is wrong, by subsystem: `budget`, `config`, `key`, `ledger`, `cache`, `files` or
+    /// `redis`.
     pub problems: IndexMap<String, String>,
     pub version: String,
     /// First a chain for each unconfigured model that clients have asked for by name, the latest
@@ -73,7 +74,7 @@ pub struct HealthReport {
     pub spent_today_usd: f64,
     /// The budget's `daily_alert_usd`, once today's spend has crossed it.
     pub crossed_alert_usd: Option<f64>,
-    /// True if the daemon runs only as long as the agent that `standin run` started.
+    /// True if `standin run` started the daemon, which then stops after the last run.
     pub temporary: bool,
 }
 
@@ -156,14 +157,15 @@ impl HealthReport {
 pub struct Chain {
     pub name: Name,
     pub models: Vec<Name>,
-    /// The first model that is not resting. `None` if all are.
+    /// The model that has lately answered in place of the first, or else the first that is not
+    /// resting. `None` if all are resting, or a spent budget leaves no model.
     pub serving: Option<Name>,
     /// For a route with no model list of its own: the routes that its rules or split choose from.
     pub chooses_from: Vec<Name>,
     /// Since when `serving` has answered in place of the first model, if it has.
     #[serde(default)]
     pub standing_in_since: Option<Timestamp>,
-    /// What the first model last did with such a request.
+    /// Why the first model last failed on a request that another model then answered.
     #[serde(default)]
     pub cause: Option<Cause>,
 }
@@ -176,7 +178,8 @@ pub struct OpenReport {
     pub seconds: u64,
     /// The model being called. `None` while the request is queued, or waits to retry.
     pub model: Option<Name>,
-    /// How long the call has run without showing work. `None` once the model has shown work.
+    /// The seconds since the call last showed work, or since it began if it has shown none. `None`
+    /// if there is no call, or if it has just shown work.
     pub silent_seconds: Option<u64>,
 }
 

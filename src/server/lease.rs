@@ -1,4 +1,5 @@
-//! The routes by which a `standin run` tells the daemon that it is there.
+//! `PUT` and `DELETE /runs/ID`, by which each `standin run` registers with the daemon. The daemon
+//! tallies each run's requests, and stops after the last run if `standin run` started it.
 //!
 //! A *lease* is a response that never ends. It lapses when its connection closes, so a run that is
 //! killed gives up its lease too.

@@ -86,8 +86,8 @@ struct App {
 }
 
 impl App {
-    /// Tells other commands of this daemon and its config. If that fails they cannot trust it, and
-    /// start their own.
+    /// Writes the [`Presence`] file, by which other commands find and verify this daemon. If that
+    /// fails, `standin run` starts another daemon.
     fn announce(&self) {
         let mut presence = Presence::new(self.address, &self.secret, &self.engine.config());
         presence.is_long_lived = self.lifetime == Lifetime::UntilStopped;
@@ -105,7 +105,7 @@ pub enum Lifetime {
     UntilStopped,
     /// Until the last agent that `standin run` started exits.
     WhileAgentsRun,
-    /// As long as the command that has it inside, which tells no other of it.
+    /// Embedded in one command, such as `standin demo`. It writes no [`Presence`] file.
     Private,
 }
 

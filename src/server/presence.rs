@@ -22,8 +22,8 @@ use crate::{
     json,
 };
 
-/// Presences beyond this number are not looked at. A daemon that was killed leaves its own behind,
-/// until the next one is looked for.
+/// The most presence files that are read. That of a killed daemon stays until a client is refused
+/// at its address.
 const MOST_PRESENCES: usize = 64;
 
 #[derive(Deserialize, Serialize)]
@@ -119,7 +119,8 @@ fn answer(secret: &str, challenge: &str) -> String {
     hex(hmac::sign(&key, challenge.as_bytes()).as_ref())
 }
 
-/// `GET /proof/CHALLENGE`. It needs no key, since its purpose is to earn one.
+/// `GET /proof/CHALLENGE`. It needs no key, since a client checks this proof before it sends its
+/// key.
 pub async fn prove(
     State(app): State<Arc<App>>,
     extract::Path(challenge): extract::Path<String>,

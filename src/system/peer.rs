@@ -5,13 +5,14 @@
 
 use tokio::net::TcpStream;
 
-/// Whether the peer is known to be neither this process's user nor root.
+/// Always false, since this system cannot tell.
 #[cfg(not(target_os = "linux"))]
 pub fn is_another_user(_: &TcpStream) -> bool {
     false
 }
 
-/// Whether the peer is known to be neither this process's user nor root.
+/// Whether to treat the peer as another user: its owner is neither this user nor root, or the
+/// lookup failed because the peer has gone or file descriptors have run out.
 #[cfg(target_os = "linux")]
 pub fn is_another_user(stream: &TcpStream) -> bool {
     use linux::Owner;
@@ -21,7 +22,8 @@ pub fn is_another_user(stream: &TcpStream) -> bool {
     };
     match linux::owner(peer, own) {
         Ok(Owner::User(id)) => id != 0 && id != super::user_id(),
-        // Otherwise anyone could send a command and hang up at once.
+        // A closed socket has no owner. If it passed, anyone could evade the check by closing
+        // early.
         Ok(Owner::Closed) => true,
         // The peer has reset the connection, or is outside this kernel, as Windows is for WSL.
         Ok(Owner::Unknown) => stream.peer_addr().is_err(),

@@ -42,7 +42,7 @@ pub fn variable_key(name: &str) -> Cow<'_, str> {
     name.to_ascii_uppercase().into()
 }
 
-/// Windows has no such number. Only launchd's commands ask for it.
+/// Windows has no numeric user id. Only launchd's commands ask for it.
 pub fn user_id() -> u32 {
     0
 }
@@ -71,12 +71,13 @@ pub(super) fn is_the_limit_on_open_files(error: &io::Error) -> bool {
     )
 }
 
-/// That is the default here, and `SO_REUSEADDR` would let another program take the port over.
+/// Does nothing. Windows lets a restarted daemon bind its port again by default, and `SO_REUSEADDR`
+/// would let another program take the port over.
 pub fn allow_rebinding(_: &TcpSocket) -> io::Result<()> {
     Ok(())
 }
 
-/// Windows gives such a connection up by itself, within about 20 s.
+/// Does nothing. Windows itself drops a connection whose data goes unacknowledged for about 20 s.
 pub fn limit_the_wait_for_acks(
     builder: reqwest::ClientBuilder,
     _: Duration,

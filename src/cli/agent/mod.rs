@@ -1,6 +1,8 @@
 //! The commands that point a coding agent at standin. `settings` works out what each agent must be
-//! told. `connect` prints that for the user to apply, and `run` applies it to one process, which
-//! `child` starts and supervises.
+//! told. `connect` prints that for the user to apply, and `run` starts the agent with it.
+//!
+//! For `run`, `own_choices` looks for settings that name another provider, `daemon` finds or starts
+//! a daemon, and `launch` builds the command. `codex` reads and overrides Codex's config.
 
 mod codex;
 pub mod connect;

@@ -35,13 +35,14 @@ pub struct OwnChoice {
     pub effect: Effect,
 }
 
+/// What `run` can do about an agent's own choice of provider.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Effect {
-    /// standin takes the provider's place. That is no surprise if standin has the provider too.
+    /// standin takes the provider's place. That is a conflict only if standin lacks the provider.
     Replaced,
-    /// The agent would pass standin by, but for what `run` sets.
+    /// The choice would bypass standin, and `run` overrides it.
     Overridden,
-    /// The agent would pass standin by, whatever `run` sets.
+    /// The choice bypasses standin, and `run` cannot override it, even with `--anyway`.
     Binding,
 }
 

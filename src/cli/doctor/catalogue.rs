@@ -1,5 +1,6 @@
 //! The doctor's catalogue checks. They warn if the stored catalogue cannot be parsed, and of each
-//! configured model that has retired or soon will.
+//! configured model that has retired or soon will. They also warn of a fallback that has at most
+//! half the primary's context window, or that cannot see images where the primary can.
 
 use jiff::civil::Date;
 

@@ -1,8 +1,8 @@
 //! `standin service`: installs, removes and inspects a per-user background service.
 //!
-//! `launch` works out the command line and environment. `systemd` and `launchd` each implement
-//! [`Manager`], which renders the service file and names the commands that control the service.
-//! This file writes the service file and runs those commands.
+//! `launch` works out the command line and environment. `systemd`, `launchd` and `windows` each
+//! implement [`Manager`], which renders the service file and names the commands that control the
+//! service. This file writes the service file and runs those commands.
 
 mod launch;
 mod launchd;
@@ -23,7 +23,7 @@ use crate::{
     system::{self, ServiceManager},
 };
 
-/// Run standin in the background, under systemd or launchd
+/// Run standin in the background: under systemd or launchd, or at log-in on Windows
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]

@@ -12,7 +12,8 @@ pub struct Systemd;
 
 impl Manager for Systemd {
     fn path(&self) -> Result<PathBuf, Exit> {
-        // systemd may not know of this shell's XDG_CONFIG_HOME, so only a unit that is there already counts.
+        // This shell's XDG_CONFIG_HOME is used only if the unit is already there, since systemd may
+        // not have that variable.
         let by_this_shell = crate::system::config_folder()
             .with_file_name("systemd/user")
             .join(UNIT);

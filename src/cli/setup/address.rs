@@ -2,7 +2,8 @@
 
 use crate::config::{Cloud, Env, Vendor, vertex_base_url};
 
-/// The base URL that the variables give the vendor, by standin's name for it or that of its own tools.
+/// The vendor's base URL from `VENDOR_BASE_URL`, or else from the variables that its own tools
+/// read.
 pub fn from_variables(vendor: &Vendor, env: &Env) -> Option<String> {
     let read = |name: &str| Some(env.get(name)?.trim().trim_end_matches('/'));
     let under = |url: &str, path: &str| format!("{}{path}", url.strip_suffix(path).unwrap_or(url));
@@ -56,8 +57,8 @@ fn ollama_url(given: &str) -> String {
     }
 }
 
-/// For a cloud that has no address without it: the variable to set, and the command that prints a
-/// token for a user who is signed in.
+/// The variable from which a cloud's base URL is built, and the command that prints a signed-in
+/// user's access token. `None` for Bedrock, which has a default address.
 pub fn needs(cloud: Cloud) -> Option<(&'static str, Vec<&'static str>)> {
     let az = |resource| {
         vec![

@@ -77,7 +77,8 @@ pub fn pick(
             && !is_remote
             && entry_of(id).is_none_or(|entry| entry.tools && !entry.retires_soon(today))
     };
-    // Price is the only measure of strength that every vendor gives, but the dearest models are specialists.
+    // Price stands in for strength, since every vendor states it. The model nearest in price to the
+    // recommended one is picked, because the dearest are usually specialists.
     let price_of = |id: &str| Some(entry_of(id)?.price?.output.0);
     let mut picks: Vec<Pick> = Vec::new();
     for place in 0..MODELS_PER_PROVIDER {

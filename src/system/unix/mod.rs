@@ -75,7 +75,8 @@ pub(super) fn private_files() -> fs::OpenOptions {
 
 /// Raises the soft limit on open files, which may be as low as 256, as far as is allowed.
 pub fn raise_the_limit_on_open_files() {
-    // macOS may report no hard limit, and yet refuse more than the second.
+    // These are tried in order, since macOS may report no hard limit and yet refuse more than
+    // 10,240.
     const WANTED: [u64; 2] = [65_536, 10_240];
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     for wanted in WANTED {
