@@ -94,7 +94,7 @@ impl Seal {
         }
     }
 
-    pub fn unsealed(entry: Bytes) -> Self {
+    pub fn untracked(entry: Bytes) -> Self {
         Self {
             fingerprint: None,
             entry,

@@ -91,7 +91,7 @@ impl Calls {
 
     /// Repairs two mistakes that fallback models make and agents refuse: a tool name without its
     /// namespace, and a whole number written as `30000.0`.
-    pub fn mend_habits(&mut self, request: &Request) {
+    pub fn repair_common_mistakes(&mut self, request: &Request) {
         for CallPiece { part: call, .. } in &mut self.0 {
             let has_its_own_name = |tool: &&OfferedTool| {
                 tool.call_fields

@@ -247,7 +247,7 @@ impl<'a> ReplyReader<'a> {
             self.has_had_an_event |= !events.is_empty();
             let mut frame = FrameSummary::default();
             for event in events {
-                self.sort(event, &mut frame, batch)?;
+                self.take_event(event, &mut frame, batch)?;
             }
             self.number(
                 wire.as_ref().and_then(|wire| wire.id.clone()),
@@ -275,7 +275,7 @@ impl<'a> ReplyReader<'a> {
         }))
     }
 
-    fn sort(
+    fn take_event(
         &mut self,
         mut event: Event,
         frame: &mut FrameSummary,
@@ -306,7 +306,7 @@ impl<'a> ReplyReader<'a> {
                     "" => Ok(()),
                     end => {
                         self.note_irregular(batch);
-                        self.sort(Kind::Text(end.to_owned()).into(), frame, batch)
+                        self.take_event(Kind::Text(end.to_owned()).into(), frame, batch)
                     }
                 };
             }
@@ -388,7 +388,7 @@ impl<'a> ReplyReader<'a> {
                     &serde_json::json!({ "type": "thinking", "thinking": thinking, "signature": signature }),
                 );
                 self.grow(signature.len())?;
-                self.receipt.seals.push(Seal::unsealed(block));
+                self.receipt.seals.push(Seal::untracked(block));
                 return Ok(());
             }
             Kind::Signature(_) | Kind::Open(BlockKind::Other, _) => {
@@ -592,7 +592,7 @@ impl<'a> ReplyReader<'a> {
         let has_recovered_calls = self.end_text(&reason.finish, batch)?;
         let mut calls = std::mem::take(&mut self.calls);
         if !self.expected.is_as_asked {
-            calls.mend_habits(request);
+            calls.repair_common_mistakes(request);
         }
         let whole = calls.finish(&reason.finish, request)?;
 
@@ -635,7 +635,7 @@ impl<'a> ReplyReader<'a> {
             let reasoning = &self.unsent_reasoning;
             self.receipt
                 .seals
-                .push(Seal::unsealed(json::encode(reasoning)));
+                .push(Seal::untracked(json::encode(reasoning)));
         }
         let mut metered = self.metered();
         if self.expected.omitted_tokens > 0 {

@@ -31,7 +31,7 @@ use crate::{
 /// Less new text than this is not worth another prompt.
 const LEAST_PROGRESS_BYTES: usize = 32;
 /// How long to wait for a model that is down, before another gets a request with parts left out.
-const PATIENCE_BEFORE_A_LOSS: Duration = Duration::from_secs(3);
+const WAIT_BEFORE_LOSSY_FALLBACK: Duration = Duration::from_secs(3);
 
 pub enum Next {
     Call(Step),
@@ -303,7 +303,7 @@ impl Plan {
     /// 3. a resting model that is untried, then a `Ready` model, then any lossy fallback;
     /// 4. a round of retries, or the lossy fallback if there is no time for one.
     ///
-    /// A lossy fallback waits [`PATIENCE_BEFORE_A_LOSS`] for a model that has only just gone down.
+    /// A lossy fallback waits [`WAIT_BEFORE_LOSSY_FALLBACK`] for a model that has only just gone down.
     fn decide(&mut self, now: Instant) -> Option<Due> {
         let in_its_turn = |slot| Due {
             slot,
@@ -319,30 +319,30 @@ impl Plan {
         }
         let has_calls = self.budget.calls_left() > 0;
         let first_with = |prospect| self.slots.iter().position(|slot| slot.prospect == prospect);
-        let at_a_loss = self.at_a_loss().filter(|_| has_calls);
-        let may_be_back_soon = self.budget.time_spent() < PATIENCE_BEFORE_A_LOSS
+        let lossy_fallback = self.lossy_fallback().filter(|_| has_calls);
+        let may_be_back_soon = self.budget.time_spent() < WAIT_BEFORE_LOSSY_FALLBACK
             && self
                 .slots
                 .iter()
                 .any(|slot| slot.prospect == Prospect::Down && !slot.is_resting);
         let turn = (self.rival())
-            .or(first_with(Prospect::Ready).filter(|_| has_calls && at_a_loss.is_some()))
-            .or(at_a_loss.filter(|&slot| {
+            .or(first_with(Prospect::Ready).filter(|_| has_calls && lossy_fallback.is_some()))
+            .or(lossy_fallback.filter(|&slot| {
                 !may_be_back_soon && self.slots[slot].prospect == Prospect::InAnOutage
             }))
             .or(first_with(Prospect::Untried))
             .or(first_with(Prospect::Ready).filter(|_| has_calls))
-            .or(at_a_loss.filter(|_| !may_be_back_soon));
+            .or(lossy_fallback.filter(|_| !may_be_back_soon));
         if let Some(slot) = turn {
             return Some(in_its_turn(slot));
         }
-        let longest_pause = at_a_loss.map(|_| PATIENCE_BEFORE_A_LOSS);
+        let longest_pause = lossy_fallback.map(|_| WAIT_BEFORE_LOSSY_FALLBACK);
         self.plan_a_round(now, longest_pause);
-        self.agenda.pop_front().or(at_a_loss.map(in_its_turn))
+        self.agenda.pop_front().or(lossy_fallback.map(in_its_turn))
     }
 
     /// The first model that would take the request with something left out, if it may be asked.
-    fn at_a_loss(&self) -> Option<usize> {
+    fn lossy_fallback(&self) -> Option<usize> {
         let is_an_outage = !self
             .slots
             .iter()
@@ -391,7 +391,7 @@ impl Plan {
         self.budget.spend_time(pause);
 
         looks.retain(|&index| self.slots[index].hinted_wait(now) <= pause);
-        looks.sort_by_key(|&index| self.slots[index].refusals_heard);
+        looks.sort_by_key(|&index| self.slots[index].provider_failures);
         for slot in looks {
             let shares_a_look =
                 |due: &Due| self.slots[due.slot].shares_a_look_with(&self.slots[slot]);

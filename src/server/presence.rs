@@ -33,7 +33,7 @@ pub struct Presence {
     /// False for a daemon that ends after its last `standin run`.
     pub is_long_lived: bool,
     secret: String,
-    settings: String,
+    settings_digest: String,
     /// The digest of each provider's keys.
     keys: BTreeMap<String, String>,
 }
@@ -59,7 +59,7 @@ impl Presence {
             process: std::process::id(),
             is_long_lived: true,
             secret: secret.into(),
-            settings: sha256_hex(&json::encode(&settings)),
+            settings_digest: sha256_hex(&json::encode(&settings)),
             keys: keys.collect(),
         }
     }
@@ -97,7 +97,7 @@ impl Presence {
     /// as a service does that gets them from its own environment.
     pub(super) fn has(&self, config: &Config) -> bool {
         let wanted = Self::new(self.address, "", config);
-        wanted.settings == self.settings
+        wanted.settings_digest == self.settings_digest
             && wanted
                 .keys
                 .iter()

@@ -16,7 +16,7 @@ use crate::{
     protocol::{Seal, editing::SealKeeper},
 };
 
-const MOST_TOKENS: usize = 20_000;
+const MOST_ENTRIES: usize = 20_000;
 const MOST_REASONING_BYTES: usize = 16 << 20;
 
 /// What one whole reply has issued.
@@ -51,7 +51,7 @@ struct Memory {
 impl Default for Issued {
     fn default() -> Self {
         Self(Mutex::new(Memory {
-            issuers: LruCache::new(MOST_TOKENS),
+            issuers: LruCache::new(MOST_ENTRIES),
             reasoning: LruCache::new_unbounded(),
             reasoning_bytes: 0,
         }))
@@ -107,17 +107,17 @@ impl Issued {
     }
 
     /// Whether a seal or an answer's id is known not to come from the vendor of `model`.
-    pub fn is_foreign(&self, token: &str, model: &Model) -> bool {
-        match self.issuer_of(token) {
+    pub fn is_foreign(&self, id_or_seal: &str, model: &Model) -> bool {
+        match self.issuer_of(id_or_seal) {
             Some(Issuer::Vendor(issuer)) => issuer != vendor(model),
             Some(Issuer::Nobody) => true,
             Some(Issuer::Several) | None => false,
         }
     }
 
-    fn issuer_of(&self, token: &str) -> Option<Issuer> {
-        let token = Fingerprint::of([token]);
-        self.0.lock().issuers.get(&token).copied()
+    fn issuer_of(&self, id_or_seal: &str) -> Option<Issuer> {
+        let id_or_seal = Fingerprint::of([id_or_seal]);
+        self.0.lock().issuers.get(&id_or_seal).copied()
     }
 
     pub fn seen_by<'a>(&'a self, model: &'a Model, conversation: Conversation<'a>) -> IssuedTo<'a> {
@@ -134,7 +134,7 @@ impl Memory {
         let size = |entries: &[Bytes]| entries.iter().map(Bytes::len).sum::<usize>();
         self.reasoning_bytes += size(&entries);
         self.reasoning_bytes -= size(&self.reasoning.insert(key, entries).unwrap_or_default());
-        while (self.reasoning_bytes > MOST_REASONING_BYTES || self.reasoning.len() > MOST_TOKENS)
+        while (self.reasoning_bytes > MOST_REASONING_BYTES || self.reasoning.len() > MOST_ENTRIES)
             && let Some((_, oldest)) = self.reasoning.remove_lru()
         {
             self.reasoning_bytes -= size(&oldest);
@@ -153,8 +153,8 @@ pub struct IssuedTo<'a> {
 }
 
 impl SealKeeper for IssuedTo<'_> {
-    fn is_foreign(&self, token: &str) -> bool {
-        self.issued.is_foreign(token, self.model)
+    fn is_foreign(&self, id_or_seal: &str) -> bool {
+        self.issued.is_foreign(id_or_seal, self.model)
     }
 
     fn reasoning_before(&self, call_id: &str) -> Vec<Bytes> {

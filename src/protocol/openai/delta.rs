@@ -117,7 +117,8 @@ impl Delta<'_> {
             .flat_map(json::each)
             .filter(|detail| detail.is_object());
         citations.chain(
-            details.map(|detail| Kind::Seal(Box::new(Seal::unsealed(json::encode(detail)))).into()),
+            details
+                .map(|detail| Kind::Seal(Box::new(Seal::untracked(json::encode(detail)))).into()),
         )
     }
 

@@ -348,11 +348,9 @@ impl ItemParser {
             ItemKind::Block(BlockKind::Reasoning) => events.extend(seal(item)),
             ItemKind::Block(_) => {
                 let phase = item.get("phase").filter(|phase| phase.is_string());
-                events.extend(
-                    phase.map(|phase| {
-                        Kind::Seal(Box::new(Seal::unsealed(json::encode(phase)))).into()
-                    }),
-                );
+                events.extend(phase.map(|phase| {
+                    Kind::Seal(Box::new(Seal::untracked(json::encode(phase)))).into()
+                }));
                 let annotations =
                     each(&item["content"]).flat_map(|part| each(&part["annotations"]));
                 events.extend(annotations.filter_map(Citation::event));

@@ -75,12 +75,12 @@ impl Attempt<'_> {
             (Cause::BadRequest, _) if !is_the_clients_own => Cause::Rejected,
             (cause, _) => cause,
         };
-        let next_rung = || {
-            self.next_rungs(failure.cause)
+        let generic_fix = || {
+            self.generic_fixes(failure.cause)
                 .into_iter()
                 .find(|(fix, _)| self.changes_the_call(fix, sent))
         };
-        report.fix = by_its_words.or_else(next_rung);
+        report.fix = by_its_words.or_else(generic_fix);
         failure
     }
 
@@ -97,14 +97,14 @@ impl Attempt<'_> {
             return failure;
         }
         report.fix = self
-            .next_rungs(failure.cause)
+            .generic_fixes(failure.cause)
             .into_iter()
             .next()
             .filter(|_| !failure.is_too_long_even_so());
         failure
     }
 
-    fn next_rungs(&self, cause: Cause) -> Vec<(Fix, FixScope)> {
+    fn generic_fixes(&self, cause: Cause) -> Vec<(Fix, FixScope)> {
         let model = &self.step.model;
         let refusal = Refusal {
             cause,
@@ -114,10 +114,10 @@ impl Attempt<'_> {
             tried: &self.fixes,
             earlier_room: self.earlier_room,
         };
-        let mut rungs = refusal.next_rungs();
-        rungs
+        let mut fixes = refusal.generic_fixes();
+        fixes
             .retain(|(_, scope)| self.job.choice.options.shorten || *scope != FixScope::InAnOutage);
-        rungs
+        fixes
     }
 
     /// False for a plain form that cannot be built, or that would repeat the call that was refused.

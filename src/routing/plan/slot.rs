@@ -86,7 +86,7 @@ pub struct Slot {
     pub has_refused_it: bool,
     /// The model's failures in this request, apart from those of the connection. A round asks the
     /// lowest count first, so a provider's models take turns, but a lost network changes no order.
-    pub refusals_heard: u32,
+    pub provider_failures: u32,
     /// When its provider has asked to be called again.
     not_before: Option<Instant>,
     is_rate_limited: bool,
@@ -112,7 +112,7 @@ impl Slot {
             is_hedging: false,
             is_counted: false,
             has_refused_it: false,
-            refusals_heard: 0,
+            provider_failures: 0,
             not_before: None,
             is_rate_limited: false,
             warm: candidate.warm,
@@ -175,7 +175,7 @@ impl Slot {
         self.is_rate_limited = class == Class::RateLimited;
         self.has_refused_it = matches!(class, Class::Unfit | Class::Clients)
             || failure.cause == Cause::UnknownModel && self.model.is_unlisted();
-        self.refusals_heard += u32::from(!failure.cause.may_be_the_networks());
+        self.provider_failures += u32::from(!failure.cause.may_be_the_networks());
         self.prospect = match class {
             _ if failure.cause == Cause::Untrusted => Prospect::Out,
             _ if failure.cause == Cause::ConnectTimeout => Prospect::Down,

@@ -39,7 +39,7 @@ pub struct Refusal<'a> {
 
 impl Refusal<'_> {
     /// The fixes that are worth a try, best first.
-    pub fn next_rungs(&self) -> Vec<(Fix, FixScope)> {
+    pub fn generic_fixes(&self) -> Vec<(Fix, FixScope)> {
         let is_a_fallback = self.standing == Standing::Fallback;
         let blind = || {
             let has_images = || {

@@ -18,11 +18,11 @@ use crate::{
 
 /// The error must hold one phrase from each group.
 type Phrases = &'static [&'static [&'static str]];
-type Cure = fn(&Evidence) -> Option<Fix>;
+type BuildFix = fn(&Evidence) -> Option<Fix>;
 
 struct Symptom {
     says: Phrases,
-    cure: Cure,
+    build_fix: BuildFix,
     scope: FixScope,
     /// What the failure may have been taken for, besides a bad request.
     also: Option<Cause>,
@@ -38,27 +38,27 @@ impl Symptom {
 }
 
 /// A row whose fix is remembered for the conversation.
-const fn always(says: Phrases, cure: Cure) -> Symptom {
+const fn per_conversation(says: Phrases, build_fix: BuildFix) -> Symptom {
     Symptom {
         says,
-        cure,
+        build_fix,
         scope: FixScope::Conversation,
         also: None,
     }
 }
 
 /// A row whose fix holds for one request.
-const fn once(says: Phrases, cure: Cure) -> Symptom {
+const fn per_request(says: Phrases, build_fix: BuildFix) -> Symptom {
     Symptom {
         scope: FixScope::Request,
-        ..always(says, cure)
+        ..per_conversation(says, build_fix)
     }
 }
 
-const fn last_resort(says: Phrases, cure: Cure) -> Symptom {
+const fn last_resort(says: Phrases, build_fix: BuildFix) -> Symptom {
     Symptom {
         scope: FixScope::LastResort,
-        ..always(says, cure)
+        ..per_conversation(says, build_fix)
     }
 }
 
@@ -102,76 +102,76 @@ const SYMPTOMS: &[Symptom] = {
     use phrases::*;
     &[
         // Servers that apply a chat template, such as llama.cpp, report its objections as a 500.
-        always(&[TEMPLATE_OBJECTS], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
+        per_conversation(&[TEMPLATE_OBJECTS], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
 
-        always(&[&["v1/responses", "responses api"]], |e| e.other_endpoint()).also(UnknownModel),
-        always(&[&["v1/responses", "responses api"]], |e| e.other_endpoint()).also(Unsupported),
+        per_conversation(&[&["v1/responses", "responses api"]], |e| e.other_endpoint()).also(UnknownModel),
+        per_conversation(&[&["v1/responses", "responses api"]], |e| e.other_endpoint()).also(Unsupported),
 
-        always(&[&["anthropic-beta", "beta flag"]], |_| Some(Fix::DropBetas)),
+        per_conversation(&[&["anthropic-beta", "beta flag"]], |_| Some(Fix::DropBetas)),
 
         // The output cap.
-        once(&[&["can only afford"]], |e| e.affordable_cap()).also(NoCredit),
-        once(&[COUNTS_THE_PROMPT], |e| e.cap_left_by_the_prompt()).also(Overflow),
-        always(&[CAP, TOO_HIGH], |e| e.stated_cap()),
-        always(&[&["max_tokens"], &["max_completion_tokens"], REFUSES], |_| rename("max_tokens", "max_completion_tokens")),
-        always(&[&["max_completion_tokens"], REFUSES], |_| rename("max_completion_tokens", "max_tokens")),
-        once(&[CAP, TOO_HIGH], |e| e.halved_cap()).also(Overflow),
-        always(&[&["max_tokens"], &["max_completion_tokens"]], |_| rename("max_tokens", "max_completion_tokens")),
+        per_request(&[&["can only afford"]], |e| e.affordable_cap()).also(NoCredit),
+        per_request(&[COUNTS_THE_PROMPT], |e| e.cap_left_by_the_prompt()).also(Overflow),
+        per_conversation(&[CAP, TOO_HIGH], |e| e.stated_cap()),
+        per_conversation(&[&["max_tokens"], &["max_completion_tokens"], REFUSES], |_| rename("max_tokens", "max_completion_tokens")),
+        per_conversation(&[&["max_completion_tokens"], REFUSES], |_| rename("max_completion_tokens", "max_tokens")),
+        per_request(&[CAP, TOO_HIGH], |e| e.halved_cap()).also(Overflow),
+        per_conversation(&[&["max_tokens"], &["max_completion_tokens"]], |_| rename("max_tokens", "max_completion_tokens")),
 
         // Tools.
-        always(&[NAME, &["long", "length", "pattern", "at most", "must"]], |e| e.shorter_names()),
-        always(&[&["not a 'regex'", "invalid regex", "regex pattern", "lookaround", "lookahead"]], |_| Some(Fix::DropSchemaKeywords(vec!["pattern"]))),
-        always(&[SCHEMA, &["not a valid format"]], |_| Some(Fix::DropSchemaKeywords(vec!["format"]))),
-        always(&[SCHEMA, &["required to be supplied"]], |_| Some(Fix::DropInside("strict"))),
-        always(&[SCHEMA, SHAPE], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
-        always(&[SCHEMA], |e| e.named_keywords()),
-        always(&[&["tool_choice"]], |_| Some(Fix::RespellToolChoice { from: "any", to: "required" })),
-        always(&[&["tool_choice"], &["any"]], |_| Some(Fix::RespellToolChoice { from: "required", to: "any" })),
+        per_conversation(&[NAME, &["long", "length", "pattern", "at most", "must"]], |e| e.shorter_names()),
+        per_conversation(&[&["not a 'regex'", "invalid regex", "regex pattern", "lookaround", "lookahead"]], |_| Some(Fix::DropSchemaKeywords(vec!["pattern"]))),
+        per_conversation(&[SCHEMA, &["not a valid format"]], |_| Some(Fix::DropSchemaKeywords(vec!["format"]))),
+        per_conversation(&[SCHEMA, &["required to be supplied"]], |_| Some(Fix::DropInside("strict"))),
+        per_conversation(&[SCHEMA, SHAPE], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
+        per_conversation(&[SCHEMA], |e| e.named_keywords()),
+        per_conversation(&[&["tool_choice"]], |_| Some(Fix::RespellToolChoice { from: "any", to: "required" })),
+        per_conversation(&[&["tool_choice"], &["any"]], |_| Some(Fix::RespellToolChoice { from: "required", to: "any" })),
         
-        always(&[&["response_format", "json_schema"], &["unavailable", "not support", "unsupported"]], |_| Some(Fix::SchemaAsInstruction)),
+        per_conversation(&[&["response_format", "json_schema"], &["unavailable", "not support", "unsupported"]], |_| Some(Fix::SchemaAsInstruction)),
 
         // The history.
-        always(&[&["arguments"], &["json", "parse"]], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
-        always(&[&["developer"]], |_| Some(Fix::DeveloperAsSystem)),
-        always(&[&["system"], OUT_OF_PLACE], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
-        always(&[&["system role", "role 'system'", "system message", "developer instruction"], &["not support", "unsupported", "not enabled"]], |_| Some(Fix::SystemAsUser)).also(ServerError),
+        per_conversation(&[&["arguments"], &["json", "parse"]], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
+        per_conversation(&[&["developer"]], |_| Some(Fix::DeveloperAsSystem)),
+        per_conversation(&[&["system"], OUT_OF_PLACE], |_| Some(Fix::Simplify(Form::Plain))).also(ServerError),
+        per_conversation(&[&["system role", "role 'system'", "system message", "developer instruction"], &["not support", "unsupported", "not enabled"]], |_| Some(Fix::SystemAsUser)).also(ServerError),
         
         last_resort(&[&["image", "vision", "multimodal"]], |_| Some(Fix::DropOldImages)).also(Unsupported),
 
         // Past reasoning.
-        always(&[&["reasoning_content"], &["passed back", "missing", "required"]], |_| Some(Fix::SupplyReasoning)),
-        always(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures)),
-        once(&[&["thought_signature", "thought signature"]], |_| Some(Fix::VoidThoughtSignatures)),
-        once(&[&["thinking"], &["signature", "cannot be modified", "different conversation"]], |_| Some(Fix::StripSealedReasoning)),
-        always(&[&["'include'", "encrypted content is not supported"]], |_| leave_out("include")),
-        once(&[&["item with id 'rs_"], &["not found"]], |_| Some(Fix::StripSealedReasoning)).also(UnknownModel),
+        per_conversation(&[&["reasoning_content"], &["passed back", "missing", "required"]], |_| Some(Fix::SupplyReasoning)),
+        per_conversation(&[&["thought_signature", "thought signature"], &["missing"]], |_| Some(Fix::SkipThoughtSignatures)),
+        per_request(&[&["thought_signature", "thought signature"]], |_| Some(Fix::VoidThoughtSignatures)),
+        per_request(&[&["thinking"], &["signature", "cannot be modified", "different conversation"]], |_| Some(Fix::StripSealedReasoning)),
+        per_conversation(&[&["'include'", "encrypted content is not supported"]], |_| leave_out("include")),
+        per_request(&[&["item with id 'rs_"], &["not found"]], |_| Some(Fix::StripSealedReasoning)).also(UnknownModel),
         
-        once(&[&["encrypted content", "encrypted_content"]], |_| Some(Fix::StripSealedReasoning)),
-        once(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control"))),
-        always(&[REFUSES], |e| e.named_nested_field()),
+        per_request(&[&["encrypted content", "encrypted_content"]], |_| Some(Fix::StripSealedReasoning)),
+        per_request(&[&["cache_control."], REFUSES], |_| Some(Fix::DropInside("cache_control"))),
+        per_conversation(&[REFUSES], |e| e.named_nested_field()),
 
         // Reasoning settings. Only what changes nothing in how the model works is remembered.
-        once(&[&["expected `thinking`", "start with a thinking block", "thinking may not be enabled"]], |_| Some(Fix::DropReasoning)),
-        once(&[&["tools with reasoning_effort"]], |_| Some(Fix::NoReasoningWithTools)),
-        always(&[&["adaptive"]], |_| Some(Fix::RespellReasoning(ReasoningForm::Budget))),
-        always(&[&["thinking.type.enabled"]], |_| Some(Fix::RespellReasoning(ReasoningForm::Effort))),
-        once(&[&["clear_thinking"]], |_| Some(Fix::DropReasoning)),
-        always(&[&["effort"]], |e| e.nearest_reasoning()),
-        once(&[&["effort"], &["level", "value"], REFUSES], |_| Some(Fix::DropEffort)),
-        always(&[&["effort", "output_config"], REFUSES], |_| Some(Fix::DropEffort)),
-        always(&[&["does not support thinking"]], |_| Some(Fix::DropReasoning)),
-        always(&[&["reasoning_effort"], UNKNOWN], |_| leave_out("reasoning_effort")),
+        per_request(&[&["expected `thinking`", "start with a thinking block", "thinking may not be enabled"]], |_| Some(Fix::DropReasoning)),
+        per_request(&[&["tools with reasoning_effort"]], |_| Some(Fix::NoReasoningWithTools)),
+        per_conversation(&[&["adaptive"]], |_| Some(Fix::RespellReasoning(ReasoningForm::Budget))),
+        per_conversation(&[&["thinking.type.enabled"]], |_| Some(Fix::RespellReasoning(ReasoningForm::Effort))),
+        per_request(&[&["clear_thinking"]], |_| Some(Fix::DropReasoning)),
+        per_conversation(&[&["effort"]], |e| e.nearest_reasoning()),
+        per_request(&[&["effort"], &["level", "value"], REFUSES], |_| Some(Fix::DropEffort)),
+        per_conversation(&[&["effort", "output_config"], REFUSES], |_| Some(Fix::DropEffort)),
+        per_conversation(&[&["does not support thinking"]], |_| Some(Fix::DropReasoning)),
+        per_conversation(&[&["reasoning_effort"], UNKNOWN], |_| leave_out("reasoning_effort")),
         
 
         // Other fields.
-        once(&[&["top_p"], &["cannot both"]], |_| leave_out("top_p")),
-        once(&[&["only allowed"]], |e| e.named_fields()),
-        always(&[&["only"], &["is allowed"]], |e| e.named_fields()),
-        once(&[&["stream_options"]], |e| leave_out("stream_options").filter(|_| e.sent.get("stream") != Some(true))),
-        always(&[&["include_usage", "stream_options"]], |_| leave_out("stream_options")),
-        always(&[&["stream"], &["false", "only", "must", "required"]], |e| (e.sent.get("stream") != Some(true)).then_some(Fix::AskForAStream)),
-        always(&[REFUSES], |e| e.named_fields()),
-        once(&[REASONING, REFUSES], |_| Some(Fix::DropReasoning)),
+        per_request(&[&["top_p"], &["cannot both"]], |_| leave_out("top_p")),
+        per_request(&[&["only allowed"]], |e| e.named_fields()),
+        per_conversation(&[&["only"], &["is allowed"]], |e| e.named_fields()),
+        per_request(&[&["stream_options"]], |e| leave_out("stream_options").filter(|_| e.sent.get("stream") != Some(true))),
+        per_conversation(&[&["include_usage", "stream_options"]], |_| leave_out("stream_options")),
+        per_conversation(&[&["stream"], &["false", "only", "must", "required"]], |e| (e.sent.get("stream") != Some(true)).then_some(Fix::AskForAStream)),
+        per_conversation(&[REFUSES], |e| e.named_fields()),
+        per_request(&[REASONING, REFUSES], |_| Some(Fix::DropReasoning)),
     ]
 };
 
@@ -201,7 +201,7 @@ pub fn diagnose(
         .iter()
         .filter(|symptom| failure.cause == Cause::BadRequest || symptom.also == Some(failure.cause))
         .filter(|symptom| symptom.says.iter().all(|group| evidence.says_any(group)))
-        .filter_map(|symptom| Some(((symptom.cure)(&evidence)?, symptom.scope)))
+        .filter_map(|symptom| Some(((symptom.build_fix)(&evidence)?, symptom.scope)))
         .find(|(fix, _)| match fix {
             Fix::Simplify(form) => Fix::form(tried) < *form,
             _ => !tried.contains(fix) && fix.apply(&mut sent.clone(), dialect) == Ok(true),

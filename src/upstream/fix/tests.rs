@@ -8,7 +8,7 @@ use crate::{
 };
 
 /// The request after the fix for `message`, and whether that fix is remembered.
-fn cure(cause: Cause, message: &str, request: &Value) -> Option<(Value, FixScope)> {
+fn after_the_fix(cause: Cause, message: &str, request: &Value) -> Option<(Value, FixScope)> {
     let error = ProviderError {
         is_private: false,
         protocol: Protocol::OpenAi,
@@ -123,7 +123,7 @@ fn each_symptom_gets_its_fix() {
         ),
     ] {
         assert_eq!(
-            cure(Cause::BadRequest, message, &before),
+            after_the_fix(Cause::BadRequest, message, &before),
             Some((after, FixScope::Conversation)),
             "{message}"
         );
@@ -225,7 +225,7 @@ fn a_fix_that_depends_on_the_request_is_not_remembered() {
         ),
     ] {
         assert_eq!(
-            cure(cause, message, &before),
+            after_the_fix(cause, message, &before),
             Some((after, FixScope::Request)),
             "{message}"
         );
@@ -244,7 +244,7 @@ fn what_changes_the_answer_is_never_dropped() {
         "Error code: 400 - max_tokens exceeds the limit",
     ] {
         assert_eq!(
-            cure(Cause::BadRequest, message, &request),
+            after_the_fix(Cause::BadRequest, message, &request),
             None,
             "{message}"
         );
@@ -253,7 +253,7 @@ fn what_changes_the_answer_is_never_dropped() {
 
 /// The request after a fix that is remembered.
 fn fixed(message: &str, request: Value) -> Value {
-    let (after, scope) = cure(Cause::BadRequest, message, &request).expect(message);
+    let (after, scope) = after_the_fix(Cause::BadRequest, message, &request).expect(message);
     assert_eq!(scope, FixScope::Conversation, "{message}");
     after
 }
@@ -353,7 +353,7 @@ fn a_long_name_is_shortened_wherever_it_stands() {
 fn only_an_image_that_the_talk_has_left_behind_is_dropped() {
     let shows = json!({ "role": "user", "content": [{ "type": "image_url" }] });
     let blind = |messages| {
-        cure(
+        after_the_fix(
             Cause::Unsupported,
             "unknown variant `image_url`",
             &json!({ "messages": messages }),
