@@ -19,7 +19,7 @@ const ESSENTIAL: [&str; 31] = [
 ];
 
 pub fn may_drop(body: &Object, field: &str) -> bool {
-    let changes_nothing = [
+    let defaults = [
         json!(null),
         json!(false),
         json!(1),
@@ -27,8 +27,9 @@ pub fn may_drop(body: &Object, field: &str) -> bool {
         json!([]),
         json!({ "type": "text" }),
     ];
+    let is_a_default = |value: Value| defaults.contains(&value);
     !ESSENTIAL.contains(&field)
-        || !field.contains("max_") && changes_nothing.contains(&body.get(field).unwrap_or_default())
+        || !field.contains("max_") && body.view(field).tree().is_ok_and(is_a_default)
 }
 
 pub fn drop_fields(body: &mut Object, fields: &[String]) {

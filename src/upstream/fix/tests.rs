@@ -386,3 +386,14 @@ fn only_an_image_that_the_talk_has_left_behind_is_dropped() {
         None
     );
 }
+
+#[test]
+fn a_history_too_large_to_read_is_not_taken_for_an_empty_one() {
+    let request = json!({ "messages": vec![json!({ "x": 1 }); 200_000] });
+    let refusal = "Unknown parameter: 'messages[3].x'.";
+    let fixed = after_the_fix(Cause::BadRequest, refusal, &request);
+    assert_eq!(fixed.map(|(_, scope)| scope), None);
+    let mut body = Object::from_value(&request);
+    let drop = Fix::Drop(vec!["messages".into()]);
+    assert!(!drop.apply(&mut body, Protocol::OpenAi.dialect()).unwrap());
+}
