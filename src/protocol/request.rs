@@ -126,15 +126,25 @@ impl Request {
         self.dialect().messages(&self.body)
     }
 
-    /// The first bytes of the first user message, which stay the same throughout a conversation.
-    pub fn opening(&self) -> &[u8] {
+    /// The first bytes of the first user message, which stay the same throughout a conversation. Of
+    /// a text part only the text counts, since a client moves its cache mark from turn to turn.
+    pub fn opening(&self) -> Vec<u8> {
         const MOST_BYTES: usize = 1024;
+        const MOST_PARTS: usize = 64;
         let history = self.history();
         let mut messages = history.each(["role", "content"]).take(8);
         let first = messages
             .find(|(_, [role, content])| Role::read(*role) == Role::User && !content.is_absent());
-        let content = first.map_or(history, |(_, [_, content])| content).bytes();
-        &content[..content.len().min(MOST_BYTES)]
+        let parts: Vec<_> = match first {
+            Some((_, [_, content])) if content.is_list() => {
+                let parts = content.each(["text"]).take(MOST_PARTS);
+                parts.map(|(part, [text])| text.or(part)).collect()
+            }
+            Some((_, [_, content])) => vec![content],
+            None => vec![history],
+        };
+        let bytes = parts.into_iter().flat_map(Raw::bytes);
+        bytes.copied().take(MOST_BYTES).collect()
     }
 
     /// The system prompt, if it stands apart from the messages.

@@ -66,7 +66,7 @@ impl Thread {
     pub fn strand(&self, request: &Request) -> Fingerprint {
         *self.strand.get_or_init(|| {
             let session = self.session.as_ref().map_or(&[][..], HeaderValue::as_bytes);
-            Fingerprint::of([self.client.as_bytes(), session, request.opening()])
+            Fingerprint::of([self.client.as_bytes(), session, &request.opening()])
         })
     }
 
@@ -88,5 +88,34 @@ impl Thread {
 
     fn signals(&self, request: &Request) -> &Signals {
         self.signals.get_or_init(|| Signals::of(request))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{protocol::Protocol, testing::request};
+
+    fn strand(content: Value) -> Fingerprint {
+        let body = json!({ "messages": [{ "role": "user", "content": content }] });
+        Thread::default().strand(&request(Protocol::Anthropic, body))
+    }
+
+    #[test]
+    fn a_strand_follows_the_opening_words_and_not_their_cache_mark() {
+        let part = |text| json!({ "type": "text", "text": text });
+        let mut marked = part("Fix the build.");
+        marked["cache_control"] = json!({ "type": "ephemeral" });
+        let plain = strand(json!("Fix the build."));
+        assert_eq!(strand(json!([marked])), plain);
+        assert_eq!(strand(json!([part("Fix the build.")])), plain);
+
+        let image = |data| json!({ "type": "image", "source": { "data": data } });
+        for (one, other) in [(part("Fix"), part("Test")), (image("AA"), image("BB"))] {
+            let after_a_preamble = |part| strand(json!([{ "text": "Be brief." }, part]));
+            assert_ne!(after_a_preamble(one), after_a_preamble(other));
+        }
     }
 }
