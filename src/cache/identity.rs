@@ -89,6 +89,10 @@ fn setting(job: &Job, headers: &HeaderMap) -> String {
         "model": [model.fingerprint, model.settings.set_fields, model.settings.drop_fields, model.settings.max_output_tokens],
         "headers": TELLING_HEADERS.map(header),
     });
+    // Only when set, so that the keys of all other stored answers stay the same.
+    if !model.settings.drop_tools.is_empty() {
+        setting["tools_dropped"] = json!(model.settings.drop_tools);
+    }
     setting.sort_all_objects();
     setting.to_string()
 }

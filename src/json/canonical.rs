@@ -1,4 +1,5 @@
 //! Writes JSON in one fixed spelling, the one that serde_json gives it, without building a tree.
+//! Only a number that serde_json might round is copied as it is.
 //!
 //! The cache hashes this form, so that two spellings of one request find the same stored answer.
 
@@ -39,6 +40,7 @@ pub fn write(out: &mut impl Write, value: Raw, order: Order) -> io::Result<()> {
             write_object(out, members, order)
         }
         string @ [b'"', ..] if !has_optional_escapes(string) => out.write_all(string),
+        number @ [b'-' | b'0'..=b'9', ..] if may_be_rounded(number) => out.write_all(number),
         _ => Ok(serde_json::to_writer(
             out,
             &value.get::<Value>().ok_or(io::ErrorKind::InvalidData)?,
@@ -75,6 +77,13 @@ pub fn compact(value: Raw) -> Option<String> {
     String::from_utf8(out).ok()
 }
 
+/// Whether `number` has more digits than it takes to tell any two `f64`s apart.
+fn may_be_rounded(number: &[u8]) -> bool {
+    const MOST_DIGITS: usize = 17;
+    let mantissa = number.iter().take_while(|byte| !b"eE".contains(byte));
+    mantissa.filter(|byte| byte.is_ascii_digit()).count() > MOST_DIGITS
+}
+
 fn has_optional_escapes(string: &[u8]) -> bool {
     memchr::memchr_iter(b'\\', string).any(|at| matches!(string.get(at + 1), Some(b'u' | b'/')))
 }
@@ -88,7 +97,10 @@ mod tests {
 
     fn spellings() -> impl Strategy<Value = String> {
         let string = r#""([aB한]|\\n|\\/|\\\\|\\u0061|\\u001F|\\ud83d){0,3}""#;
-        let leaf = prop_oneof![string, "null|true|-0|1\\.50|1E2|18446744073709551616"];
+        let leaf = prop_oneof![
+            string,
+            "null|true|-0|1\\.50|1E2|18446744073709551615|1\\.2345678901234567e-05"
+        ];
         leaf.prop_recursive(3, 20, 4, move |inner| {
             let member =
                 (string, inner.clone()).prop_map(|(key, value)| format!("{key} : {value}"));
@@ -97,6 +109,18 @@ mod tests {
                 vec(member, 0..4).prop_map(|members| format!("{{{} }}", members.join(",\n"))),
             ]
         })
+    }
+
+    #[test]
+    fn a_number_that_parsing_would_round_keeps_its_digits() {
+        for number in [
+            "18446744073709551616",
+            "-9999999999999999999",
+            "0.123456789012345678",
+            "1.23456789012345678901e-5",
+        ] {
+            assert_eq!(compact(Raw::new(number.as_bytes())).unwrap(), number);
+        }
     }
 
     proptest! {

@@ -138,3 +138,29 @@ async fn similarity_only_shortlists() {
         assert_eq!(ask(question, false).await, expected, "{question}");
     }
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn an_answer_is_not_reused_once_the_model_is_denied_a_tool() {
+    let (_provider, standin) = start(&cached("exact", "")).await;
+    standin.ask(Wire::OpenAi, false, true).await.whole(true);
+    let home = standin.stop().await;
+    home.configure(
+        &cached("exact", "").replace("[models.a]", "[models.a]\ndrop_tools = ['write_file']"),
+    );
+    let standin = Standin::start(home).await;
+    let reply = standin.ask(Wire::OpenAi, false, true).await;
+    assert_eq!(reply.header("x-cache"), "miss");
+}
+
+#[tokio::test]
+async fn requests_that_differ_only_in_a_long_numbers_last_digit_do_not_share_an_answer() {
+    let (_provider, standin) = start(&cached("exact", "")).await;
+    let body = Wire::OpenAi.request("default", PROMPT, false, false);
+    for (last_digit, expected) in [(1, "miss"), (2, "miss"), (1, "hit")] {
+        let seed = format!(r#"{{"seed":12345678901234567890123{last_digit},"#);
+        let body = body.to_string().replacen('{', &seed, 1);
+        let reply = send(standin.chat().body(body)).await;
+        assert_eq!(reply.header("x-cache"), expected);
+    }
+}
