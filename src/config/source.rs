@@ -98,22 +98,23 @@ impl Sources {
         }
     }
 
-    /// Like `load`, but falls back to a broken file's `listen` line alone. This is for finding the
-    /// daemon, which keeps running on its old settings while the file is broken.
+    /// Like `load`, but falls back to a broken file's `listen` and `data_dir` lines alone. This is
+    /// for finding the ledger and the daemon, which keeps running on its old settings while the
+    /// file is broken.
     pub fn load_leniently(&self) -> Result<Config, ConfigError> {
         self.load().or_else(|error| {
             let text = text::read(&self.config_file)?.ok_or_else(|| error.clone())?;
-            let listen = text
-                .lines()
-                .find(|line| line.trim_start().starts_with("listen"))
-                .unwrap_or_default()
-                .to_owned();
+            let line_of = |key| {
+                let mut lines = text.lines();
+                lines.find(|line| line.trim_start().starts_with(key))
+            };
+            let kept = ["listen", "data_dir"].map(|key| line_of(key).unwrap_or_default());
             let env = self
                 .process_env
                 .clone()
                 .over(self.file_env().unwrap_or_default());
             Config::from_document(
-                &Document::new(self.config_file.clone(), listen),
+                &Document::new(self.config_file.clone(), kept.join("\n")),
                 &env,
                 &self.overrides,
             )

@@ -183,3 +183,15 @@ async fn the_pipeline_revises_once_and_keeps_what_was_finished() {
         10
     );
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn why_reads_the_configs_own_ledger_while_its_file_is_broken() {
+    let config = format!("data_dir = 'elsewhere'\n{TWO_MODELS}");
+    let (provider, standin) = start(&config).await;
+    provider.script("a", [Act::rate_limited(600)]);
+    send(standin.chat()).await.whole(false);
+    let home = standin.stop().await;
+    home.configure(&format!("{config}\n[broken"));
+    home.run(&["why"]).await.expect(0, &["rate limited"]);
+}
