@@ -144,3 +144,42 @@ async fn a_secret_in_the_upstream_flag_stays_out_of_the_service_file() {
     let refused = print("https://me:hunter2@gateway.example/v1").await;
     refused.expect(2, &["the config file has its own"]);
 }
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn an_install_that_fails_to_start_leaves_the_service_as_it_was() {
+    const UNIT: &str = ".config/systemd/user/standin.service";
+    let home = Home::empty();
+    home.write(".config/standin/.env", "HOLYSHEEP_API_KEY=cr_secret\n");
+    let script = format!(
+        r#"echo "$2" >> "$HOME/calls"; [ "$2" != restart ] || ! grep -q doomed "$HOME/{UNIT}""#
+    );
+    let path = home.install("systemctl", &script);
+    let install = async |primary| {
+        let arguments = [
+            "service",
+            "install",
+            "--listen",
+            "127.0.0.1:0",
+            "--primary",
+            primary,
+        ];
+        home.run_with(&[("PATH", &path)], &arguments).await
+    };
+
+    install("doomed").await.expect(1, &["removed again"]);
+    assert!(!home.path(UNIT).exists());
+
+    install("sound").await.expect(0, &[]);
+    let working = home.read(UNIT);
+    home.write("calls", "");
+    install("doomed")
+        .await
+        .expect(1, &["earlier service is back"]);
+    assert_eq!(home.read(UNIT), working);
+    let calls = home.read("calls");
+    assert!(
+        calls.ends_with("restart\n") && !calls.contains("disable"),
+        "{calls}"
+    );
+}

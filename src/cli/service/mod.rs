@@ -9,7 +9,11 @@ mod launchd;
 mod systemd;
 mod windows;
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 pub use self::launch::Launch;
 use super::{
@@ -198,24 +202,47 @@ async fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> R
             "{name} holds a password, so it stays out of the service file. Give it to the service manager yourself."
         ));
     }
-    create_parent(&path)
-        .and_then(|()| fs::write(&path, file))
-        .map_err(|error| Exit::at(&path, error))?;
-    say(format!("Wrote {}", path.display()));
-    if let Err(why) = execute(&manager.start(&path.to_string_lossy())) {
-        // A service that has never started must not be left retrying.
-        let _ = execute(&manager.stop());
-        let _ = fs::remove_file(&path);
-        return Err(Exit::failure(format!(
-            "not started, and removed again: {why}. Its log says more: {}",
-            manager.log_hint()
-        )));
-    }
+    write_and_start(manager, &path, &file)?;
     say(format!(
         "standin now starts when you log in. See `standin status`, and its log with: {}",
         manager.log_hint()
     ));
     Ok(())
+}
+
+/// Writes the service's file and starts it. If it does not start, what was there before comes back.
+fn write_and_start(manager: &dyn Manager, path: &Path, file: &str) -> Result<(), Exit> {
+    let earlier = fs::read(path).ok();
+    let write = |bytes: &[u8]| {
+        create_parent(path)
+            .and_then(|()| fs::write(path, bytes))
+            .map_err(|error| Exit::at(path, error))
+    };
+    let start = || execute(&manager.start(&path.to_string_lossy()));
+    write(file.as_bytes())?;
+    say(format!("Wrote {}", path.display()));
+    let Err(why) = start() else {
+        return Ok(());
+    };
+    let undone = match earlier {
+        Some(earlier) => {
+            write(&earlier)?;
+            match start() {
+                Ok(()) => "so the earlier service is back",
+                Err(_) => "and the earlier service, which was put back, does not start either",
+            }
+        }
+        // A service that has never started must not be left retrying.
+        None => {
+            let _ = execute(&manager.stop());
+            let _ = fs::remove_file(path);
+            "and removed again"
+        }
+    };
+    Err(Exit::failure(format!(
+        "not started, {undone}: {why}. Its log says more: {}",
+        manager.log_hint()
+    )))
 }
 
 /// The shell's variables that affect `config` and that the env files lack or set differently. A
