@@ -77,7 +77,7 @@ impl Reloader {
         Poll::Settled
     }
 
-    /// Reads the files on another thread, so that open answers go on meanwhile.
+    /// Reads and writes files on another thread, so that open answers go on meanwhile.
     pub async fn reload(&mut self) {
         let stamps = self.current_stamps();
         let sources = self.sources.clone();
@@ -88,7 +88,8 @@ impl Reloader {
         let problem = checked
             .map(|config| self.app.engine.reconfigure(config))
             .err();
-        self.app.announce();
+        let app = self.app.clone();
+        let _ = spawn_blocking(move || app.announce()).await;
         match &problem {
             Some(error) => {
                 tracing::error!(
