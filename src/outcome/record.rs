@@ -207,12 +207,19 @@ impl Record {
 
     /// All attempts in plain words, on one line, for the log.
     pub fn story(&self) -> String {
-        let was_spared = self
+        let first = &self.first_choice;
+        let was_not_first = self
             .attempts
             .first()
-            .is_some_and(|first| first.model != self.first_choice);
-        let rested = was_spared.then(|| format!("{}: resting", self.first_choice));
-        rested
+            .is_some_and(|attempt| attempt.model != *first);
+        let was_resting = self.resting.iter().any(|resting| resting.model == *first);
+        let was_asked = self.attempts.iter().any(|attempt| attempt.model == *first);
+        let absence = match (was_not_first, was_resting, was_asked) {
+            (true, true, _) => Some(format!("{first}: resting")),
+            (true, false, false) => Some(format!("{first}: passed over")),
+            _ => None,
+        };
+        absence
             .into_iter()
             .chain(self.attempts.iter().map(Attempt::to_string))
             .collect::<Vec<_>>()
@@ -330,5 +337,31 @@ impl Outcome {
             Self::Failed => "failed",
             Self::Cancelled => "cancelled",
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_story_says_resting_only_of_a_model_that_rests() {
+        let answer = |model: &str| Attempt {
+            failure: None,
+            ..Attempt::held_back(model.into(), 0)
+        };
+        let mut record = Record {
+            first_choice: "a".into(),
+            attempts: vec![answer("b")],
+            ..Record::begin(Purpose::Client, "cline".into())
+        };
+        assert!(record.story().starts_with("a: passed over; b: ok"));
+        record.attempts.push(answer("a"));
+        assert!(record.story().starts_with("b: ok"));
+        record.resting.push(Resting {
+            model: "a".into(),
+            cause: None,
+        });
+        assert!(record.story().starts_with("a: resting; b: ok"));
     }
 }
