@@ -107,7 +107,7 @@ fn table(report: &UsageReport) {
         }),
         (total.cache_miss_usd > 0.0).then(|| {
             format!(
-                "Misses of the prompt cache cost {} of that.",
+                "Of the total cost, {} came from misses of the prompt cache.",
                 dollars(total.cache_miss_usd)
             )
         }),

@@ -310,11 +310,10 @@ async fn usage_names_the_agent_groups_by_conversation_and_prices_a_cache_miss() 
         json!([rows[0]["name"], rows[0]["requests"], rows[1]["name"]]),
         json!(["one", 3, "two"])
     );
-    standin
-        .home
-        .run(&["usage", "--by", "client"])
-        .await
-        .expect(0, &["codex", "10%", "cache cost $0.16"]);
+    standin.home.run(&["usage", "--by", "client"]).await.expect(
+        0,
+        &["codex", "10%", "$0.16 came from misses of the prompt cache"],
+    );
 }
 
 #[tokio::test]

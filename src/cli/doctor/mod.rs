@@ -182,9 +182,12 @@ impl Args {
 
 /// Checks the running daemon's health. An unreachable daemon is only a warning.
 async fn daemon(config: &Config, sources: &Sources) -> Vec<Finding> {
-    let health = async { Client::find(config).await?.health().await };
-    let health = match health.await {
-        Ok(health) => health,
+    let asked = async {
+        let client = Client::find(config).await?;
+        Ok::<_, String>((client.address, client.health().await?))
+    };
+    let (address, health) = match asked.await {
+        Ok(answer) => answer,
         Err(why) => {
             let trouble = super::service::trouble(sources)
                 .await
@@ -197,11 +200,7 @@ async fn daemon(config: &Config, sources: &Sources) -> Vec<Finding> {
             }];
         }
     };
-    let status = format!(
-        "running at {}, and {}",
-        config.settings.listen,
-        health.status.name()
-    );
+    let status = format!("running at {address}, and {}", health.status.name());
     let mut findings = vec![match health.status {
         Status::Healthy => Finding::ok("daemon", status),
         Status::Degraded => Finding::warning("daemon", status, "`standin status` says why."),
