@@ -19,7 +19,6 @@ use super::{
     End, Exchange, Job, Outlet,
     attempt::Attempt,
     delivery::{Delivery, Role},
-    intake::admit_client,
     notes::Notes,
     verdict,
 };
@@ -37,6 +36,7 @@ use crate::{
 const RECOVERY_POLL: Duration = Duration::from_secs(2);
 
 pub async fn run(exchange: &mut Exchange) -> End {
+    let tracker = exchange.track();
     let Exchange {
         job,
         engine,
@@ -44,22 +44,6 @@ pub async fn run(exchange: &mut Exchange) -> End {
         outlet,
         began,
     } = exchange;
-    let tracker = engine
-        .accounting()
-        .open_requests()
-        .track(record.clone(), *began);
-    let admitted = match record.purpose {
-        Purpose::Client => unless_stopped(admit_client(engine, job), engine, outlet).await,
-        Purpose::Probe | Purpose::Internal => Ok(Ok(None)),
-    };
-    let permit = match admitted {
-        Ok(Ok(permit)) => permit,
-        Ok(Err(error)) => {
-            record.reason = format!("{}; the client is at its limit", record.reason).into();
-            return End::Failed(error);
-        }
-        Err(stop) => return stop.into(),
-    };
     let mut plan =
         engine
             .router()
@@ -84,13 +68,7 @@ pub async fn run(exchange: &mut Exchange) -> End {
         began: *began,
         plan,
     };
-    let end = attempts.run().await;
-    if let Some(permit) = permit {
-        // A client is held to its one prompt, however many calls that took.
-        let prompts = record.bills().map(|bill| bill.usage.input);
-        permit.settle(prompts.max().unwrap_or_default());
-    }
-    end
+    attempts.run().await
 }
 
 struct Attempts<'a> {
@@ -355,7 +333,7 @@ impl<'a> Attempts<'a> {
 }
 
 /// Runs `work`, unless the client leaves or the daemon shuts down first.
-async fn unless_stopped<T>(
+pub(super) async fn unless_stopped<T>(
     work: impl Future<Output = T>,
     engine: &Engine,
     outlet: &Outlet,

@@ -10,11 +10,18 @@ use bytes::Bytes;
 use http::HeaderMap;
 use tokio::time::Instant;
 
-use super::internal::keep_probing;
-use super::stored;
-use super::{Job, Outlet, Output, Served, attempts, outlet::Cost, route};
+use super::{
+    Job, Outlet, Output, Served,
+    attempts::{self, unless_stopped},
+    intake::admit_client,
+    internal::keep_probing,
+    outlet::Cost,
+    route, stored,
+};
 use crate::{
     engine::Engine,
+    ledger::Tracker,
+    limits::Permit,
     outcome::{Attempt, Cause, Outcome, Purpose, Record},
     protocol::{ApiError, Endpoint},
     reply::{Batch, Expectation, Input, ReplyReader, Status},
@@ -58,6 +65,10 @@ impl Exchange {
 
     /// Asks the models until the answer is whole or none is left.
     pub async fn relay(&mut self) -> End {
+        let permit = match self.admit().await {
+            Ok(permit) => permit,
+            Err(end) => return *end,
+        };
         let mut end = attempts::run(self).await;
         if matches!(end, End::Failed(_)) && self.take_the_over_limit_route().await {
             end = attempts::run(self).await;
@@ -69,7 +80,36 @@ impl Exchange {
             // choice's.
             answer.copy = None;
         }
+        if let Some(permit) = permit {
+            // A client is held to its one prompt, however many calls that took.
+            let prompts = self.record.bills().map(|bill| bill.usage.input);
+            permit.settle(prompts.max().unwrap_or_default());
+        }
         end
+    }
+
+    /// Waits until the limits of the client's key have room for this request.
+    async fn admit(&mut self) -> Result<Option<Permit>, Box<End>> {
+        if self.record.purpose != Purpose::Client || self.job.caller.account.is_none() {
+            return Ok(None);
+        }
+        let _shown_while_it_waits = self.track();
+        let admission = admit_client(&self.engine, &self.job);
+        match unless_stopped(admission, &self.engine, &self.outlet).await {
+            Ok(Ok(permit)) => Ok(permit),
+            Ok(Err(error)) => {
+                let reason = &mut self.record.reason;
+                *reason = format!("{reason}; the client is at its limit").into();
+                Err(End::Failed(error).into())
+            }
+            Err(stop) => Err(End::from(stop).into()),
+        }
+    }
+
+    /// Lists the request as open in `/health`, until the tracker is dropped.
+    pub(super) fn track(&self) -> Tracker {
+        let open_requests = self.engine.accounting().open_requests();
+        open_requests.track(self.record.clone(), self.began)
     }
 
     /// Moves the job to `over_limit_route`, if the budget ran out while the request was waiting.

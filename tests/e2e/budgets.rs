@@ -157,3 +157,32 @@ async fn a_limit_that_cannot_be_stored_stops_the_start() {
         .await
         .expect(2, &["spend cannot be stored in", "taken"]);
 }
+
+#[tokio::test]
+async fn a_request_that_changes_route_counts_once_against_its_clients_limit() {
+    let (key, entry) = crate::guards::new_key(&["dev"]).await;
+    let config = a_dollar_a_call("", "over_limit_route = 'cheap'");
+    let limit = "limits = { requests_per_minute = 20 }";
+    let retry = "[retry]\nmax_wait = '30s'";
+    let provider = Provider::start().await.unwrap();
+    let home = Home::new(&format!("{config}\n{retry}\n{entry}\n{limit}"), &provider);
+    home.add_variable("STANDIN_API_KEY", "the-admins-key");
+    let standin = Standin::start(home).await;
+    let (act, gate) = held();
+    provider.script("a", [act]);
+    let mut body = Wire::OpenAi.request("default", PROMPT, false, false);
+    body["max_tokens"] = Wire::USAGE[2].into();
+    let requests = (0..20).map(|_| send(standin.post(Wire::OpenAi, &body).bearer_auth(&key)));
+    let open_the_gate = async {
+        eventually(async || {
+            let health = standin.request(Method::GET, "/health");
+            let health = send(health.bearer_auth("the-admins-key")).await.json();
+            (health["open_requests"] == 20).then_some(())
+        })
+        .await;
+        gate.close();
+    };
+    let (replies, ()) = tokio::join!(join_all(requests), open_the_gate);
+    let moved = replies.iter().filter(|reply| reply.whole(false) == "b");
+    assert_eq!(moved.count(), 15);
+}
