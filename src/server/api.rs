@@ -50,9 +50,8 @@ pub async fn relay(
     let received = async {
         let caller = Caller {
             run: head.extensions.get::<RunId>().map(|id| id.0.clone()),
-            // Where standin needs a key and there is no other, the bearer token is that key.
             login: Login::of(&head.headers)
-                .filter(|_| !config.requires_key() || head.headers.contains_key("x-api-key")),
+                .filter(|login| !guard::is_own_key(&login.token, &config)),
             ..guard::identify(&head.headers, &config)?
         };
         Ok((caller, body::read(body, &head.headers, &app.memory).await?))

@@ -17,7 +17,7 @@ use http_body::Body as _;
 
 use super::{App, label, respond};
 use crate::{
-    config::{Config, Settings, sha256_hex},
+    config::{Config, Key, Settings, sha256_hex},
     protocol::{ApiError, random_id},
     relay::Caller,
 };
@@ -169,6 +169,17 @@ pub fn presented_keys(headers: &HeaderMap) -> Vec<Cow<'_, [u8]>> {
         _ => {}
     }
     keys
+}
+
+/// Whether `key` is the admin key or a client's key. No provider may see one of those.
+pub fn is_own_key(key: &Key, config: &Config) -> bool {
+    let hash = sha256_hex(key.expose().as_bytes());
+    let admins = config.admin_key.iter();
+    let admins = admins.map(|key| sha256_hex(key.expose().as_bytes()));
+    let clients = config.settings.clients.values();
+    admins
+        .chain(clients.map(|client| client.key_sha256.clone()))
+        .any(|own| own.eq_ignore_ascii_case(&hash))
 }
 
 /// Authenticates the caller. If the config requires no key, every caller is an admin. Keys are

@@ -213,3 +213,24 @@ async fn init_and_add_find_the_clouds_and_put_the_same_model_right_behind() {
         "{config}"
     );
 }
+
+#[tokio::test]
+async fn standins_own_key_is_never_taken_for_a_login() {
+    let (key, entry) = crate::guards::new_key(&["dev"]).await;
+    let plan = "[providers.chatgpt]\nbase_url = '$URL'\nvendor = 'chatgpt'\nclient_login = true";
+    let (provider, standin) = start(&format!(
+        "unknown_models = 'default'\n{TWO_MODELS}{plan}\n{entry}"
+    ))
+    .await;
+    let body = Wire::Responses.request("gpt-plan", PROMPT, true, false);
+    let ask = |bearer: &str, api_key: &str| {
+        let request = standin.post(Wire::Responses, &body).bearer_auth(bearer);
+        let request = request.header("chatgpt-account-id", "account-77");
+        send(request.header("x-api-key", api_key))
+    };
+    for api_key in ["", "placeholder", &key] {
+        assert_eq!(ask(&key, api_key).await.whole(false), "a", "{api_key}");
+    }
+    assert!(provider.seen("gpt-plan").is_empty());
+    assert_eq!(ask(LOGIN, &key).await.whole(false), "gpt-plan@chatgpt");
+}
