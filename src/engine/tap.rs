@@ -2,6 +2,7 @@
 //! none waits.
 
 use bytes::Bytes;
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -13,6 +14,8 @@ const MOST_WAITING: usize = 8;
 pub struct Tapped {
     pub protocol: Protocol,
     pub body: Bytes,
+    /// Only the headers that steer its routing.
+    pub headers: HeaderMap,
     pub projects: Vec<Name>,
 }
 

@@ -7,11 +7,12 @@
 use std::collections::HashSet;
 use std::{cell::LazyCell, ops::Deref, sync::Arc, time::Duration};
 
-use http::{HeaderMap, HeaderName, StatusCode};
+use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
 use super::membership::not_permitted;
 use super::{
+    headers::{FALLBACK_MODEL, FALLBACK_STRATEGY, STREAM_BUFFER},
     preferable,
     rules::{Facts, Tiers},
     signals::has_image,
@@ -23,9 +24,6 @@ use crate::{
     protocol::{ApiError, Endpoint, Request},
 };
 
-const FALLBACK_MODEL: HeaderName = HeaderName::from_static("x-fallback-model");
-const FALLBACK_STRATEGY: HeaderName = HeaderName::from_static("x-fallback-strategy");
-const STREAM_BUFFER: HeaderName = HeaderName::from_static("x-stream-buffer");
 const MAX_NAMED_FALLBACKS: usize = 16;
 /// Body fields with which a request can make a gateway pick another model. A restricted key may
 /// send only `model`. They are matched case-insensitively, as some servers read them so.

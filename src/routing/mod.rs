@@ -9,6 +9,7 @@
 
 mod choose;
 mod habit;
+mod headers;
 mod health;
 mod membership;
 mod plan;
@@ -23,6 +24,7 @@ mod window;
 pub use self::{
     choose::{Choice, RouteOptions, RouteQuery, UnprovenSeams, choose, permitted_names},
     habit::Vigilance,
+    headers::steering_headers,
     health::{CountedFailure, Health, HealthChange, HealthState, ModelReport, Observation},
     membership::{Memberships, PROJECT},
     plan::{Admission, Candidate, Methods, Next, Occasion, Plan, Remaining, Retried, Step},

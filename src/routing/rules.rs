@@ -11,7 +11,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Signals;
+use super::{Signals, headers::TOOL_CALL_DEPTH};
 use crate::{
     config::{Config, Mode, Name, Rule},
     fingerprint::Fingerprint,
@@ -81,7 +81,7 @@ impl<'a> Facts<'a> {
     ) -> Self {
         let mut signals = Signals::of(request);
         let stated_depth = headers
-            .get("x-tool-call-depth")
+            .get(TOOL_CALL_DEPTH)
             .and_then(|depth| depth.to_str().ok()?.parse::<u16>().ok());
         signals.tool_depth += usize::from(stated_depth.unwrap_or(0));
         let lowercase = signals.words.to_lowercase();

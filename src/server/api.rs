@@ -17,7 +17,6 @@ use tokio::sync::mpsc::Receiver;
 
 use super::prefix::RunId;
 use super::{App, body, guard, memory::Reservation, respond};
-use crate::engine::Tapped;
 use crate::upstream::Login;
 use crate::{
     cache::{self, Policy},
@@ -29,6 +28,7 @@ use crate::{
     routing::permitted_names,
     upstream::Forwarded,
 };
+use crate::{engine::Tapped, routing::steering_headers};
 
 /// The prefixes under which each API path is served. Clients disagree on whether a base URL ends in
 /// `/v1`, so a path may have that prefix once, twice or not at all.
@@ -151,6 +151,7 @@ impl Arrival {
             (endpoint == Endpoint::Chat && is_a_turn()).then(|| Tapped {
                 protocol,
                 body: job.request.body.to_bytes(),
+                headers: steering_headers(&job.config, &head.headers),
                 projects: job.choice.clearance.projects.clone(),
             })
         });

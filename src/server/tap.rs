@@ -1,4 +1,5 @@
-//! `GET /next-request`, by which `standin drill` gets a copy of an agent's next request.
+//! `GET /next-request`, by which `standin drill` gets a copy of an agent's next request. The
+//! response's headers are those with which the copy is routed as the original was.
 
 use std::sync::Arc;
 
@@ -19,16 +20,15 @@ pub async fn next_request(State(app): State<Arc<App>>, _: Admin, caller: Caller)
     let Some(Tapped {
         protocol,
         body,
+        mut headers,
         projects,
     }) = app.draining.run_until_cancelled(tapped).await.flatten()
     else {
         return StatusCode::SERVICE_UNAVAILABLE.into_response();
     };
     let path = protocol.dialect().path(Endpoint::Chat).unwrap_or_default();
-    let headers = [
-        (REQUEST_PATH, respond::header_text(path)),
-        (PROJECT, respond::header_text(&projects.join(","))),
-    ];
+    headers.insert(REQUEST_PATH, respond::header_text(path));
+    headers.insert(PROJECT, respond::header_text(&projects.join(",")));
     (
         headers,
         respond::typed(StatusCode::OK, "application/json", body),

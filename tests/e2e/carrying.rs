@@ -159,3 +159,25 @@ async fn a_forced_call_that_became_words_is_checked() {
         assert_eq!(send(standin.post(Wire::OpenAi, &body)).await.status, status);
     }
 }
+
+#[tokio::test]
+async fn a_drill_follows_the_headers_that_route_an_agents_request() {
+    let more = "[models.c]\nprovider = 'sim'\n[models.d]\nprovider = 'sim'\n\
+        [routes.gold]\nmodels = ['a', 'c']\n\
+        [routes.auto]\nrules = [{ header = { X-Tier = 'gold' }, route = 'gold' }]\notherwise = 'default'";
+    let (_provider, standin) = two_models(more).await;
+    let mut body = session(1, true);
+    body["model"] = "auto".into();
+    for (name, value, fallback) in [("x-tier", "gold", "c"), ("x-fallback-model", "d", "d")] {
+        let agent = async {
+            loop {
+                send(standin.post(Wire::Anthropic, &body).header(name, value)).await;
+            }
+        };
+        let ran = tokio::select! {
+            ran = standin.home.run(&["drill", "--yes", "--json"]) => ran,
+            never = agent => never,
+        };
+        assert_eq!(ran.expect(0, &[]).json()[0]["model"], fallback);
+    }
+}
