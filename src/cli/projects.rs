@@ -106,7 +106,8 @@ impl Add {
             }
             Some(_) => {}
         }
-        // Agents report the path as it was entered, and the real one is worked out from that.
+        // An absolute path is stored as it was typed, so that both a symlink and its target match
+        // requests. A relative one is stored with its symlinks resolved.
         let as_entered = std::path::absolute(&self.folder)
             .ok()
             .filter(|_| self.folder.is_absolute());

@@ -95,6 +95,7 @@ impl Client {
                         });
                     }
                 }
+                // A daemon that was killed has left this file behind.
                 Err(error) if error.is_connect() => {
                     let _ =
                         std::fs::remove_file(Presence::path(&config.data_dir, presence.address));

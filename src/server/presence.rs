@@ -22,8 +22,8 @@ use crate::{
     json,
 };
 
-/// The most presence files that are read. That of a killed daemon stays until a client is refused
-/// at its address.
+/// The most presence files that are read. That of a killed daemon stays until a client fails to
+/// connect to it.
 const MOST_PRESENCES: usize = 64;
 
 #[derive(Deserialize, Serialize)]

@@ -1,5 +1,6 @@
 //! The command line and environment with which another program can start this binary with the
-//! current settings. They go into service files and into an MCP client's config.
+//! current settings. They are used for services, an MCP client's config, the status line and the
+//! daemon of `standin run`.
 
 use std::path::Path;
 
