@@ -1,29 +1,29 @@
 //! The reader itself, which takes a reply's input piece by piece.
 //!
-//! The body turns bytes into events, and each event goes to the part that judges it: text to the
-//! checks for loops and markup, pieces of calls to `calls`, finish reasons to `finish`, and usage
-//! to the meter. What the client may get is added to the batch.
+//! The body turns bytes into frames of events. `events` takes each event in turn, and `end` judges
+//! the reply when its input is over. This file has the state that they share, and decides whether the
+//! client can have the frames as they came.
+
+mod end;
+mod events;
 
 use bytes::Bytes;
 
 use super::{
-    Activity, Batch, Doubt, Finished, Input, Item, MAX_ANSWER_BYTES, Metered, Status,
+    Activity, Batch, Input, Item, MAX_ANSWER_BYTES, Metered, Status,
     body::{Body, Next},
-    call_markup::{CallMarkup, Ending},
+    call_markup::CallMarkup,
     calls::Calls,
-    finish::{Close, FinishState, Position, Reason},
+    finish::{Close, FinishState},
     meter::Meter,
-    recap,
     repetition::Repetition,
     stop_sequences::StopSequences,
-    think_tag::{self, ThinkTag},
+    think_tag::ThinkTag,
     withheld::Withheld,
 };
-use crate::outcome::Class;
 use crate::{
-    json,
-    outcome::{Cause, Failure},
-    protocol::{BlockKind, CallPiece, Event, Finish, Kind, Protocol, Seal, Usage, sse},
+    outcome::{Cause, Class, Failure},
+    protocol::{Event, Kind, Usage, sse},
     rescue::{Lead, Numbering},
     upstream::{Context, Receipt},
 };
@@ -200,7 +200,7 @@ impl<'a> ReplyReader<'a> {
         })
     }
 
-    /// Of text, reasoning and tool calls.
+    /// The bytes of text, reasoning and tool calls so far.
     pub fn output_bytes(&self) -> usize {
         self.meter.output_bytes
     }
@@ -275,155 +275,6 @@ impl<'a> ReplyReader<'a> {
         }))
     }
 
-    fn take_event(
-        &mut self,
-        mut event: Event,
-        frame: &mut FrameSummary,
-        batch: &mut Batch,
-    ) -> Result<(), Failure> {
-        let Context {
-            request, protocol, ..
-        } = self.expected.context;
-        if protocol != request.protocol {
-            event.raw = None;
-        }
-        match event.kind {
-            Kind::Text(ref text) => {
-                self.note_output(text.as_bytes(), LatestOutput::Other, frame, batch)?;
-                self.text.push_str(text);
-                let mut thought = None;
-                let piece = self.think_tag.sort(event, |found| thought = Some(found));
-                thought
-                    .into_iter()
-                    .for_each(|thought| self.pass_reasoning(thought, batch));
-                piece
-                    .into_iter()
-                    .for_each(|piece| self.pass_text(piece, batch));
-                return Ok(());
-            }
-            Kind::Recap(recap) => {
-                return match recap::missing_end(&self.text, &recap)? {
-                    "" => Ok(()),
-                    end => {
-                        self.note_irregular(batch);
-                        self.take_event(Kind::Text(end.to_owned()).into(), frame, batch)
-                    }
-                };
-            }
-            Kind::Call(piece) => return self.take_call(*piece, frame, batch),
-            Kind::Finish(finish) => {
-                let is_in_passing = frame.has_output || self.latest_output == LatestOutput::Nothing;
-                let position = if is_in_passing {
-                    Position::InPassing
-                } else {
-                    Position::AfterOutput
-                };
-                self.finish.saw_reason(
-                    Reason {
-                        finish,
-                        raw: event.raw,
-                    },
-                    position,
-                );
-                self.meter.close();
-                frame.has_finish = true;
-                return Ok(());
-            }
-            Kind::Usage(usage) => {
-                self.meter.report(usage, event.raw);
-                if !frame.has_output && !frame.has_finish {
-                    self.finish.saw_usage_alone();
-                }
-                return Ok(());
-            }
-            Kind::Seal(seal) => {
-                self.grow(seal.entry.len())?;
-                self.receipt.seals.push(*seal);
-                return Ok(());
-            }
-            Kind::AtWork => {
-                frame.is_at_work = true;
-                return Ok(());
-            }
-            Kind::OutputCap(cap) => {
-                self.expected.output_cap = Some(cap);
-                return Ok(());
-            }
-            // In the provider's own protocol, the events that hold a citation go on as they are.
-            Kind::Citation(_) if protocol == request.protocol => return Ok(()),
-            // Ollama takes the field and ignores it: https://github.com/ollama/ollama/issues/15404
-            Kind::Start(ref head)
-                if self.expected.needs_stored_history && !head.has_stored_history =>
-            {
-                return Err(Cause::UnknownHistory.into());
-            }
-            Kind::Irregular => {
-                self.note_irregular(batch);
-                return Ok(());
-            }
-            Kind::Done => {
-                frame.is_last = true;
-                return Ok(());
-            }
-            Kind::Reasoning(ref text) => {
-                self.note_output(text.as_bytes(), LatestOutput::OpenReasoning, frame, batch)?;
-                if protocol != request.protocol {
-                    self.thought.push_str(text);
-                }
-                self.pass_reasoning(event, batch);
-                return Ok(());
-            }
-            Kind::Opaque | Kind::OtherChoice
-                if protocol != request.protocol || request.stream && event.raw.is_none() =>
-            {
-                return Err(Failure::with_detail(Cause::Untranslatable, "its answer"));
-            }
-            Kind::Opaque | Kind::OtherChoice => {
-                self.note_output(&[], LatestOutput::Other, frame, batch)?
-            }
-            Kind::Signature(signature) if protocol != request.protocol => {
-                self.latest_output = LatestOutput::Other;
-                let thinking = std::mem::take(&mut self.thought);
-                let block = json::encode(
-                    &serde_json::json!({ "type": "thinking", "thinking": thinking, "signature": signature }),
-                );
-                self.grow(signature.len())?;
-                self.receipt.seals.push(Seal::untracked(block));
-                return Ok(());
-            }
-            Kind::Signature(_) | Kind::Open(BlockKind::Other, _) => {
-                self.latest_output = LatestOutput::Other
-            }
-            Kind::Close => {
-                frame.closes_a_block = true;
-                self.markup
-                    .iter_mut()
-                    .for_each(CallMarkup::give_up_on_a_part);
-            }
-            Kind::Start(ref mut head) => {
-                batch.bookmark.answer_id.clone_from(&head.id);
-                if [protocol, request.protocol] == [Protocol::Responses; 2] {
-                    self.receipt.answer_id = Some(head.id.clone());
-                }
-                if head.created == 0 {
-                    head.created = self.expected.context.now.as_second().unsigned_abs();
-                }
-                if protocol != request.protocol {
-                    head.id = request.dialect().new_answer_id();
-                    head.input_tokens = request.prompt_tokens();
-                }
-            }
-            Kind::Open(..)
-            | Kind::Citation(_)
-            | Kind::Extra
-            | Kind::CallPlace
-            | Kind::WholeCall(_) => {}
-        }
-        self.grow(size_of::<Event>() + event.raw.as_ref().map_or(0, Bytes::len))?;
-        self.pass(Item::Event(event), batch);
-        Ok(())
-    }
-
     /// Adds an item to the batch, or keeps it back if the text before it may be markup.
     fn pass(&mut self, item: Item, batch: &mut Batch) {
         if self.is_withholding() {
@@ -432,6 +283,11 @@ impl<'a> ReplyReader<'a> {
             batch.items.extend(self.withheld.take());
             batch.items.push(item);
         }
+    }
+
+    /// Whether the provider speaks another protocol than the client.
+    fn is_foreign(&self) -> bool {
+        self.expected.context.protocol != self.expected.context.request.protocol
     }
 
     fn is_withholding(&self) -> bool {
@@ -452,102 +308,18 @@ impl<'a> ReplyReader<'a> {
         }
     }
 
-    /// Another vendor's reasoning has no signature, so the client's own provider would later refuse
-    /// a history that holds it. Such reasoning is kept here and not sent.
-    fn pass_reasoning(&mut self, event: Event, batch: &mut Batch) {
-        let Context {
-            request, protocol, ..
-        } = self.expected.context;
-        match &event.kind {
-            Kind::Reasoning(text)
-                if protocol != request.protocol && request.dialect().seals_reasoning() =>
-            {
-                self.unsent_reasoning.push_str(text)
-            }
-            _ => self.pass(Item::Event(event), batch),
-        }
-    }
-
+    /// Notes that from here on the client cannot have the provider's own frames.
     fn note_irregular(&mut self, batch: &mut Batch) {
         if !std::mem::replace(&mut self.is_irregular, true) {
             self.pass(Item::Event(Kind::Irregular.into()), batch);
         }
     }
 
-    fn note_output(
-        &mut self,
-        output: &[u8],
-        kind: LatestOutput,
-        frame: &mut FrameSummary,
-        batch: &mut Batch,
-    ) -> Result<(), Cause> {
-        frame.has_output = true;
-        if self.finish.has_a_reason() {
-            // The earlier finish reason was false, and a client would stop reading at it.
-            self.note_irregular(batch);
-        }
-        self.finish.saw_output();
-        self.meter.add_output(output);
-        if kind == LatestOutput::OpenReasoning
-            || output.is_empty()
-            || !output.trim_ascii().is_empty()
-        {
-            self.latest_output = kind;
-        }
-        self.grow(output.len())?;
-        self.repetition
-            .as_mut()
-            .map_or(Ok(()), |repetition| repetition.push(output))
-    }
-
+    /// Counts `bytes` toward the size of the reply, and fails once that is over its bound.
     fn grow(&mut self, bytes: usize) -> Result<(), Cause> {
         self.size = Some(self.size + bytes)
             .filter(|size| *size <= MAX_ANSWER_BYTES)
             .ok_or(Cause::Endless)?;
-        Ok(())
-    }
-
-    fn pass_text(&mut self, piece: Event, batch: &mut Batch) {
-        if let (Some(markup), Kind::Text(new)) = (&mut self.markup, &piece.kind) {
-            markup.watch(&self.text, new.len(), self.expected.context.request);
-        }
-        self.pass(Item::Event(piece), batch);
-    }
-
-    fn take_call(
-        &mut self,
-        mut piece: CallPiece,
-        frame: &mut FrameSummary,
-        batch: &mut Batch,
-    ) -> Result<(), Failure> {
-        let Context {
-            request, protocol, ..
-        } = self.expected.context;
-        let part = &mut piece.part;
-        if protocol != request.protocol {
-            part.extra.clear();
-        }
-        let extra = if part.extra.is_empty() {
-            0
-        } else {
-            json::encode(&part.extra).len()
-        };
-        self.grow(part.id.len() + part.name.len() + extra)?;
-        self.note_output(part.arguments.as_bytes(), LatestOutput::Other, frame, batch)?;
-        frame.has_a_call = true;
-        if self.calls.is_empty() {
-            if let Some(piece) = self.think_tag.flush() {
-                self.pass_text(piece, batch);
-            }
-            self.markup
-                .iter_mut()
-                .for_each(CallMarkup::give_up_on_a_part);
-            self.pass(Item::CallsBegin, batch);
-        }
-        // Signed reasoning between calls is refused if it comes back in another order.
-        if self.calls.push(piece, request)? && protocol == request.protocol {
-            self.pass(Item::Event(Kind::CallPlace.into()), batch);
-        }
         Ok(())
     }
 
@@ -565,176 +337,5 @@ impl<'a> ReplyReader<'a> {
                 .filter(|_| keeps_nothing_back)
                 .cloned();
         }
-    }
-
-    fn close(&mut self, close: Close, batch: &mut Batch) -> Result<Finished, Failure> {
-        let Context {
-            request, protocol, ..
-        } = self.expected.context;
-        let has_its_marker = matches!(close, Close::Marker);
-        let is_trusted = self.expected.trusts_done && has_its_marker;
-        if is_trusted && !self.finish.has_a_reason() && self.latest_output != LatestOutput::Nothing
-        {
-            self.finish.saw_reason(
-                Reason {
-                    finish: Finish::Stop,
-                    raw: None,
-                },
-                Position::AfterOutput,
-            );
-        }
-        let (mut reason, mut doubt) = std::mem::take(&mut self.finish).close(close)?;
-        self.check_the_prompt_was_read(&reason.finish)?;
-        if self.expected.fails_if_filtered && reason.finish == Finish::Filtered {
-            return Err(Cause::Filtered.into());
-        }
-        self.admit_a_cut_at_the_cap(&mut reason);
-        let has_recovered_calls = self.end_text(&reason.finish, batch)?;
-        let mut calls = std::mem::take(&mut self.calls);
-        if !self.expected.is_as_asked {
-            calls.repair_common_mistakes(request);
-        }
-        let whole = calls.finish(&reason.finish, request)?;
-
-        match (&reason.finish, &whole.calls[..]) {
-            (Finish::Stop | Finish::StopSequence(_), [_, ..]) => {
-                reason.finish = Finish::Calls;
-                if has_recovered_calls || !request.dialect().allows_a_stop_after_calls() {
-                    reason.raw = None;
-                    self.is_irregular = true;
-                }
-            }
-            (Finish::Calls, []) => return Err(Cause::DamagedCall.into()),
-            (Finish::Stop | Finish::Other(_), []) if self.stopped_inside_reasoning() => {
-                return Err(Cause::OnlyReasoning.into());
-            }
-            (Finish::Other(_), calls) => {
-                if matches!(doubt, Doubt::None) {
-                    doubt = Doubt::InsideCode(Cause::FailedFinish.into());
-                }
-                // Another protocol has no such word.
-                if protocol != request.protocol {
-                    reason.finish = if calls.is_empty() {
-                        Finish::Stop
-                    } else {
-                        Finish::Calls
-                    };
-                }
-            }
-            // Only the provider's own clients know how to ask for the rest.
-            (Finish::Paused(word), _) if protocol != request.protocol => {
-                doubt = Doubt::InsideSentence(Failure::with_detail(Cause::FailedFinish, word));
-                reason.finish = Finish::Length;
-            }
-            (finish, _) if finish.admits_a_cut() => doubt = Doubt::None,
-            _ => {}
-        }
-        let first_call = whole.calls.first().filter(|_| protocol != request.protocol);
-        self.receipt.first_call_id = first_call.map(|call| call.id.clone());
-        if protocol == Protocol::OpenAi && !self.unsent_reasoning.is_empty() {
-            let reasoning = &self.unsent_reasoning;
-            self.receipt
-                .seals
-                .push(Seal::untracked(json::encode(reasoning)));
-        }
-        let mut metered = self.metered();
-        if self.expected.omitted_tokens > 0 {
-            // The agent decides when to compact by this count, so it is that of the whole conversation.
-            metered.usage.input += self.expected.omitted_tokens;
-            metered.raw = None;
-            self.is_irregular = true;
-        }
-        let document = self
-            .body
-            .document()
-            .filter(|_| protocol == request.protocol && self.expected.omitted_tokens == 0);
-        // A client of a stream waits for its finish reason, the usage that it asked for, and the marker.
-        let ends_as_expected = document.is_some()
-            || has_its_marker && reason.raw.is_some() && !(self.wants_usage && metered.is_estimate);
-        Ok(Finished {
-            finish: reason.finish,
-            raw_finish: reason.raw,
-            is_regular: whole.are_as_sent && !self.is_irregular && ends_as_expected,
-            document,
-            calls: whole.calls,
-            doubt,
-            metered,
-        })
-    }
-
-    /// Settles the text that was kept back. Returns whether it ended in calls.
-    fn end_text(&mut self, finish: &Finish, batch: &mut Batch) -> Result<bool, Cause> {
-        if let Some(piece) = self.think_tag.flush() {
-            self.pass_text(piece, batch);
-        }
-        let request = self.expected.context.request;
-        let ending = self
-            .markup
-            .take()
-            .map(|mut markup| markup.end(&self.text, &self.calls, request));
-        let (calls, bytes) = match ending {
-            None | Some(Ending::Text) => (Vec::new(), 0),
-            Some(Ending::Calls { calls, bytes }) => (calls, bytes),
-            // Like any other call that was cut, it is dropped.
-            Some(Ending::Damaged { bytes }) if finish.admits_a_cut() => (Vec::new(), bytes),
-            Some(Ending::Damaged { .. }) => return Err(Cause::DamagedCall),
-        };
-        if bytes > 0 {
-            self.withheld.remove_text(bytes);
-            self.is_irregular = true;
-        }
-        batch.items.extend(self.withheld.take());
-        let has_calls = !calls.is_empty();
-        batch
-            .items
-            .extend((has_calls && self.calls.is_empty()).then_some(Item::CallsBegin));
-        calls
-            .into_iter()
-            .try_for_each(|call| self.calls.add_recovered(call))?;
-        Ok(has_calls)
-    }
-
-    /// Fails a reply that shows an overflow only in its finish reason or its count of the prompt.
-    fn check_the_prompt_was_read(&self, finish: &Finish) -> Result<(), Failure> {
-        // GLM: https://github.com/earendil-works/pi/issues/1937
-        if *finish == Finish::WindowFull && self.latest_output == LatestOutput::Nothing {
-            return Err(Cause::Overflow.into());
-        }
-        match self.meter.reported() {
-            Some(Usage { input, .. }) if input < self.expected.fewest_prompt_tokens => {
-                Err(Failure::with_detail(
-                    Cause::Overflow,
-                    &format!("the server read only {input} tokens"),
-                ))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Takes output that is exactly as long as its cap for a cut, though vLLM reports a good finish:
-    /// <https://github.com/vllm-project/vllm/issues/46303>. With no tools on offer, a client of the
-    /// provider's own protocol still gets the provider's words: no call can be lost, and it sees the
-    /// same counts.
-    fn admit_a_cut_at_the_cap(&mut self, reason: &mut Reason) {
-        let Context {
-            request, protocol, ..
-        } = self.expected.context;
-        let output = self.meter.reported().map(|usage| usage.output);
-        let is_at_the_cap = output.is_some() && output == self.expected.output_cap;
-        if !is_at_the_cap || !matches!(reason.finish, Finish::Stop | Finish::Calls) {
-            return;
-        }
-        reason.finish = Finish::Length;
-        if protocol != request.protocol || request.offers_tools() || !self.calls.is_empty() {
-            reason.raw = None;
-            self.calls.drop_last();
-            self.is_irregular = true;
-        }
-    }
-
-    fn stopped_inside_reasoning(&self) -> bool {
-        let has_only_reasoning =
-            self.latest_output == LatestOutput::OpenReasoning && self.text.trim().is_empty();
-        has_only_reasoning || think_tag::is_left_open(&self.text)
     }
 }
