@@ -59,48 +59,8 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
     // A damaged catalogue file must not stop the daemon. `doctor` reports it.
     let catalogue = Catalogue::load(&data_dir).unwrap_or_else(|_| Catalogue::built_in());
 
-    let mut providers = IndexMap::new();
-    for (name, own) in &settings.providers {
-        let has_models = settings
-            .models
-            .values()
-            .any(|model| model.provider == *name);
-        let mut keys = Vec::new();
-        for variable in &own.api_key_env {
-            // A provider with no models serves only unlisted models of its vendor, so its key is
-            // optional.
-            keys.extend(match has_models {
-                true => secrets.read(variable, &["providers", name, "api_key_env"])?,
-                false => Key::from_env(env, variable.trim()).ok(),
-            });
-        }
-        providers.insert(name.clone(), Arc::new(Provider::new(name, own, keys)?));
-    }
-
-    let mut models = IndexMap::new();
-    for (name, own) in &settings.models {
-        let known = providers.keys().map(AsRef::as_ref);
-        let unknown = || {
-            Flaw::unknown(
-                &["models", name, "provider"],
-                "provider",
-                &own.provider,
-                known,
-            )
-        };
-        let provider = providers.get(&own.provider).ok_or_else(unknown)?;
-        models.insert(
-            name.clone(),
-            Arc::new(Model::new(
-                name,
-                own,
-                provider,
-                settings.timeouts,
-                &catalogue,
-            )?),
-        );
-    }
-
+    let providers = build_providers(&settings, &mut secrets)?;
+    let models = build_models(&settings, &providers, &catalogue)?;
     let mut routes = IndexMap::new();
     for (name, own) in &settings.routes {
         routes.insert(
@@ -157,6 +117,61 @@ fn build(settings: Settings, env: &Env, file: &Path) -> Result<Config, Flaw> {
         routes,
         settings,
     })
+}
+
+fn build_providers(
+    settings: &Settings,
+    secrets: &mut Secrets,
+) -> Result<IndexMap<Name, Arc<Provider>>, Flaw> {
+    let mut providers = IndexMap::new();
+    for (name, own) in &settings.providers {
+        let has_models = settings
+            .models
+            .values()
+            .any(|model| model.provider == *name);
+        let mut keys = Vec::new();
+        for variable in &own.api_key_env {
+            // A provider with no models serves only unlisted models of its vendor, so its key is
+            // optional.
+            keys.extend(match has_models {
+                true => secrets.read(variable, &["providers", name, "api_key_env"])?,
+                false => Key::from_env(secrets.env, variable.trim()).ok(),
+            });
+        }
+        providers.insert(name.clone(), Arc::new(Provider::new(name, own, keys)?));
+    }
+    Ok(providers)
+}
+
+fn build_models(
+    settings: &Settings,
+    providers: &IndexMap<Name, Arc<Provider>>,
+    catalogue: &Catalogue,
+) -> Result<IndexMap<Name, Arc<Model>>, Flaw> {
+    let mut models = IndexMap::new();
+    for (name, own) in &settings.models {
+        let known = providers.keys().map(AsRef::as_ref);
+        let unknown = || {
+            Flaw::unknown(
+                &["models", name, "provider"],
+                "provider",
+                &own.provider,
+                known,
+            )
+        };
+        let provider = providers.get(&own.provider).ok_or_else(unknown)?;
+        models.insert(
+            name.clone(),
+            Arc::new(Model::new(
+                name,
+                own,
+                provider,
+                settings.timeouts,
+                catalogue,
+            )?),
+        );
+    }
+    Ok(models)
 }
 
 /// The first model of `route`, following the first rule or arm at each step.

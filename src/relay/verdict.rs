@@ -25,59 +25,12 @@ const USUAL_RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub fn error(record: &Record, job: &Job) -> ApiError {
     let request = &job.request;
-    let is_unlisted = |attempt: &Attempt| {
-        job.choice
-            .models
-            .iter()
-            .any(|model| model.name == attempt.model && model.is_unlisted())
-    };
-    let mut last_failures: Vec<(&Attempt, &Failure)> = Vec::new();
-    for (attempt, failure) in record
-        .attempts
-        .iter()
-        .filter_map(|attempt| Some((attempt, attempt.failure.as_ref()?)))
-    {
-        match last_failures
-            .iter_mut()
-            .find(|(earlier, _)| earlier.model == attempt.model)
-        {
-            // That a plainer form was refused too adds nothing to the first refusal.
-            Some((_, first))
-                if failure.cause == Cause::Rejected
-                    && matches!(first.cause, Cause::BadRequest | Cause::Rejected) => {}
-            Some(entry) => *entry = (attempt, failure),
-            None => last_failures.push((attempt, failure)),
-        }
-    }
-    // That a made-up name is unknown, or that a model could not be asked, says nothing about the request.
-    let says_little = |(attempt, failure): &(&Attempt, &Failure)| {
-        matches!(
-            failure.cause,
-            Cause::Untranslatable | Cause::UnknownHistory | Cause::Outpaced
-        ) || failure.cause == Cause::UnknownModel && is_unlisted(attempt)
-    };
-    if !last_failures.iter().all(says_little) {
-        last_failures.retain(|entry| !says_little(entry));
-    }
-    let quotes: String = last_failures
-        .iter()
-        .filter(|(_, failure)| failure.may_be_quoted())
-        .filter_map(|(attempt, failure)| Some((&attempt.model, failure.wording()?)))
-        .filter(|(_, words)| !quotes_the_prompt(words, request))
-        .map(|(model, words)| format!(" {model} said: \"{words}\""))
-        .collect();
+    let last_failures = last_failures(record, job);
+    let summary = summary(record, job, &last_failures);
     let failures: Vec<_> = last_failures
         .into_iter()
         .map(|(_, failure)| failure)
         .collect();
-    let mut summary = format!("No model could answer. {}.{quotes}", record.story());
-    if !job.choice.withheld.is_empty() {
-        let others = job.choice.withheld.join(", ");
-        summary += &format!(
-            " The others ({others}) were not permitted {}.",
-            job.choice.clearance.words()
-        );
-    }
 
     let own = |cause| failures.iter().find(|failure| failure.cause == cause);
     if let Some(failure) = own(Cause::LoginRefused) {
@@ -133,6 +86,65 @@ pub fn error(record: &Record, job: &Job) -> ApiError {
             ..ApiError::new(StatusCode::BAD_GATEWAY, "all_models_failed", summary)
         },
     }
+}
+
+/// The failure that stands for each model, in the order in which they were first asked.
+fn last_failures<'a>(record: &'a Record, job: &Job) -> Vec<(&'a Attempt, &'a Failure)> {
+    let is_unlisted = |attempt: &Attempt| {
+        job.choice
+            .models
+            .iter()
+            .any(|model| model.name == attempt.model && model.is_unlisted())
+    };
+    let mut last_failures: Vec<(&Attempt, &Failure)> = Vec::new();
+    for (attempt, failure) in record
+        .attempts
+        .iter()
+        .filter_map(|attempt| Some((attempt, attempt.failure.as_ref()?)))
+    {
+        match last_failures
+            .iter_mut()
+            .find(|(earlier, _)| earlier.model == attempt.model)
+        {
+            // That a plainer form was refused too adds nothing to the first refusal.
+            Some((_, first))
+                if failure.cause == Cause::Rejected
+                    && matches!(first.cause, Cause::BadRequest | Cause::Rejected) => {}
+            Some(entry) => *entry = (attempt, failure),
+            None => last_failures.push((attempt, failure)),
+        }
+    }
+    // That a made-up name is unknown, or that a model could not be asked, says nothing about the request.
+    let says_little = |(attempt, failure): &(&Attempt, &Failure)| {
+        matches!(
+            failure.cause,
+            Cause::Untranslatable | Cause::UnknownHistory | Cause::Outpaced
+        ) || failure.cause == Cause::UnknownModel && is_unlisted(attempt)
+    };
+    if !last_failures.iter().all(says_little) {
+        last_failures.retain(|entry| !says_little(entry));
+    }
+    last_failures
+}
+
+/// What happened, with the providers' own words where those do not quote the prompt.
+fn summary(record: &Record, job: &Job, last_failures: &[(&Attempt, &Failure)]) -> String {
+    let quotes: String = last_failures
+        .iter()
+        .filter(|(_, failure)| failure.may_be_quoted())
+        .filter_map(|(attempt, failure)| Some((&attempt.model, failure.wording()?)))
+        .filter(|(_, words)| !quotes_the_prompt(words, &job.request))
+        .map(|(model, words)| format!(" {model} said: \"{words}\""))
+        .collect();
+    let mut summary = format!("No model could answer. {}.{quotes}", record.story());
+    if !job.choice.withheld.is_empty() {
+        let others = job.choice.withheld.join(", ");
+        summary += &format!(
+            " The others ({others}) were not permitted {}.",
+            job.choice.clearance.words()
+        );
+    }
+    summary
 }
 
 pub fn over_budget(message: String) -> ApiError {

@@ -2,14 +2,15 @@
 //! credit balance if the provider has such an endpoint. It then looks for each configured model in
 //! the list.
 
+use url::Url;
+
 use super::Finding;
 use crate::{
     cli::inquiry::{self, Reply, get},
-    config::{Config, Model, Provider, nearest},
-    outcome::Cause,
-    upstream::Pool,
+    config::{Config, Credential, Model, Provider, nearest},
+    outcome::{Cause, Failure},
+    upstream::{Pool, key_command},
 };
-use crate::{config::Credential, upstream::key_command};
 
 /// Finds nothing for a provider that has no models, or none of the keys that it needs.
 pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<Finding> {
@@ -78,58 +79,87 @@ pub async fn examine(provider: &Provider, config: &Config, pool: &Pool) -> Vec<F
                 findings.push(Finding::ok(variable, format!("{url} answers")));
             }
             Reply::Page => {
-                let advice = "That is a web site, and no API. Check `base_url`: it usually ends in /v1.";
-                return vec![Finding::failure(&subject, format!("{url} serves HTML"), advice)];
+                let advice =
+                    "That is a web site, and no API. Check `base_url`: it usually ends in /v1.";
+                return vec![Finding::failure(
+                    &subject,
+                    format!("{url} serves HTML"),
+                    advice,
+                )];
             }
-            Reply::Failed(failure) => findings.push(match failure.cause {
-                Cause::Unreachable => {
-                    let advice =
-                        "Check `base_url`, the network and HTTPS_PROXY; start the server if it is a local one.";
-                    return vec![Finding::failure(&subject, format!("{url} is unreachable: {failure}"), advice)];
-                }
-                Cause::BadKey | Cause::Forbidden if provider.credential == Credential::None => Finding::failure(
-                    variable,
-                    format!("{url} wants a key: {failure}"),
-                    "Give the provider an `api_key_env`.",
-                ),
-                Cause::BadKey | Cause::Forbidden => Finding::failure(
-                    variable,
-                    format!("rejected by {url}: {failure}"),
-                    "Make a new key there, and put it in .env.",
-                ),
-                Cause::NoCredit => no_credit(variable),
-                Cause::UnknownModel | Cause::RateLimited => {
-                    let advice =
-                        "Check that `base_url` ends in /v1 if it should. `standin doctor --live` tries the models.";
-                    Finding::warning(&subject, format!("{url} gives no list of models: {failure}"), advice)
-                }
-                _ => Finding::failure(&subject, format!("{url}: {failure}"), "Check `base_url`, or try again later."),
-            }),
+            Reply::Failed(failure) if failure.cause == Cause::Unreachable => {
+                let advice = "Check `base_url`, the network and HTTPS_PROXY; \
+                              start the server if it is a local one.";
+                let what = format!("{url} is unreachable: {failure}");
+                return vec![Finding::failure(&subject, what, advice)];
+            }
+            Reply::Failed(failure) => {
+                findings.push(explain(&failure, provider, &subject, variable))
+            }
         }
-        let under_base = provider.url("/dashboard/billing/credit_grants");
-        let mut at_root = provider.base_url.clone();
-        at_root.set_path("/dashboard/billing/credit_grants");
-        for url in [under_base, at_root] {
-            let Reply::Json(credit) = get(url).await else {
-                continue;
-            };
-            let total = &credit["total_available"];
-            let Some(left) = total.as_f64().or_else(|| total.as_str()?.parse().ok()) else {
-                continue;
-            };
-            findings.push(if left > 0.0 {
-                Finding::ok(variable, format!("{left:.2} of credit left"))
-            } else {
-                no_credit(variable)
-            });
-            break;
-        }
+        findings.extend(check_credit(provider, variable, get).await);
     }
     if let Some(list) = listed {
         let ids: Vec<_> = inquiry::listed_models(&list).map(|(id, _)| id).collect();
         findings.extend(models.iter().map(|model| check_name(model, &ids, config)));
     }
     findings
+}
+
+/// Why the list of models was not given for the key in `variable`, and what to do about it.
+fn explain(failure: &Failure, provider: &Provider, subject: &str, variable: &str) -> Finding {
+    let url = provider.public_url();
+    match failure.cause {
+        Cause::BadKey | Cause::Forbidden if provider.credential == Credential::None => {
+            Finding::failure(
+                variable,
+                format!("{url} wants a key: {failure}"),
+                "Give the provider an `api_key_env`.",
+            )
+        }
+        Cause::BadKey | Cause::Forbidden => Finding::failure(
+            variable,
+            format!("rejected by {url}: {failure}"),
+            "Make a new key there, and put it in .env.",
+        ),
+        Cause::NoCredit => no_credit(variable),
+        Cause::UnknownModel | Cause::RateLimited => Finding::warning(
+            subject,
+            format!("{url} gives no list of models: {failure}"),
+            "Check that `base_url` ends in /v1 if it should. \
+             `standin doctor --live` tries the models.",
+        ),
+        _ => Finding::failure(
+            subject,
+            format!("{url}: {failure}"),
+            "Check `base_url`, or try again later.",
+        ),
+    }
+}
+
+/// Reads the balance of the key in `variable`. `None` if the provider does not tell it.
+async fn check_credit(
+    provider: &Provider,
+    variable: &str,
+    get: impl AsyncFn(Url) -> Reply,
+) -> Option<Finding> {
+    const PATH: &str = "/dashboard/billing/credit_grants";
+    let mut at_root = provider.base_url.clone();
+    at_root.set_path(PATH);
+    for url in [provider.url(PATH), at_root] {
+        let Reply::Json(credit) = get(url).await else {
+            continue;
+        };
+        let total = &credit["total_available"];
+        match total.as_f64().or_else(|| total.as_str()?.parse().ok()) {
+            Some(left) if left > 0.0 => {
+                return Some(Finding::ok(variable, format!("{left:.2} of credit left")));
+            }
+            Some(_) => return Some(no_credit(variable)),
+            None => {}
+        }
+    }
+    None
 }
 
 fn no_credit(variable: &str) -> Finding {
