@@ -3,8 +3,7 @@
 
 use std::time::Duration;
 
-use standin::sim::{Act, Outgrown, blackout};
-use standin::sim::{Offer, Trouble, Wire};
+use standin::sim::{Act, Offer, Outgrown, Trouble, Wire, blackout};
 
 async fn bills() {
     println!(

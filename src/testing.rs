@@ -7,12 +7,11 @@ mod redis;
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::Value;
 
+pub use self::redis::Redis;
 use crate::{
     json,
     protocol::{Endpoint, Protocol, Request},
 };
-
-pub use self::redis::Redis;
 
 /// The same cases on every run. `STANDIN_LONG=seed` runs a hundred times as many, from that seed.
 pub fn seeded(cases: u32) -> Config {

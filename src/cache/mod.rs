@@ -10,14 +10,13 @@ mod store;
 
 use http::{HeaderMap, header};
 
+pub use self::store::{Store, clear};
 use self::{identity::Identity, store::CachedAnswer};
 use crate::{
     config::CacheMode,
     protocol::Endpoint,
     relay::{End, Exchange, Job},
 };
-
-pub use self::store::{Store, clear};
 
 /// How one request may use the cache.
 pub struct Policy {

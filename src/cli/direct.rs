@@ -6,9 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::Exit;
-use crate::config::Clearance;
 use crate::{
-    config::{Config, Model},
+    config::{Clearance, Config, Model},
     engine::Engine,
     outcome::{Outcome, Purpose, Record},
     protocol::Endpoint,

@@ -11,10 +11,9 @@ use super::{
     Exit,
     output::{self, say},
 };
-use crate::{config::Clearance, routing::Memberships};
 use crate::{
-    config::{Model, Sources},
-    routing::{Facts, RouteQuery, Tiers, choose},
+    config::{Clearance, Model, Sources},
+    routing::{Facts, Memberships, RouteQuery, Tiers, choose},
     upstream::fit,
 };
 

@@ -9,15 +9,11 @@ use reqwest::Url;
 use serde_json::Value;
 
 use crate::{
-    config::Credential,
-    upstream::{Secret, key_command},
-};
-use crate::{
-    config::{Config, Model},
+    config::{Config, Credential, Model},
     json::{self, each},
     outcome::{Cause, Failure},
     protocol::Request,
-    upstream::{Connection, Context, Pool, authorize, classify, root_cause},
+    upstream::{Connection, Context, Pool, Secret, authorize, classify, key_command, root_cause},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);

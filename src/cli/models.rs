@@ -11,10 +11,10 @@ use super::{
     output::{self, note, say},
     today,
 };
-use crate::system::files;
 use crate::{
     config::{CATALOGUE_FILE, Catalogue, Config, ModelFacts, Price, Sources, decode_text},
     server::format,
+    system::files,
     upstream::{Connection, Pool, root_cause},
 };
 

@@ -5,15 +5,10 @@
 use std::{convert::Infallible, time::Duration};
 
 use super::Exit;
-use crate::server::Lifetime;
-use crate::server::Poll;
 use crate::{
-    config::Sources,
+    config::{Sources, Span},
     ledger::Log,
-    server::{Daemon, Reloader},
-};
-use crate::{
-    config::Span,
+    server::{Daemon, Lifetime, Poll, Reloader},
     system::{self, Signal, Signals},
 };
 

@@ -10,12 +10,10 @@ use super::{
     Exit,
     output::{self, say},
 };
-use crate::config::Config;
-use crate::server::HealthReport;
 use crate::{
-    config::{CLIENT_KEY_ENV, Sources},
+    config::{CLIENT_KEY_ENV, Config, Sources},
     routing::ModelReport,
-    server::{Client, Status, concerns, format},
+    server::{Client, HealthReport, Status, concerns, format},
 };
 
 /// Short, because a shell prompt or a status bar waits for `--line`.

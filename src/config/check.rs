@@ -6,10 +6,10 @@ use std::{collections::HashSet, path::Path, sync::Arc};
 
 use indexmap::IndexMap;
 
-use super::Projects;
 use super::{
     Budget, CLIENT_KEY_ENV, CacheMode, Catalogue, Config, ConfigError, Env, Key, KeyFault,
-    KeyProblem, Keywords, Model, Name, Overrides, Provider, Route, Settings, Span, Target,
+    KeyProblem, Keywords, Model, Name, Overrides, Projects, Provider, Route, Settings, Span,
+    Target,
     error::{Document, Flaw},
     layers::Layers,
     route::{refuse_cycles, require_route},

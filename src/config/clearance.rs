@@ -5,8 +5,7 @@
 
 use std::ops::Deref;
 
-use super::Credential;
-use super::{Config, Model, Name};
+use super::{Config, Credential, Model, Name};
 
 /// The limits on a request. The default has none.
 #[derive(Clone, Debug, Default)]

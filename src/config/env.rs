@@ -2,10 +2,10 @@
 //! optional `export`, quotes and comments. It is our own because dotenvy expands `$` in keys and
 //! quotes them in errors.
 
-use crate::system::variable_key;
 use std::{collections::BTreeMap, path::Path};
 
 use super::ConfigError;
+use crate::system::variable_key;
 
 /// A set of variables. It has no `Debug`, since values may be secrets.
 #[derive(Clone, Default)]

@@ -39,8 +39,7 @@ use indexmap::IndexMap;
 use smol_str::SmolStr;
 
 pub use self::{
-    catalogue::is_one_model,
-    catalogue::{CATALOGUE_FILE, Catalogue, Likeness, Listing, ModelFacts, Tier},
+    catalogue::{CATALOGUE_FILE, Catalogue, Likeness, Listing, ModelFacts, Tier, is_one_model},
     clearance::{Clearance, Cleared},
     cloud::{Cloud, vertex_base_url},
     env::Env,

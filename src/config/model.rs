@@ -8,17 +8,20 @@ use std::{num::NonZeroU64, sync::Arc};
 use http::HeaderMap;
 use url::Url;
 
-use super::catalogue::is_one_model;
 use super::{
-    Catalogue, Likeness, Listing, ModelFacts, ModelSettings, Name, Provider, Quirks, Tariff,
-    Timeouts,
+    Catalogue, Cloud, Likeness, Listing, ModelFacts, ModelSettings, Name, Price, Provider, Quirks,
+    Tariff, Timeouts,
+    catalogue::is_one_model,
+    cloud::vertex_path,
     error::Flaw,
     provider::headers,
     secret::{secret_in, secrets_in_url},
+    values::Amount,
 };
-use super::{Cloud, Price, cloud::vertex_path, values::Amount};
-use crate::protocol::Endpoint;
-use crate::{fingerprint::Fingerprint, protocol::Protocol};
+use crate::{
+    fingerprint::Fingerprint,
+    protocol::{Endpoint, Protocol},
+};
 
 #[derive(Clone, Debug)]
 pub struct Model {

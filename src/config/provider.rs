@@ -1,18 +1,17 @@
 //! A checked provider: its base URL, its vendor, and the keys and headers that its calls carry. The
 //! vendor is the one that the settings name, or else the one that the URL's host belongs to.
 
-use std::sync::Arc;
-use std::{collections::BTreeMap, str::FromStr};
+use std::{collections::BTreeMap, str::FromStr, sync::Arc};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use indexmap::IndexMap;
 use reqwest::Url;
 use url::Host;
 
-use super::{Catalogue, Key, Listing, Name, ProviderSettings, Vendor, error::Flaw};
-use super::{Cloud, Env, VendorKind};
-use crate::fingerprint::Fingerprint;
-use crate::protocol::Protocol;
+use super::{
+    Catalogue, Cloud, Env, Key, Listing, Name, ProviderSettings, Vendor, VendorKind, error::Flaw,
+};
+use crate::{fingerprint::Fingerprint, protocol::Protocol};
 
 #[derive(Debug)]
 pub struct Provider {

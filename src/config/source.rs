@@ -2,10 +2,10 @@
 //! read from the working directory unless the user names it, because agents start standin inside
 //! repositories that the user does not control.
 
-use crate::system;
 use std::path::{Path, PathBuf};
 
 use super::{Config, ConfigError, Env, LogFormat, error::Document, layers::default_tables, text};
+use crate::system;
 
 /// Settings that flags can give.
 #[derive(Clone, Debug, Default, clap::Args)]

@@ -6,8 +6,7 @@
 
 use jiff::{Timestamp, tz::TimeZone};
 
-use super::{Likeness, Listing, Price, Tier};
-use super::{ModelFacts, values::Amount};
+use super::{Likeness, Listing, ModelFacts, Price, Tier, values::Amount};
 use crate::protocol::Usage;
 
 /// What a model costs.

@@ -4,8 +4,7 @@
 use std::sync::Arc;
 
 use super::{Config, Model, ModelSettings, Origin, Provider, Quirks, Vendor};
-use crate::fingerprint::Fingerprint;
-use crate::protocol::Protocol;
+use crate::{fingerprint::Fingerprint, protocol::Protocol};
 
 /// Ends the name of a model that is asked for with the client's ChatGPT login.
 const ON_THE_PLAN: &str = "@chatgpt";

@@ -4,8 +4,7 @@
 
 use reqwest::Url;
 
-use super::Cloud;
-use super::DEFAULT_KEY_ENV;
+use super::{Cloud, DEFAULT_KEY_ENV};
 use crate::protocol::{Prefill, PrefillFlag, Protocol};
 
 /// A hosted API or a kind of local server. A provider in the config may belong to one.

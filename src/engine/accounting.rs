@@ -8,8 +8,8 @@ use hashlink::LruCache;
 use jiff::{Timestamp, tz::TimeZone};
 use parking_lot::Mutex;
 
-use super::Runs;
 use super::{
+    Runs,
     alerts::{Alert, Alerts},
     budgets::Budgets,
     journal::Journal,

@@ -4,8 +4,7 @@
 //! same remainder. Each process writes its totals and reservations to its own `spend-N` file, and
 //! reads the others' files before every check.
 
-use std::io;
-use std::{path::Path, time::Duration};
+use std::{io, path::Path, time::Duration};
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use parking_lot::{Mutex, MutexGuard};

@@ -5,8 +5,10 @@
 use std::{cell::Cell, future::poll_fn, task::Poll};
 
 use futures::future::BoxFuture;
-use tokio::task::yield_now;
-use tokio::{runtime::Handle, task::spawn_blocking};
+use tokio::{
+    runtime::Handle,
+    task::{spawn_blocking, yield_now},
+};
 use tokio_util::task::TaskTracker;
 
 tokio::task_local! {

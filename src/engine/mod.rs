@@ -26,13 +26,6 @@ use tokio_util::{
 };
 
 use self::alerts::Alerts;
-use crate::config::Budget;
-use crate::{
-    config::{Config, ConfigError},
-    limits::Cluster,
-    upstream::{Pool, Transport},
-};
-
 pub use self::{
     accounting::Accounting,
     budgets::{HardBudget, Reservation},
@@ -41,6 +34,11 @@ pub use self::{
     runs::{Runs, Tally},
     tap::{Tap, Tapped},
     upstreams::Upstreams,
+};
+use crate::{
+    config::{Budget, Config, ConfigError},
+    limits::Cluster,
+    upstream::{Pool, Transport},
 };
 
 /// How often leases, rests and spend are exchanged with Redis.

@@ -3,8 +3,7 @@
 //! `routing` does no I/O, so the [`Router`] holds its state behind locks and supplies the clock and
 //! the random seed. It also passes each change in health on to alerts, Redis and waiting requests.
 
-use std::collections::HashMap;
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use hashlink::LruCache;
 use jiff::Timestamp;
@@ -18,24 +17,18 @@ use super::{
     alerts::{Alert, Alerts},
     desktop,
 };
-use crate::config::Credential;
-use crate::routing::Memberships;
-use crate::routing::Occasion;
 use crate::{
-    config::{Config, Model, Name, Origin, Retry},
+    config::{Config, Credential, Model, Name, Origin, Retry},
     fingerprint::Fingerprint,
     limits::Cluster,
-    outcome::Cause,
+    outcome::{Cause, Record},
     protocol::{ApiError, Endpoint, Request},
     routing::{
-        Admission, Candidate, Choice, Health, HealthChange, ModelReport, Observation, Plan,
-        Preference, RouteQuery, Thread, Tiers, Vigilance, Warmth, choose,
+        Admission, Candidate, Choice, Health, HealthChange, Memberships, ModelReport, Observation,
+        Occasion, Plan, Preference, RouteQuery, Substitution, Substitutions, Thread, Tiers,
+        Vigilance, Warmth, choose,
     },
     upstream::{CallEnd, Report},
-};
-use crate::{
-    outcome::Record,
-    routing::{Substitution, Substitutions},
 };
 
 const MAX_NAMED_MODELS: usize = 8;

@@ -6,17 +6,15 @@ use std::{sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::upstream::FixScope;
-use crate::upstream::Histories;
 use crate::{
     config::{Credential, Provider},
-    upstream::{Login, Secret, key_command::KeyCommands},
-};
-use crate::{
     fingerprint::Fingerprint,
     limits::{Cluster, Limiter},
     outcome::{Cause, Failure},
-    upstream::{Call, Fix, Issued, LearnedFixes, Response, Transport},
+    upstream::{
+        Call, Fix, FixScope, Histories, Issued, LearnedFixes, Login, Response, Secret, Transport,
+        key_command::KeyCommands,
+    },
 };
 
 pub struct Upstreams {

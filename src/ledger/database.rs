@@ -5,8 +5,7 @@
 
 use std::{io, path::Path, time::Duration};
 
-use rusqlite::backup::Backup;
-use rusqlite::{Connection, OpenFlags, TransactionBehavior};
+use rusqlite::{Connection, OpenFlags, TransactionBehavior, backup::Backup};
 
 const BUSY_WAIT: Duration = Duration::from_millis(500);
 

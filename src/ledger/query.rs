@@ -7,15 +7,14 @@
 
 mod search;
 
-use crate::{config::Name, outcome::Record};
 use std::{collections::BTreeMap, path::Path};
 
 use jiff::{Timestamp, civil::Date, tz::TimeZone};
 use rusqlite::{Connection, params};
 
-use super::{DatabaseError, Totals, database, rows, unfinished};
-
 pub use self::search::Search;
+use super::{DatabaseError, Totals, database, rows, unfinished};
+use crate::{config::Name, outcome::Record};
 
 const QUARTER_SECONDS: i64 = 900;
 

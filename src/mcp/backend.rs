@@ -10,13 +10,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::config::DEFAULT_KEY_ENV;
-use crate::{config::Name, routing::PROJECT, server::Lifetime};
 use crate::{
-    config::{CLIENT_KEY_ENV, Config, Env, Key, Listen, Sources, new_key},
+    config::{CLIENT_KEY_ENV, Config, DEFAULT_KEY_ENV, Env, Key, Listen, Name, Sources, new_key},
     json,
     protocol::ParsedError,
-    server::{Client, Daemon},
+    routing::PROJECT,
+    server::{Client, Daemon, Lifetime},
 };
 
 pub struct Backend {

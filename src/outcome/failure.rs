@@ -10,8 +10,7 @@ use bytes::Bytes;
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 
-use crate::config::Key;
-use crate::protocol::Protocol;
+use crate::{config::Key, protocol::Protocol};
 
 /// The exact reason for a failure; `class_and_text` describes each. The ledger stores causes by
 /// name, so a variant is never renamed.

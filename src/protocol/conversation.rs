@@ -7,8 +7,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::Reasoning;
-use super::plain::Form;
+use super::{Reasoning, plain::Form};
 use crate::json::{self, Object, Raw};
 
 /// All of a request but its history.

@@ -6,8 +6,7 @@
 use std::{borrow::Cow, time::Duration};
 
 use bytes::Bytes;
-use http::HeaderMap;
-use http::StatusCode;
+use http::{HeaderMap, StatusCode};
 use serde_json::Value;
 
 use super::Protocol;

@@ -3,9 +3,9 @@
 //! The reader pushes messages as it finds them. Neighbours with the same speaker are merged into one
 //! turn, which is written as soon as the next begins. So only one turn is in memory at a time.
 
-use super::plain::{self, Arranger, Form};
 use super::{
     conversation::{Options, Part, Recipient, ToolResult, Turn},
+    plain::{self, Arranger, Form},
     untranslatable::{FILE_OUT_OF_PLACE, Untranslatable},
 };
 use crate::json::Object;

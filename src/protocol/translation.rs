@@ -4,8 +4,7 @@
 //! a conversation therefore begins with the request before it, and the provider's prompt cache
 //! holds.
 
-use super::plain::Form;
-use super::{Protocol, Recipient, Untranslatable, fields::Fields, history::History};
+use super::{Protocol, Recipient, Untranslatable, fields::Fields, history::History, plain::Form};
 use crate::json::Object;
 
 #[derive(Clone)]

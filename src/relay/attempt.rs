@@ -9,38 +9,35 @@ mod receive;
 mod refusal;
 mod watch;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::watch::Watch;
-use self::{long_call::SoFar, receive::receive};
-use super::stored;
-use super::{Job, Outlet, attempt_error::AttemptError, deadline::Deadline, delivery::Sink};
-use crate::config::Cleared;
-use crate::outcome::Class;
-use crate::protocol::plain::Form;
-use crate::routing::Remaining;
-use crate::upstream::returned_headers;
-use crate::{config::Cloud, upstream::Secret};
+use self::{long_call::SoFar, receive::receive, watch::Watch};
+use super::{Job, Outlet, attempt_error::AttemptError, deadline::Deadline, delivery::Sink, stored};
 use crate::{
-    config::PromptCache,
+    config::{Cleared, Cloud, PromptCache},
     engine::{Accounting, Reservation, Upstreams},
     ledger::Tracker,
     limits::Permit,
-    outcome::{Bill, Cause, Failure},
-    protocol::{Continuation, Endpoint},
+    outcome::{Bill, Cause, Class, Failure},
+    protocol::{Continuation, Endpoint, plain::Form},
     reply::{Expectation, ReplyReader},
-    routing::Step,
-    stream::Resumption,
+    routing::{Remaining, Step},
+    stream::{Precautions, Resumption},
     upstream::{
-        Call, CallEnd, Fitted, Fix, Quota, Report, Response, Stop, Tailoring, classify, fit,
+        Call, CallEnd, Fitted, Fix, Quota, Report, Response, Room, Secret, Stop, Tailoring,
+        classify, fit, returned_headers,
     },
 };
-use crate::{stream::Precautions, upstream::Room};
 
 /// A pooled connection that its server has closed fails at once. One that takes longer than this
 /// was probably dropped by the network, so the whole pool is replaced.

@@ -5,21 +5,18 @@
 //! goes to the plan, the models' health and the record. The loop ends when no call is open, and the
 //! answer is whole or the plan has given up.
 
-use std::future::pending;
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
-use futures::future::BoxFuture;
-use futures::{StreamExt, stream::FuturesUnordered};
+use futures::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use http::StatusCode;
-use tokio::time::sleep_until;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::race::Room;
 use super::{
     End, Exchange, Job, Outlet,
     attempt::Attempt,
     delivery::{Delivery, Role},
     notes::Notes,
+    race::Room,
     verdict,
 };
 use crate::{

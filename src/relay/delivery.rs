@@ -14,12 +14,11 @@ use super::{
     attempt_error::AttemptError,
     race::{Phase, Race, Room},
 };
-use crate::stream::Precautions;
 use crate::{
     outcome::Failure,
     protocol::Usage,
     reply::{Batch, Finished},
-    stream::{Answer, ClientStream, Incoming},
+    stream::{Answer, ClientStream, Incoming, Precautions},
     upstream::Stop,
 };
 

@@ -6,16 +6,13 @@ use std::sync::Arc;
 use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
-use super::stored;
-use super::{Caller, Job, verdict::over_budget};
-use crate::config::Clearance;
-use crate::routing::{Thread, session_of};
+use super::{Caller, Job, stored, verdict::over_budget};
 use crate::{
-    config::Config,
+    config::{Clearance, Config},
     engine::Engine,
     limits::Permit,
     protocol::{ApiError, Endpoint, Request},
-    routing::{Choice, RouteQuery},
+    routing::{Choice, RouteQuery, Thread, session_of},
 };
 
 /// Makes the job for a client's request, or refuses it.

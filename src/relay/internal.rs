@@ -6,9 +6,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{Caller, Exchange, Job, Outlet, Output};
-use crate::config::Clearance;
 use crate::{
-    config::{Config, Model, Retry, Span},
+    config::{Clearance, Config, Model, Retry, Span},
     engine::{Engine, Lane},
     json::Object,
     outcome::{Purpose, Record},

@@ -3,9 +3,8 @@
 
 use std::sync::Arc;
 
-use crate::config::Clearance;
 use crate::{
-    config::{ClientSettings, Config, Model, Name, Origin, Retry},
+    config::{Clearance, ClientSettings, Config, Model, Name, Origin, Retry},
     engine::HardBudget,
     fingerprint::Fingerprint,
     outcome::{Purpose, Record},

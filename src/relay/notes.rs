@@ -1,13 +1,12 @@
 //! What one request has learned about one model: the fixes that the model has asked for, and the
 //! ways of continuing a cut answer at which it has failed.
 
-use crate::protocol::plain::Form;
-use crate::routing::Remaining;
 use crate::{
     config::Model,
     outcome::{Cause, Class},
+    protocol::plain::Form,
     rescue::Method,
-    routing::{CountedFailure, Methods, Step},
+    routing::{CountedFailure, Methods, Remaining, Step},
     stream::{Approach, ClientStream},
     upstream::{CallEnd, Fix, FixScope, Report},
 };

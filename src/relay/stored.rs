@@ -5,13 +5,13 @@
 //! own *shorthand*, and only if it has exactly the answer that the client got.
 
 use super::{Caller, Job};
-use crate::protocol::plain::Form;
 use crate::{
     config::Model,
     engine::Upstreams,
     outcome::{Cause, Failure, Record},
     protocol::{
         Protocol, Request,
+        plain::Form,
         stored::{self, StoredAnswer},
     },
     stream::Answer,

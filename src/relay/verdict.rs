@@ -13,10 +13,9 @@ use std::time::Duration;
 use http::StatusCode;
 
 use super::Job;
-use crate::protocol::stored;
 use crate::{
     outcome::{Attempt, Cause, Class, Failure, Record},
-    protocol::{ApiError, Endpoint, OVERFLOW_CODE, Request},
+    protocol::{ApiError, Endpoint, OVERFLOW_CODE, Request, stored},
     system::open_files,
     upstream::quotes_the_prompt,
 };

@@ -4,11 +4,12 @@
 //! or raise it with every piece. So ids, names and the shape of the arguments are used as well.
 //! Gemini, for one, gives no index: <https://github.com/open-webui/computer/issues/224>.
 
-use crate::{json::Raw, protocol::OfferedTool};
 use crate::{
-    json::is_object,
+    json::{Raw, is_object},
     outcome::Cause,
-    protocol::{CallPiece, CallStyle, Finish, Request, ToolCall, is_short_name_of, random_id},
+    protocol::{
+        CallPiece, CallStyle, Finish, OfferedTool, Request, ToolCall, is_short_name_of, random_id,
+    },
 };
 
 const MAX_CALLS: usize = 1024;

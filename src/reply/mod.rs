@@ -21,16 +21,15 @@ mod withheld;
 
 use bytes::Bytes;
 
-use crate::{
-    outcome::Failure,
-    protocol::{Event, Finish, Kind, ToolCall, sse},
-    rescue::EventId,
-};
-
 pub use self::{
     body::MAX_ANSWER_BYTES,
     meter::Metered,
     reader::{Expectation, ReplyReader},
+};
+use crate::{
+    outcome::Failure,
+    protocol::{Event, Finish, Kind, ToolCall, sse},
+    rescue::EventId,
 };
 
 /// What the transport has to offer next.

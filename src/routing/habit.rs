@@ -6,8 +6,11 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use crate::protocol::Reasoning;
-use crate::{config::Model, protocol::Request, upstream::Report};
+use crate::{
+    config::Model,
+    protocol::{Reasoning, Request},
+    upstream::Report,
+};
 
 const KEPT_SAMPLES: usize = 16;
 const FEWEST_SAMPLES: usize = 5;

@@ -9,17 +9,15 @@ mod condition;
 mod network;
 mod report;
 
-use self::network::Network;
-
 use std::{collections::HashMap, time::Duration};
 
 use hashlink::LruCache;
 use tokio::time::Instant;
 
-use self::condition::Condition;
-use super::Occasion;
+pub use self::report::{HealthState, ModelReport};
+use self::{condition::Condition, network::Network};
 use super::{
-    Admission, Retried,
+    Admission, Occasion, Retried,
     habit::{Habit, Trust, Usual},
     window::Window,
 };
@@ -30,8 +28,6 @@ use crate::{
     protocol::{Endpoint, Request},
     upstream::{CallEnd, Report},
 };
-
-pub use self::report::{HealthState, ModelReport};
 
 const MAX_REMEMBERED: usize = 4096;
 /// Caps a provider's Retry-After, so that a request checks at least this often whether it holds.

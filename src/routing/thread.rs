@@ -7,8 +7,11 @@ use std::sync::OnceLock;
 use http::HeaderValue;
 
 use super::{Signals, rules::conversation_id};
-use crate::protocol::Endpoint;
-use crate::{config::Name, fingerprint::Fingerprint, protocol::Request};
+use crate::{
+    config::Name,
+    fingerprint::Fingerprint,
+    protocol::{Endpoint, Request},
+};
 
 /// One request's place in its conversation. Results are cached, so every method must be given the
 /// same request.

@@ -15,20 +15,17 @@ use http::{HeaderMap, Method, StatusCode, Uri, header, request::Parts};
 use serde_json::{Value, json};
 use tokio::sync::mpsc::Receiver;
 
-use super::prefix::RunId;
-use super::{App, body, guard, memory::Reservation, respond};
-use crate::upstream::Login;
+use super::{App, body, guard, memory::Reservation, prefix::RunId, respond};
 use crate::{
     cache::{self, Policy},
     config::{Config, Name, Retry, Span},
-    engine::Lane,
+    engine::{Lane, Tapped},
     outcome::{Outcome, Purpose, Record},
     protocol::{self, ApiError, Endpoint, Protocol},
     relay::{self, Caller, Exchange, Outlet, Output},
-    routing::permitted_names,
-    upstream::Forwarded,
+    routing::{permitted_names, steering_headers},
+    upstream::{Forwarded, Login},
 };
-use crate::{engine::Tapped, routing::steering_headers};
 
 /// The prefixes under which each API path is served. Clients disagree on whether a base URL ends in
 /// `/v1`, so a path may have that prefix once, twice or not at all.

@@ -11,11 +11,9 @@ use http::Method;
 use reqwest::{RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
-use super::{HealthReport, respond::REQUEST_ID};
-use super::{Presence, Status};
-use crate::config::Config;
+use super::{HealthReport, Presence, Status, respond::REQUEST_ID};
 use crate::{
-    config::{CLIENT_KEY_ENV, Key},
+    config::{CLIENT_KEY_ENV, Config, Key},
     json,
     protocol::ParsedError,
     upstream::{Connection, Pool},

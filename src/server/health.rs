@@ -7,14 +7,11 @@ use indexmap::IndexMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::chains::Chains;
-use super::{App, Lifetime, concerns::silent, format};
-use crate::config::is_one_model;
-use crate::outcome::Cause;
+use super::{App, Lifetime, chains::Chains, concerns::silent, format};
 use crate::{
-    config::{Config, Name},
+    config::{Config, Name, is_one_model},
     ledger::OpenRequest,
-    outcome::Purpose,
+    outcome::{Cause, Purpose},
     relay,
     routing::{HealthState, ModelReport, Preference, preferable},
     system::open_files,

@@ -16,10 +16,8 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower::ServiceExt;
 
-use super::App;
-use super::{guard::AnotherUser, prefix};
-use crate::system::open_files;
-use crate::system::peer;
+use super::{App, guard::AnotherUser, prefix};
+use crate::system::{open_files, peer};
 
 /// The time allowed for a request's headers, and so also the idle timeout of a connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(15);

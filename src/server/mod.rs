@@ -30,25 +30,15 @@ mod story;
 mod tap;
 mod usage;
 
-use std::path::PathBuf;
-use std::{io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use axum::routing::put;
 use axum::{
     Router, middleware,
-    routing::{get, post},
+    routing::{get, post, put},
 };
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-
-use crate::config::new_key;
-use crate::{
-    cache::Store,
-    config::{Config, ConfigError},
-    engine::Engine,
-    protocol::Protocol,
-};
 
 pub use self::{
     client::Client,
@@ -62,6 +52,12 @@ pub use self::{
     story::Story,
     tap::REQUEST_PATH,
     usage::{Grouping, UsageReport, UsageRow},
+};
+use crate::{
+    cache::Store,
+    config::{Config, ConfigError, new_key},
+    engine::Engine,
+    protocol::Protocol,
 };
 
 /// How long the error events of a shutdown may take to reach their clients.

@@ -5,15 +5,13 @@
 
 use std::sync::Arc;
 
-use axum::Extension;
-use axum::{extract::State, response::Response};
+use axum::{Extension, extract::State, response::Response};
 use http::{HeaderMap, StatusCode, Uri};
 use serde_json::json;
 
-use super::guard::AnotherUser;
 use super::{
     App, Status,
-    guard::{self, Admin},
+    guard::{self, Admin, AnotherUser},
     respond,
 };
 use crate::routing;

@@ -4,9 +4,8 @@
 
 use serde_json::{Value, json};
 
-use super::{Account, Caching, Rig, Setup, Wire};
 use super::{
-    Act,
+    Account, Act, Caching, Rig, Setup, Wire,
     billing::{READ_PRICE, blocks},
 };
 

@@ -5,12 +5,13 @@
 
 use bytes::Bytes;
 
-use super::{CallsDue, ClientStream, Incoming, Progress, held::Extent};
-use super::{format, tool_tags::stops_inside_a_tool};
-use crate::protocol::ToolCall;
+use super::{
+    CallsDue, ClientStream, Incoming, Progress, format, held::Extent,
+    tool_tags::stops_inside_a_tool,
+};
 use crate::{
     outcome::{Cause, Failure, Join},
-    protocol::{Ending, Endpoint, Finish, Usage},
+    protocol::{Ending, Endpoint, Finish, ToolCall, Usage},
     reply::{Batch, Doubt, Finished, Metered},
     rescue::{
         Method,

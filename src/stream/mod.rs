@@ -17,6 +17,11 @@ mod tool_tags;
 
 use bytes::Bytes;
 
+pub use self::{
+    ending::Answer,
+    incoming::{Approach, Incoming, Precautions},
+    joining::Resumption,
+};
 use self::{
     held::{Extent, Held},
     incoming::Joint,
@@ -28,12 +33,6 @@ use crate::{
     reply::{Batch, Bookmark, Item},
     rescue::{EventId, Method},
     routing::RouteOptions,
-};
-
-pub use self::{
-    ending::Answer,
-    incoming::{Approach, Incoming, Precautions},
-    joining::Resumption,
 };
 
 pub struct ClientStream<'a> {

@@ -1,11 +1,10 @@
 //! Private files. A write goes to a temporary file in the same folder, which is synced and then
 //! renamed into place. A new file can be read only by its owner.
 
-use std::path::PathBuf;
 use std::{
     fs,
     io::{self, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use tempfile::NamedTempFile;

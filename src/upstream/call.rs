@@ -1,12 +1,12 @@
 //! Sends one request to one model.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
 use std::{
     convert::Infallible,
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{self, Poll},
     time::Duration,
 };
@@ -16,11 +16,12 @@ use http::{HeaderMap, HeaderValue, StatusCode, header};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 
-use super::Forwarded;
-use super::endpoint::{Secret, authorize, envelop};
-use super::{Connection, Transport};
-use crate::config::Cleared;
+use super::{
+    Connection, Forwarded, Transport,
+    endpoint::{Secret, authorize, envelop},
+};
 use crate::{
+    config::Cleared,
     json::Object,
     outcome::{Cause, Failure},
     protocol::Endpoint,

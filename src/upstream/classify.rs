@@ -11,13 +11,11 @@ use jiff::Timestamp;
 use memchr::memmem;
 
 use super::{
-    hints,
-    signs::{SIGNS, Sign, is_a_daily_quota},
+    hints, returned_headers,
+    signs::{SIGNS, Sign, holds_for_every_request, is_a_daily_quota},
 };
-use super::{returned_headers, signs::holds_for_every_request};
-use crate::config::Quirks;
 use crate::{
-    config::Config,
+    config::{Config, Quirks},
     json::Raw,
     outcome::{Cause, Failure, ProviderError},
     protocol::{ParsedError, Protocol, ReadError, Request},

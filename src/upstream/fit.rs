@@ -10,10 +10,6 @@ use super::{
     fix::{Fix, Standing, cap_output, drop_empty_tools},
     translations::{Audience, Translations},
 };
-use crate::protocol::{
-    plain::Form,
-    shorten::{Omitted, blind, shorten},
-};
 use crate::{
     config::{Model, PromptCache},
     fingerprint::Fingerprint,
@@ -21,7 +17,10 @@ use crate::{
     outcome::{Cause, Failure},
     protocol::{
         Continuation, Endpoint, Prefill, Protocol, Recipient, Request, Untranslatable,
-        editing::SealKeeper, tokens, translate,
+        editing::SealKeeper,
+        plain::Form,
+        shorten::{Omitted, blind, shorten},
+        tokens, translate,
     },
 };
 

@@ -8,8 +8,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use super::Quota;
-use crate::config::LimitReset;
-use crate::{config::Span, json::each, protocol::ParsedError};
+use crate::{
+    config::{LimitReset, Span},
+    json::each,
+    protocol::ParsedError,
+};
 
 /// Bounds a hint, which a wrong clock can make absurd.
 const LONGEST_HINT: Duration = Duration::from_secs(31 * 86_400);

@@ -9,11 +9,10 @@ use bytes::Bytes;
 use hashlink::LruCache;
 use parking_lot::Mutex;
 
-use crate::protocol::valid_id;
 use crate::{
     config::Model,
     fingerprint::Fingerprint,
-    protocol::{Seal, editing::SealKeeper},
+    protocol::{Seal, editing::SealKeeper, valid_id},
 };
 
 const MOST_ENTRIES: usize = 20_000;

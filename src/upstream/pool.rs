@@ -3,11 +3,10 @@
 //! There is one client for each kind of destination. Each is made when it is first needed, because
 //! loading the CA store is the slowest part of starting.
 
-use std::sync::Arc;
 use std::{
     cell::Cell,
     collections::HashMap,
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
     time::{Duration, SystemTime},
 };
 

@@ -5,10 +5,9 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{Fix, FixScope};
-use crate::outcome::Class;
 use crate::{
     config::Model,
-    outcome::{Attempt, Bill, Cause, Failure, Join},
+    outcome::{Attempt, Bill, Cause, Class, Failure, Join},
 };
 
 pub struct Report {

@@ -2,8 +2,7 @@
 
 use parking_lot::Mutex;
 
-use crate::protocol::shorten::Omitted;
-use crate::protocol::{Protocol, Recipient, Translation, Untranslatable};
+use crate::protocol::{Protocol, Recipient, Translation, Untranslatable, shorten::Omitted};
 
 /// The latest translations, newest first.
 #[derive(Default)]

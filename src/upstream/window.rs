@@ -9,8 +9,7 @@ use std::time::Duration;
 use http_body_util::{BodyExt, Limited};
 use serde::Deserialize;
 
-use super::Secret;
-use super::{Connection, Transport, authorize};
+use super::{Connection, Secret, Transport, authorize};
 use crate::{config::Model, json};
 
 /// Ollama's smallest default, which is assumed while a model is not loaded.

@@ -4,9 +4,10 @@
 
 use serde_json::json;
 
-use super::codex::OwnSetup;
-use super::settings::{NO_KEY, Settings};
-use crate::system;
+use super::{
+    codex::OwnSetup,
+    settings::{NO_KEY, Settings},
+};
 use crate::{
     cli::{
         Exit,
@@ -16,6 +17,7 @@ use crate::{
     config::{CLIENT_KEY_ENV, Config, Sources},
     mcp,
     server::Client,
+    system,
 };
 
 /// Print the settings that point a client at standin

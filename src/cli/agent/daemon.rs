@@ -18,10 +18,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::config::DEFAULT_KEY_ENV;
 use crate::{
     cli::{exit::Exit, output::say, serve::follow_changes, service::Launch},
-    config::{Config, Sources},
+    config::{Config, DEFAULT_KEY_ENV, Sources},
     engine::Tally,
     protocol::random_id,
     server::{Client, Daemon, Farewell, Lifetime, Presence, Reloader, StartError},

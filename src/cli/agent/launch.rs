@@ -17,10 +17,10 @@ use super::{
     own_choices::{CLAUDE_CLOUDS, OwnChoice, claude_has_a_status_line},
     settings::Settings,
 };
-use crate::system;
 use crate::{
     cli::service::Launch,
     config::{CLIENT_KEY_ENV, Sources},
+    system,
 };
 
 pub struct Launcher<'a> {

@@ -13,7 +13,6 @@ use super::{
     own_choices::{Effect, OwnChoice, Search},
     settings::{NO_KEY, Settings},
 };
-use crate::system;
 use crate::{
     cli::{
         exit::Exit,
@@ -23,6 +22,7 @@ use crate::{
     config::{CLIENT_KEY_ENV, Clearance, Config, Key, Likeness, Name, Sources, nearest},
     engine::Tally,
     server::{format, path_prefix},
+    system,
     upstream::Pool,
 };
 

@@ -11,15 +11,14 @@ use serde_json::{Value, json};
 
 use self::provider::{ARGUMENTS, Act, PRIMARY, Provider, TEXT, TOOL};
 use super::{Exit, output::say};
-use crate::server::Lifetime;
-use crate::system::Signals;
 use crate::{
     config::{Config, LogFormat, Sources},
     json,
     ledger::{Log, Reports},
     outcome::Record,
     protocol::random_id,
-    server::{Client, Daemon, Status},
+    server::{Client, Daemon, Lifetime, Status},
+    system::Signals,
 };
 
 const FALLBACK: &str = "sim-small";

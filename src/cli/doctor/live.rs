@@ -8,10 +8,9 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 
 use super::{Exit, Finding};
-use crate::config::Credential;
 use crate::{
     cli::direct::Direct,
-    config::{Config, Model},
+    config::{Config, Credential, Model},
     json,
     protocol::Endpoint,
 };

@@ -21,8 +21,8 @@ use super::{
     output::{note, say},
     setup::env_file::add_variables,
 };
-use crate::config::{Config, Env, Sources};
 use crate::{
+    config::{Config, Env, Sources},
     server::Client,
     system::{self, ServiceManager},
 };

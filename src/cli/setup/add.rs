@@ -2,11 +2,10 @@
 //! models to the default route. The edited text must load before any file is written.
 
 use super::{FoundProvider, NamedVendor, draft::Draft, refuse_flags, store_keys, vendor_by_name};
-use crate::config::is_one_model;
-use crate::system::files;
 use crate::{
     cli::{Exit, output::say},
-    config::Sources,
+    config::{Sources, is_one_model},
+    system::files,
     upstream::Pool,
 };
 

@@ -3,14 +3,16 @@
 
 use std::fmt;
 
-use toml_edit::Array;
-use toml_edit::{DocumentMut, Item, Table, Value, value};
+use toml_edit::{Array, DocumentMut, Item, Table, Value, value};
 
-use super::survey::GATEWAY_TOKEN;
-use super::{pick::Pick, survey::FoundProvider};
-use crate::config::Name;
-use crate::config::VendorKind;
-use crate::{config::Vendor, protocol::Protocol};
+use super::{
+    pick::Pick,
+    survey::{FoundProvider, GATEWAY_TOKEN},
+};
+use crate::{
+    config::{Name, Vendor, VendorKind},
+    protocol::Protocol,
+};
 
 #[derive(Default)]
 pub struct Draft(DocumentMut);

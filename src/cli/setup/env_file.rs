@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use crate::system::files::replace;
-use crate::{cli::Exit, config::read_text};
+use crate::{cli::Exit, config::read_text, system::files::replace};
 
 /// Appends variables to a `.env` file. The whole file is rewritten as UTF-8, since it may be
 /// UTF-16.

@@ -9,11 +9,10 @@ use super::{
     FoundProvider, NamedVendor, draft::Draft, refuse_flags, store_keys, survey::ListOutcome,
     vendor_by_name,
 };
-use crate::config::is_one_model;
-use crate::system::files;
 use crate::{
     cli::{Exit, output::say},
-    config::{Listen, Sources, VENDORS},
+    config::{Listen, Sources, VENDORS, is_one_model},
+    system::files,
     upstream::Pool,
 };
 

@@ -12,7 +12,6 @@ mod pick;
 mod survey;
 
 pub use self::draft::Draft;
-
 use self::survey::FoundProvider;
 use super::{Exit, output::say};
 use crate::config::{Key, Sources, Vendor};

@@ -6,10 +6,9 @@
 use jiff::civil::Date;
 use serde_json::Value;
 
-use crate::config::runs_at_ollama_com;
 use crate::{
     cli::inquiry::is_alias_of,
-    config::{Catalogue, Likeness, Vendor},
+    config::{Catalogue, Likeness, Vendor, runs_at_ollama_com},
 };
 
 /// A strong one and a cheap one.

@@ -8,13 +8,11 @@ use reqwest::Url;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use super::address;
 use super::{
-    NamedVendor,
+    NamedVendor, address,
     draft::Draft,
     pick::{Pick, pick},
 };
-use crate::config::VendorKind;
 use crate::{
     cli::{
         Exit,
@@ -22,7 +20,7 @@ use crate::{
         output::say,
         today,
     },
-    config::{Config, Env, Key, Listen, Provider, Sources, Vendor},
+    config::{Config, Env, Key, Listen, Provider, Sources, Vendor, VendorKind},
     outcome::Cause,
     upstream::Pool,
 };

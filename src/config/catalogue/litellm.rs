@@ -7,10 +7,9 @@ use jiff::{Span, civil::Date};
 use serde_json::{Map, Value};
 
 use super::{Catalogue, ModelFacts, Tier};
-use crate::protocol::ServiceTier;
 use crate::{
     config::{Price, VENDORS, values::Amount},
-    protocol::Protocol,
+    protocol::{Protocol, ServiceTier},
 };
 
 /// A retired model stays this long, so that `doctor` can say why the model no longer answers.

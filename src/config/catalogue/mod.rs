@@ -9,8 +9,8 @@ mod name;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
 use std::{
+    collections::BTreeMap,
     fs, io,
     num::NonZeroU64,
     path::Path,
@@ -21,8 +21,10 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use super::{Price, Vendor};
-use crate::protocol::Protocol;
-use crate::{config::values::Amount, protocol::ServiceTier};
+use crate::{
+    config::values::Amount,
+    protocol::{Protocol, ServiceTier},
+};
 
 /// The name of the updated catalogue in the data folder.
 pub const CATALOGUE_FILE: &str = "catalogue.json";

@@ -5,14 +5,10 @@ use serde_json::{Value, json};
 
 use super::Anthropic;
 use crate::{
-    json::{self, Raw},
-    protocol::editing::SealKeeper,
-};
-use crate::{
-    json::{Object, TooLarge},
+    json::{self, Object, Raw, TooLarge},
     protocol::{
         Editing, Reasoning,
-        editing::{Node, ReasoningForm, ToolPointers},
+        editing::{Node, ReasoningForm, SealKeeper, ToolPointers},
         messages,
     },
 };

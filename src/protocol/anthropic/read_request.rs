@@ -5,12 +5,14 @@ use std::borrow::Cow;
 use serde_json::Value;
 
 use super::plain_blocks;
-use crate::protocol::content::unknown_as_text;
 use crate::{
     json::Raw,
     protocol::{
         Reasoning, Untranslatable,
-        content::{CACHE_MARK, RawBlock, blocks, cache_mark, joined_text, parts, strings, text},
+        content::{
+            CACHE_MARK, RawBlock, blocks, cache_mark, joined_text, parts, strings, text,
+            unknown_as_text,
+        },
         conversation::{
             MOST_TOOLS, Options, Output, Part, PastCall, Tool, ToolChoice, ToolResult, Turn,
         },

@@ -4,8 +4,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::protocol::ServiceTier;
-use crate::protocol::Usage;
+use crate::protocol::{ServiceTier, Usage};
 
 #[derive(Clone, Default, Deserialize)]
 pub struct Counts {

@@ -7,7 +7,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::editing::reasoning_fields;
-use crate::protocol::plain::Form;
 use crate::{
     json::{List, Object, Raw},
     protocol::{
@@ -15,6 +14,7 @@ use crate::{
         content::{Blocks, CACHE_MARK, JSON_INSTRUCTION, Marked, as_reminder},
         conversation::{Options, Output, Part, Tool, ToolChoice, ToolResult, Turn},
         fields::{assemble, compact},
+        plain::Form,
         valid_id,
     },
 };

@@ -4,11 +4,12 @@
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, value::RawValue};
 
-use crate::protocol::{Citation, Event};
-use crate::protocol::{Kind, Seal};
 use crate::{
     json::{self, Raw},
-    protocol::{CallPiece, CallStyle, ReadError, ToolCall, pieces::PieceDecoder},
+    protocol::{
+        CallPiece, CallStyle, Citation, Event, Kind, ReadError, Seal, ToolCall,
+        pieces::PieceDecoder,
+    },
 };
 
 #[derive(Default, Deserialize)]

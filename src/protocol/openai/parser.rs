@@ -10,17 +10,17 @@ use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::mend::is_well_spelled;
 use super::{
     answer_id::AnswerId,
     delta::{Decoders, Delta, Speech},
-    mend::ChunkParts,
+    mend::{ChunkParts, is_well_spelled},
     usage,
 };
-use crate::protocol::ServiceTier;
 use crate::{
     json,
-    protocol::{CallPiece, CallStyle, Event, Finish, Head, Kind, Parser, ReadError, sse::Frame},
+    protocol::{
+        CallPiece, CallStyle, Event, Finish, Head, Kind, Parser, ReadError, ServiceTier, sse::Frame,
+    },
 };
 
 const MAX_CHOICES: usize = 128;

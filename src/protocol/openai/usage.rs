@@ -4,8 +4,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use crate::protocol::ServiceTier;
-use crate::protocol::Usage;
+use crate::protocol::{ServiceTier, Usage};
 
 /// `None` if the usage is empty or unreadable, which is no reason to lose the answer.
 pub fn read(raw: &RawValue, tier: ServiceTier) -> Option<Usage> {

@@ -9,14 +9,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::LONGEST_USER_ID;
-use crate::protocol::fields::compact;
 use crate::{
     json::{List, Object, Raw},
     protocol::{
         Reasoning, Recipient, RequestWriter, Untranslatable,
         content::{Blocks, CACHE_MARK, Marked, joined_text},
         conversation::{Options, Output, Part, PastCall, Tool, ToolChoice, ToolResult, Turn},
-        fields::assemble,
+        fields::{assemble, compact},
     },
 };
 

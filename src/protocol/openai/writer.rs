@@ -7,15 +7,13 @@
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::mend::is_well_spelled;
 use super::{
-    mend::{ChunkParts, REASONING_KEYS},
+    mend::{ChunkParts, REASONING_KEYS, is_well_spelled},
     usage,
 };
-use crate::protocol::Citation;
 use crate::{
     json::{self, Raw},
-    protocol::{CallStyle, Ending, Event, Finish, Head, Kind, ToolCall, Writer, sse},
+    protocol::{CallStyle, Citation, Ending, Event, Finish, Head, Kind, ToolCall, Writer, sse},
 };
 
 #[derive(Default)]

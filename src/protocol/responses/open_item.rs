@@ -6,8 +6,7 @@
 use serde_json::{Value, json};
 
 use super::{UNSEALED_ID_PREFIX, item};
-use crate::protocol::Citation;
-use crate::protocol::{BlockKind, random_id};
+use crate::protocol::{BlockKind, Citation, random_id};
 
 /// An event that standin makes: its name, and its fields apart from the numbers that place it.
 pub type OwnEvent = (&'static str, Value);

@@ -13,12 +13,11 @@ use super::{
     item::{self, ItemKind},
     usage,
 };
-use crate::protocol::Citation;
 use crate::{
     json::{self, Object, each},
     protocol::{
-        BlockKind, CallPiece, CallStyle, Event, Finish, Head, Kind, Parser, ReadError, Seal,
-        ToolCall, pieces::PieceDecoder, sse::Frame,
+        BlockKind, CallPiece, CallStyle, Citation, Event, Finish, Head, Kind, Parser, ReadError,
+        Seal, ToolCall, pieces::PieceDecoder, sse::Frame,
     },
 };
 

@@ -6,12 +6,11 @@ use std::borrow::Cow;
 use serde_json::{Value, json};
 
 use super::{compaction, item, tools};
-use crate::protocol::content::strings;
 use crate::{
     json::{Raw, each},
     protocol::{
         Reasoning, Untranslatable,
-        content::{RawBlock, file, output, parts, text, unknown_as_text},
+        content::{RawBlock, file, output, parts, strings, text, unknown_as_text},
         conversation::{Options, Part, PastCall, ToolChoice, ToolResult, Turn},
         fields::Fields,
         history::History,

@@ -2,8 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::protocol::Usage;
-use crate::{json::each, protocol::ServiceTier};
+use crate::{
+    json::each,
+    protocol::{ServiceTier, Usage},
+};
 
 /// `None` if the usage is empty or unreadable, which is no reason to lose the answer.
 pub fn read(response: &Value) -> Option<Usage> {

@@ -3,8 +3,7 @@
 //! It writes the call's cost so far to the ledger, so that a crash does not lose it. And it ends a
 //! call whose client has stopped reading while other requests wait for the model's slot.
 
-use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};

@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{AttemptError, SoFar, Watch};
-use crate::engine::Lane;
 use crate::{
+    engine::Lane,
     relay::delivery::Sink,
     reply::{Activity, Batch, Input, ReplyReader, Status},
     upstream::{ResponseBody, Timing},

@@ -5,12 +5,12 @@
 //! `upstream/fix/ladder.rs`. The plan then decides when the model is called again.
 
 use super::Attempt;
-use crate::{config::Credential, upstream::Secret};
 use crate::{
+    config::Credential,
     outcome::{Cause, Failure},
     protocol::{plain::Form, stored::NOT_FOUND_CODE},
     rescue::Method,
-    upstream::{Fitted, Fix, FixScope, Refusal, Report, Tailoring, diagnose, fit},
+    upstream::{Fitted, Fix, FixScope, Refusal, Report, Secret, Tailoring, diagnose, fit},
 };
 
 impl Attempt<'_> {

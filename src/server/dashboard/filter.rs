@@ -4,8 +4,11 @@
 //! parameter and keep the rest.
 
 use indexmap::IndexMap;
-use jiff::civil::DateTime;
-use jiff::{Timestamp, civil::Date, tz::TimeZone};
+use jiff::{
+    Timestamp,
+    civil::{Date, DateTime},
+    tz::TimeZone,
+};
 
 use super::history::{RANGES, Range};
 use crate::{

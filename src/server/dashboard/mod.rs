@@ -14,7 +14,6 @@ mod situation;
 mod spending;
 mod text;
 
-use crate::config::Config;
 use std::sync::Arc;
 
 use axum::{
@@ -23,11 +22,11 @@ use axum::{
 };
 use http::{HeaderValue, Method, StatusCode, Uri, header, request::Parts};
 use jiff::{Timestamp, tz::TimeZone};
-use maud::Markup;
-use maud::html;
+use maud::{Markup, html};
 
 use self::{filter::Filter, frame::Page, history::History, situation::Situation};
 use super::{App, Client, guard::Admin};
+use crate::config::Config;
 
 /// Redirects `/` to the dashboard. `HEAD /` gets a 200, since Claude Code sends that to check that
 /// the server is up.

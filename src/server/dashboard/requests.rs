@@ -11,9 +11,9 @@ use super::{
     history::History,
     text::{breakable, prose},
 };
-use crate::engine::Accounting;
 use crate::{
     config::Config,
+    engine::Accounting,
     outcome::{Outcome, Purpose, Record},
     server::{
         Story,

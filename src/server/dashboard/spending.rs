@@ -9,10 +9,10 @@ use super::{
     filter::Filter,
     history::{History, RANGES},
 };
-use crate::ledger::Totals;
 use crate::{
     config::{Budget, Config},
     engine::Accounting,
+    ledger::Totals,
     limits::Spent,
     server::{
         UsageReport,

@@ -3,10 +3,9 @@
 use serde_json::Value;
 
 use super::history::edit_nodes;
-use crate::protocol::schema;
 use crate::{
     json::{Object, TooLarge},
-    protocol::{Dialect, editing::Node, short_name},
+    protocol::{Dialect, editing::Node, schema, short_name},
 };
 
 /// Shortens tool names to `limit` in the tools, `tool_choice` and past calls. The reply reader

@@ -5,11 +5,10 @@ use super::{
     Fix,
     parameters::{may_drop, output_cap},
 };
-use crate::protocol::schema::DISPENSABLE;
 use crate::{
     json::Object,
     outcome::Failure,
-    protocol::{Dialect, Endpoint, Protocol, Reasoning},
+    protocol::{Dialect, Endpoint, Protocol, Reasoning, schema::DISPENSABLE},
 };
 
 /// The least output worth asking for when the prompt or the credit leaves little room.

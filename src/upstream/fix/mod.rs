@@ -19,17 +19,16 @@ mod tests;
 
 use std::fmt;
 
-use crate::{config::Model, protocol::plain::Form};
-use crate::{
-    json::{Object, TooLarge},
-    protocol::{Dialect, Protocol, Reasoning, editing::ReasoningForm},
-};
-
 pub use self::{
     ladder::{Refusal, Standing},
     learned::LearnedFixes,
     parameters::{cap_output, drop_empty_tools},
     symptoms::diagnose,
+};
+use crate::{
+    config::Model,
+    json::{Object, TooLarge},
+    protocol::{Dialect, Protocol, Reasoning, editing::ReasoningForm, plain::Form},
 };
 
 /// Fixes are applied in this order, whatever the order in which they were found.

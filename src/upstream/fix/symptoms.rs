@@ -8,12 +8,11 @@ use super::{
     Fix, FixScope,
     evidence::{COUNTS_THE_PROMPT, Evidence},
 };
-use crate::config::Model;
-use crate::protocol::plain::Form;
 use crate::{
+    config::Model,
     json::Object,
     outcome::{Cause, Failure},
-    protocol::editing::ReasoningForm,
+    protocol::{editing::ReasoningForm, plain::Form},
 };
 
 /// The error must hold one phrase from each group.

@@ -1,8 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::config::{Model, tests::three_models};
 use crate::{
+    config::{Model, tests::three_models},
     outcome::{Cause, Failure, ProviderError},
     protocol::Protocol,
 };
