@@ -260,7 +260,8 @@ impl Model {
     }
 }
 
-/// A local Ollama passes such a model's prompts on: <https://docs.ollama.com/cloud>.
+/// Whether `id` is an Ollama cloud model, whose prompts a local Ollama forwards:
+/// <https://docs.ollama.com/cloud>.
 pub fn runs_at_ollama_com(id: &str) -> bool {
     id.ends_with(":cloud") || id.ends_with("-cloud")
 }

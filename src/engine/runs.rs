@@ -33,7 +33,8 @@ pub struct Tally {
 #[derive(Debug, Default, Deserialize, Serialize)]
 pub struct StandIn {
     pub requests: u64,
-    /// From the first of a row of its answers to the last, summed over such rows.
+    /// How long the model stood in, in all. Each unbroken series of its answers counts from the
+    /// first to the last.
     pub millis: u64,
 }
 

@@ -7,7 +7,8 @@ use serde_json::{Value, value::RawValue};
 
 use super::{decode, scan};
 
-/// A tree takes some 200 bytes for each value. A conversation of a million tokens has far fewer.
+/// Bounds a tree to about 50 MB, at some 200 bytes a value. A conversation of a million tokens has
+/// far fewer values than this.
 const MOST_VALUES_IN_A_TREE: usize = 250_000;
 
 /// A value has too many parts to be held as a tree, or a number that no tree can hold.

@@ -166,7 +166,8 @@ impl<'a> History<'a> {
             )?;
         }
         match &self.last {
-            // One protocol continues a closing assistant message and another answers it.
+            // A closing assistant message is a prefill. A model that takes none would answer it
+            // instead.
             Some(Turn::Assistant { .. }) if !self.recipient.takes_prefill => {
                 return Err(Untranslatable("a closing assistant message"));
             }

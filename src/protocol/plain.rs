@@ -196,8 +196,8 @@ fn truly_typed(url: &str) -> Option<String> {
     (kind != stated).then(|| format!("data:{kind};base64,{data}"))
 }
 
-/// Puts the tools and settings into `form`. Simplifies the tools and settings for `form`. Returns
-/// instructions for the prompt, in place of a `tool_choice` or an output format that was dropped.
+/// Simplifies the tools and settings for `form`. Returns instructions for the prompt, in place of a
+/// `tool_choice` or an output format that was dropped.
 pub fn simplify(options: &mut Options, form: Form) -> Vec<String> {
     for tool in &mut options.tools {
         tool.name = short_name(&tool.name, LONGEST_NAME).into();

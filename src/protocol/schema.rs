@@ -1,4 +1,8 @@
-//! Makes a JSON schema simple enough for a server that takes only a part of the standard.
+//! Rewrites a JSON schema for servers that accept only a part of the standard.
+//!
+//! [`move_to_description`] removes keywords, and restates their constraints in the description.
+//! [`simplify`] inlines each `$ref`, merges a top-level `anyOf`, `oneOf` or `allOf` into one
+//! object, reduces a list of types to one, and adds missing `items` and `properties`.
 
 use serde_json::{Map, Value, json};
 

@@ -105,7 +105,8 @@ fn is_the_clients(entry: Raw, dialect: &dyn Dialect) -> bool {
     entry.member("role").word() == "user" || holds_a_result(entry, dialect)
 }
 
-/// An entry of `history` with all that may go gone. `None` if nothing is left of it.
+/// An entry of `history` with long tool results and images replaced by notes, and its reasoning
+/// removed. `None` if nothing is left of it.
 fn shorten_entry(entry: Raw, history: &Bytes, dialect: &dyn Dialect) -> (Option<Bytes>, Omitted) {
     let Ok(before) = entry.tree() else {
         return (Some(history.slice_ref(entry.bytes())), Omitted::default());

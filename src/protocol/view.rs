@@ -77,7 +77,7 @@ impl OfferedTool {
             call.arguments = input.text()?.into_owned();
             call.style = CallStyle::Freeform;
             call.irregular = true;
-            // It is the id of another kind of item.
+            // The item id is a function call's, and does not fit a call to a freeform tool.
             call.extra.shift_remove("id");
         }
         for (key, value) in &self.call_fields {

@@ -220,7 +220,8 @@ impl<'a> Attempts<'a> {
         let mut fixes = engine
             .upstreams()
             .learned_fixes(job.kind_of_call(&step.model), conversation);
-        // Shortening is only ever a last resort, so what worked before is a hint and no more.
+        // A learned `Shorten` is not applied up front. Its size is the first to try if this prompt
+        // needs shortening too.
         let earlier_room = Fix::room(&fixes);
         fixes.retain(|fix| !matches!(fix, Fix::Shorten(_)));
         fixes.extend(notes.fixes().cloned());

@@ -63,7 +63,7 @@ struct Pace {
     /// The call's output before `began`.
     bytes_before: usize,
     bytes_so_far: usize,
-    /// Pieces since `began` that were under the floor by themselves.
+    /// How many reads since `began` were each slower than `min_chars_per_second`.
     slow_pieces: u32,
 }
 

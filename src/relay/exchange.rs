@@ -81,7 +81,8 @@ impl Exchange {
             answer.copy = None;
         }
         if let Some(permit) = permit {
-            // A client is held to its one prompt, however many calls that took.
+            // Only the largest prompt counts against the client's token limit, so retries do not
+            // use it up.
             let prompts = self.record.bills().map(|bill| bill.usage.input);
             permit.settle(prompts.max().unwrap_or_default());
         }
@@ -226,7 +227,8 @@ impl Exchange {
                     .baseline
                     .tariff()
                     .map(|tariff| tariff.at(record.at));
-                // Where the provider's figure is the cost, it is also what the first choice costs.
+                // If the baseline model itself answered and its provider stated a cost, that is the
+                // baseline cost too.
                 let stated = answer
                     .usage
                     .stated_usd

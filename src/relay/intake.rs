@@ -77,7 +77,8 @@ pub fn route(
         clearance,
         imposed,
         preferred: preference.as_ref().map(|preference| &*preference.name),
-        // ChatGPT's own address is used unasked only for an agent that `standin run` has started.
+        // The client's ChatGPT plan is tried first only if the config has a provider for logins, or
+        // `standin run` started the agent.
         tries_its_plan: caller.login.is_some()
             && (caller.run.is_some() || config.providers.contains_key(&config.login_provider.name)),
         now: Instant::now(),

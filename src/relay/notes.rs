@@ -49,7 +49,8 @@ impl Notes {
             || step.behind_it == Remaining::Retries && left.len() <= 1;
         self.method = match left.first() {
             _ if methods.is_empty() => None,
-            // A replay is either proven, or a whole new answer to put after the mark.
+            // On the last chance, resend the original request. Its reply either repeats the sent
+            // text and is joined, or can follow the visible mark as a new answer.
             _ if is_last_chance && !self.failed_methods.is_empty() && stream.may_mark() => {
                 Some(Method::Replay)
             }

@@ -105,7 +105,7 @@ fn last_failures<'a>(record: &'a Record, job: &Job) -> Vec<(&'a Attempt, &'a Fai
             .iter_mut()
             .find(|(earlier, _)| earlier.model == attempt.model)
         {
-            // That a plainer form was refused too adds nothing to the first refusal.
+            // Keep the model's first refusal if a retry in plain form was refused too.
             Some((_, first))
                 if failure.cause == Cause::Rejected
                     && matches!(first.cause, Cause::BadRequest | Cause::Rejected) => {}

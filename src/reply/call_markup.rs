@@ -84,7 +84,7 @@ impl CallMarkup {
             .filter(|_| !request.tools().is_empty());
     }
 
-    /// Gives up on what only looks like the beginning of a tag, since no text follows at once.
+    /// Treats a half-written opening tag as ordinary text, once a block closes or real calls begin.
     pub fn give_up_on_a_part(&mut self) {
         self.suspect
             .take_if(|suspect| matches!(suspect, Suspect::Possible(_)));

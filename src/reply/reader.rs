@@ -50,7 +50,7 @@ pub struct Expectation<'a> {
     pub omitted_tokens: u64,
     /// A reply that a content filter has stopped is a failure, and no answer.
     pub fails_if_filtered: bool,
-    /// The first choice got the client's own request, so its calls are the client's business.
+    /// The first choice got the request unaltered, so its tool calls are not repaired.
     pub is_as_asked: bool,
     /// The provider was not told of the client's stop sequences.
     pub applies_stop_sequences: bool,
@@ -227,7 +227,8 @@ impl<'a> ReplyReader<'a> {
             let wire = match next.map_err(|error| self.expected.context.explain(error))? {
                 Next::Frame(frame) => Some(frame),
                 Next::Document => {
-                    // A whole document has been paid for, so a loop in it is left to its finish reason.
+                    // An unstreamed reply is not checked for loops. It is paid for already, so
+                    // failing it would save nothing.
                     self.repetition = None;
                     None
                 }
@@ -256,7 +257,8 @@ impl<'a> ReplyReader<'a> {
             );
             // A chunk of only usage is there because standin asked for it.
             if let Some(wire) = wire.filter(|_| self.wants_usage || !is_only_usage) {
-                // Output has been counted already, and a provider can send other frames for ever.
+                // Frames without output count toward the size too, so that an endless stream of
+                // them fails. Output has been counted already.
                 self.grow(if frame.has_output { 0 } else { wire.data.len() })?;
                 self.pass_frame(wire, &frame, batch);
             }

@@ -11,9 +11,10 @@ pub const MARK: &str = "\n\n[standin: cut here; the rest is a new reply]\n\n";
 const DEFAULT_MESSAGE: &str = "Your reply was cut off. Begin your next reply by repeating its last \
     words exactly, then go on from there to the end. Add no remarks. The last words were:\n\n{tail}";
 const CALLS_MESSAGE: &str = "\n\nThen make the tool calls that you were about to make.";
-/// A text whose first this many characters occur in the message opens with a copy.
+/// How many of a reply's first characters must occur in our message for the reply to be a copy.
 const OPENING_MATCH_CHARS: usize = 24;
-/// This many characters from the start of one of the message's sentences are a copy anywhere.
+/// A reply is also a copy if it has, anywhere, this many characters from the start of a sentence of
+/// our message.
 const COPY_MATCH_CHARS: usize = 32;
 
 /// How a model is asked for the rest of an answer.

@@ -298,8 +298,8 @@ impl Plan {
     /// The next call. One that is already on the agenda comes first, and then the first of these:
     ///
     /// 1. an untried model that is not resting;
-    /// 2. if a lossy fallback is at hand, a `Ready` model, and then that fallback if it is one for
-    ///    an outage;
+    /// 2. only if some model could take the request with parts left out, as a *lossy fallback*: a
+    ///    `Ready` model, and then that fallback if it is `InAnOutage`;
     /// 3. a resting model that is untried, then a `Ready` model, then any lossy fallback;
     /// 4. a round of retries, or the lossy fallback if there is no time for one.
     ///

@@ -73,7 +73,7 @@ impl Thread {
         })
     }
 
-    /// An id for one message history, for what must not pass from one to another. Unlike
+    /// The key for state that must stay within one message history, such as learned fixes. Unlike
     /// [`Self::strand`], it tells apart histories that differ only after an agent's long preamble.
     pub fn history(&self, request: &Request) -> Fingerprint {
         self.strand(request) ^ self.signals(request).opening

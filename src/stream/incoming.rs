@@ -21,7 +21,8 @@ pub struct Approach {
     pub is_last_chance: bool,
 }
 
-/// What the call that brings a reply gives reason to do.
+/// Extra checks on one reply, which the attempt chooses from the model and the request that it
+/// sends.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Precautions {
     /// Nothing is released until the reply ends. Only then does it show whether the prompt was

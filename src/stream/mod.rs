@@ -72,7 +72,7 @@ struct Partial {
     calls: CallsDue,
     /// How long the text was when a model was first asked for an echo.
     echo_asked_at: Option<usize>,
-    /// Set only while `text` is exactly what came up to that event.
+    /// The event after which the provider could resume. Set only while `text` ends exactly there.
     resume: Option<ResumePoint>,
     /// The usage that a provider reported for the client's own request, before we added a
     /// continuation.

@@ -2,7 +2,8 @@
 //!
 //! If the answer is cut, the next model is asked to repeat its last words, which proves where the
 //! two replies join. So the client must not get an opening that is too short to recognise when it
-//! is repeated: it needs one whole word, or a Markdown mark and any other character.
+//! is repeated: white space aside, it needs a few letters, or a Markdown mark and one character
+//! that is no mark.
 
 use crate::rescue::SHORTEST_WORD_BYTES;
 
@@ -20,7 +21,7 @@ pub struct Opening {
 impl Opening {
     pub fn add(&mut self, text: &str) {
         for character in text.chars() {
-            // An answer that is held whole comes through here to its end.
+            // Stop early, or all of a buffered answer would be scanned.
             if self.is_distinct() {
                 return;
             }

@@ -1,4 +1,7 @@
-//! Sends one request to one model.
+//! The HTTP step of an attempt.
+//!
+//! [`Call::send`] posts a body that has been fitted already, with the forwarded headers and the
+//! secret. It returns the status, the headers and the unread body, and does not judge them.
 
 use std::{
     convert::Infallible,

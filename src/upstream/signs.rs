@@ -151,7 +151,7 @@ pub fn holds_for_every_request(error: &ParsedError) -> bool {
         "models", "deployment", "endpoint", "endpoints", "url", "path", "route", "page", "post",
         "method", "agents",
     ];
-    /// An error in no other words than these names nothing, so it is about the address.
+    /// A message made only of these words, such as "404 not found", is taken to be about the URL.
     #[rustfmt::skip]
     const BARE: &[&str] = &[
         "", "403", "404", "405", "410", "error", "not", "found", "forbidden", "gone", "allowed",

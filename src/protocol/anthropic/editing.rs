@@ -63,7 +63,7 @@ impl Editing for Anthropic {
         let (thinking, effort) = reasoning.map(reasoning_fields).unzip();
         body.set_nested("output_config", "effort", effort.flatten().into());
         match thinking {
-            // A budget, or a model that thinks by default, stays as it is.
+            // Unless it is disabled, `thinking` stays as it is, and only the effort changes.
             Some(_)
                 if reasoning > Some(Reasoning::Off)
                     && body.nested("thinking", "type") != "disabled" => {}

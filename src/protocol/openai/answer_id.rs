@@ -1,6 +1,8 @@
-//! Notices a second answer that begins inside the first, as when a gateway tries again by itself.
+//! Fails a stream in which a second answer begins inside the first, as when a gateway retries.
 //!
-//! A new id alone does not say so: some servers give every chunk its own, and some the last one.
+//! A new id alone proves nothing: some servers give each chunk its own id, and some change it on
+//! the last chunk. A chunk with output and a new id is a restart only if an earlier chunk repeated
+//! the first id, or if its text begins like the first chunk's.
 
 use crate::protocol::ReadError;
 

@@ -69,7 +69,8 @@ pub struct ChunkParser {
     decoders: Decoders,
 }
 
-/// The most that has come in a `delta`. A `message` can only say that again.
+/// What the deltas have held so far. After any output, a `message` is read as a recap and not as
+/// new output.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 enum Streamed {
     #[default]

@@ -158,7 +158,7 @@ impl<'a> Items<'_, 'a> {
             "additional_tools" | "tool_search_output" => {
                 tools::add_to(self.options, &found.tree()?)?
             }
-            // What these found is in the message that followed them.
+            // Search calls are skipped, since their results are in the items that follow.
             "web_search_call" | "file_search_call" | "tool_search_call" => {}
             "configuration_update" => {}
             "compaction_trigger" => self

@@ -108,7 +108,8 @@ impl ReplyReader<'_> {
     fn take_head(&mut self, head: &mut Head, batch: &mut Batch) -> Result<(), Cause> {
         let context = &self.expected.context;
         let request = context.request;
-        // Ollama takes the field and ignores it: https://github.com/ollama/ollama/issues/15404
+        // Ollama accepts `previous_response_id` and ignores it:
+        // https://github.com/ollama/ollama/issues/15404
         if self.expected.needs_stored_history && !head.has_stored_history {
             return Err(Cause::UnknownHistory);
         }

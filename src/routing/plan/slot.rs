@@ -16,7 +16,7 @@ use crate::{
     upstream::{Connection, Timing},
 };
 
-/// Two failures this quick and the pause between them cost the user about a second.
+/// A failure within this time is retried at once: two of them and the pause take about a second.
 const FAST_FAILURE: Duration = Duration::from_millis(400);
 const QUICK_RETRY_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_HINT_TO_WAIT_OUT: Duration = Duration::from_secs(3);
@@ -64,7 +64,8 @@ pub enum Prospect {
 }
 
 impl Prospect {
-    /// A model that has just answered this request, if only with a refusal, is known to be up.
+    /// Whether the throttle on a failing model may block the next call. It may not once the model
+    /// has responded to this request, even with a refusal.
     pub fn may_be_held_back(self) -> bool {
         matches!(self, Self::Untried | Self::Down | Self::Silent)
     }
@@ -204,7 +205,7 @@ impl Slot {
             Class::AtLimit if failure.cause == Cause::QuotaSpent => self.next_key(),
             Class::Fixable => {
                 if failure.cause == Cause::StaleConnection {
-                    // A slow one has used up the time that a quick retry would have had.
+                    // A stale connection that was slow to fail uses up the model's quick retry.
                     self.may_retry_quickly &= timing.took() < QUICK_RETRY_PAUSE / 2;
                     self.connection = Connection::New;
                 }

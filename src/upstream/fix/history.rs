@@ -1,4 +1,8 @@
-//! Fixes to the messages of a history that keep the rest of the request as it is.
+//! The fixes that edit a request's messages.
+//!
+//! They remove sealed reasoning, old images or a field that was refused. They add placeholders
+//! where a provider demands `reasoning_content` or a thought signature, and replace a `developer`
+//! or `system` role that the model lacks.
 
 use serde_json::{Value, json};
 

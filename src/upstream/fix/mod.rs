@@ -61,7 +61,8 @@ pub enum Fix {
         to: &'static str,
     },
     SchemaAsInstruction,
-    /// Asks for the nearest level, if the request asks for this one or one further from the middle.
+    /// Avoids a level of reasoning that was refused. A request for it, or for a more extreme one,
+    /// gets the nearest level instead.
     AvoidReasoning(Reasoning),
     RespellReasoning(ReasoningForm),
     DropEffort,
@@ -108,7 +109,7 @@ impl Fix {
             Self::Speak(protocol) => Some(*protocol),
             _ => None,
         });
-        // A vendor's second protocol is the less complete one.
+        // A plain form goes back to the model's usual protocol, which its vendor supports best.
         stated.or((Self::form(fixes) > Form::AsGiven).then_some(model.usual_protocol))
     }
 

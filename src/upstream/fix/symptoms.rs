@@ -23,7 +23,7 @@ struct Symptom {
     says: Phrases,
     build_fix: BuildFix,
     scope: FixScope,
-    /// What the failure may have been taken for, besides a bad request.
+    /// Every row applies to [`Cause::BadRequest`]. This is one more cause that it applies to.
     also: Option<Cause>,
 }
 
