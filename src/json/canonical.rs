@@ -1,5 +1,5 @@
 //! Writes JSON in one fixed spelling, the one that serde_json gives it, without building a tree.
-//! Only a number that serde_json might round is copied as it is.
+//! Only a number that serde_json would round is copied as it is.
 //!
 //! The cache hashes this form, so that two spellings of one request find the same stored answer.
 
@@ -40,7 +40,16 @@ pub fn write(out: &mut impl Write, value: Raw, order: Order) -> io::Result<()> {
             write_object(out, members, order)
         }
         string @ [b'"', ..] if !has_optional_escapes(string) => out.write_all(string),
-        number @ [b'-' | b'0'..=b'9', ..] if may_be_rounded(number) => out.write_all(number),
+        number @ [b'-' | b'0'..=b'9', ..] => {
+            let parsed: Value = value.get().ok_or(io::ErrorKind::InvalidData)?;
+            let respelled = parsed.to_string();
+            let is_exact = significant_digits(&respelled) == significant_digits(value.json());
+            out.write_all(if is_exact {
+                respelled.as_bytes()
+            } else {
+                number
+            })
+        }
         _ => Ok(serde_json::to_writer(
             out,
             &value.get::<Value>().ok_or(io::ErrorKind::InvalidData)?,
@@ -77,11 +86,13 @@ pub fn compact(value: Raw) -> Option<String> {
     String::from_utf8(out).ok()
 }
 
-/// Whether `number` has more digits than it takes to tell any two `f64`s apart.
-fn may_be_rounded(number: &[u8]) -> bool {
-    const MOST_DIGITS: usize = 17;
-    let mantissa = number.iter().take_while(|byte| !b"eE".contains(byte));
-    mantissa.filter(|byte| byte.is_ascii_digit()).count() > MOST_DIGITS
+/// The digits of a number's mantissa, without the zeros at either end.
+fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa
+        .replace(['-', '.'], "")
+        .trim_matches('0')
+        .to_owned()
 }
 
 fn has_optional_escapes(string: &[u8]) -> bool {
@@ -99,7 +110,7 @@ mod tests {
         let string = r#""([aB한]|\\n|\\/|\\\\|\\u0061|\\u001F|\\ud83d){0,3}""#;
         let leaf = prop_oneof![
             string,
-            "null|true|-0|1\\.50|1E2|18446744073709551615|1\\.2345678901234567e-05"
+            "null|true|-0|1\\.50|1E2|18446744073709551615|1\\.2345678901234568e-05"
         ];
         leaf.prop_recursive(3, 20, 4, move |inner| {
             let member =
@@ -117,6 +128,9 @@ mod tests {
             "18446744073709551616",
             "-9999999999999999999",
             "0.123456789012345678",
+            "900719925474099.3",
+            "1234567890.1234568",
+            "1e-999",
             "1.23456789012345678901e-5",
         ] {
             assert_eq!(compact(Raw::new(number.as_bytes())).unwrap(), number);
