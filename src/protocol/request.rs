@@ -126,8 +126,9 @@ impl Request {
         self.dialect().messages(&self.body)
     }
 
-    /// The first bytes of the first user message, which stay the same throughout a conversation. Of
-    /// a text part only the text counts, since a client moves its cache mark from turn to turn.
+    /// The first bytes of the first user message, which stay the same throughout a conversation. A
+    /// part's cache mark is left out, since a client moves that from turn to turn. So is its type,
+    /// as a client turns a string into a part in order to mark it.
     pub fn opening(&self) -> Vec<u8> {
         const MOST_BYTES: usize = 1024;
         const MOST_PARTS: usize = 64;
@@ -135,16 +136,25 @@ impl Request {
         let mut messages = history.each(["role", "content"]).take(8);
         let first = messages
             .find(|(_, [role, content])| Role::read(*role) == Role::User && !content.is_absent());
-        let parts: Vec<_> = match first {
-            Some((_, [_, content])) if content.is_list() => {
-                let parts = content.each(["text"]).take(MOST_PARTS);
-                parts.map(|(part, [text])| text.or(part)).collect()
-            }
-            Some((_, [_, content])) => vec![content],
-            None => vec![history],
+        let content = first.map_or(history, |(_, [_, content])| content);
+        let mut opening = Vec::new();
+        let mut add = |json: Raw| {
+            let room = MOST_BYTES - opening.len();
+            let bytes = json.bytes();
+            opening.extend_from_slice(&bytes[..bytes.len().min(room)]);
         };
-        let bytes = parts.into_iter().flat_map(Raw::bytes);
-        bytes.copied().take(MOST_BYTES).collect()
+        if first.is_some() && content.is_list() {
+            for part in content.items().take(MOST_PARTS) {
+                part.members(|name, value| {
+                    if !["type", "cache_control"].contains(&&*name) {
+                        add(value);
+                    }
+                });
+            }
+        } else {
+            add(content);
+        }
+        opening
     }
 
     /// The system prompt, if it stands apart from the messages.

@@ -116,6 +116,9 @@ mod tests {
         assert_eq!(strand(json!([part("Fix the build.")])), plain);
 
         let image = |data| json!({ "type": "image", "source": { "data": data } });
+        let mut marked = image("AA");
+        marked["cache_control"] = json!({ "type": "ephemeral" });
+        assert_eq!(strand(json!([marked])), strand(json!([image("AA")])));
         for (one, other) in [(part("Fix"), part("Test")), (image("AA"), image("BB"))] {
             let after_a_preamble = |part| strand(json!([{ "text": "Be brief." }, part]));
             assert_ne!(after_a_preamble(one), after_a_preamble(other));
