@@ -106,19 +106,23 @@ impl Sources {
             let text = text::read(&self.config_file)?.ok_or_else(|| error.clone())?;
             let line_of = |key| {
                 let mut lines = text.lines();
-                lines.find(|line| line.trim_start().starts_with(key))
+                lines
+                    .find(|line| line.trim_start().starts_with(key))
+                    .unwrap_or_default()
             };
-            let kept = ["listen", "data_dir"].map(|key| line_of(key).unwrap_or_default());
             let env = self
                 .process_env
                 .clone()
                 .over(self.file_env().unwrap_or_default());
-            Config::from_document(
-                &Document::new(self.config_file.clone(), kept.join("\n")),
-                &env,
-                &self.overrides,
-            )
-            .map_err(|_| error)
+            let load_only = |keys: &[&'static str]| {
+                let lines: Vec<_> = keys.iter().copied().map(line_of).collect();
+                let document = Document::new(self.config_file.clone(), lines.join("\n"));
+                Config::from_document(&document, &env, &self.overrides)
+            };
+            // The `data_dir` line may be the broken one.
+            load_only(&["listen", "data_dir"])
+                .or_else(|_| load_only(&["listen"]))
+                .map_err(|_| error)
         })
     }
 

@@ -74,6 +74,8 @@ async fn status_shows_the_daemon_even_while_its_file_is_broken() {
             "config.toml:2",
         ],
     );
+    standin.home.configure("data_dir = 'unclosed");
+    standin.home.run(&status).await.expect(0, &["is degraded"]);
     standin
         .stop()
         .await
