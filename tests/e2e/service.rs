@@ -183,3 +183,31 @@ async fn an_install_that_fails_to_start_leaves_the_service_as_it_was() {
         "{calls}"
     );
 }
+
+#[tokio::test]
+#[cfg(target_os = "linux")]
+async fn under_npx_the_earlier_program_is_replaced_only_by_one_that_starts() {
+    const COPY: &str = ".local/share/standin/bin/standin";
+    let home = Home::empty();
+    home.write(".config/standin/.env", "HOLYSHEEP_API_KEY=cr_secret\n");
+    home.write(COPY, "the earlier program");
+    home.write("_npx/README", "");
+    let cached = home.path("_npx/standin");
+    let mut cp = std::process::Command::new("cp");
+    assert!(
+        cp.arg(env!("CARGO_BIN_EXE_standin"))
+            .arg(&cached)
+            .status()
+            .unwrap()
+            .success()
+    );
+    for (systemctl, starts) in [(r#"[ "$2" != restart ]"#, false), ("true", true)] {
+        let arguments = ["service", "install", "--listen", "127.0.0.1:0"];
+        let mut install = home.program(cached.to_str().unwrap(), &arguments);
+        install.env("PATH", home.install("systemctl", systemctl));
+        assert_eq!(install.output().await.unwrap().status.success(), starts);
+        let is_the_earlier = std::fs::read(home.path(COPY)).unwrap() == b"the earlier program";
+        assert_eq!(is_the_earlier, !starts);
+        assert!(!home.path(COPY).with_extension("old").exists());
+    }
+}

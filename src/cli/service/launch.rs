@@ -2,11 +2,15 @@
 //! current settings. They are used for services, an MCP client's config, the status line and the
 //! daemon of `standin run`.
 
-use std::path::Path;
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use crate::{
     cli::Exit,
     config::{Sources, base_url, secrets_in_url},
+    system::files::create_folder,
 };
 
 /// Variables that are read only from the process's environment, never from `.env`, so a service
@@ -110,7 +114,7 @@ impl Launch {
 
     /// Copies the program into `data_dir` if it runs from a package runner's cache, as under `npx` or
     /// `uvx`. Such a cache may be emptied at any time.
-    pub fn leave_the_cache(&mut self, data_dir: &Path) -> Result<(), Exit> {
+    pub fn leave_the_cache(&mut self, data_dir: &Path) -> Result<Option<ProgramCopy>, Exit> {
         let program = Path::new(&self.program);
         let mut folders = program
             .iter()
@@ -123,18 +127,46 @@ impl Launch {
             .file_name()
             .filter(|_| folders.any(|name| is_a_cache(&name)))
         else {
-            return Ok(());
+            return Ok(None);
         };
-        let folder = data_dir.join("bin");
-        let copy = folder.join(name);
-        let copied = crate::system::files::create_folder(&folder).and_then(|()| {
-            // A running program cannot be written to, but it can be moved aside.
-            let _ = std::fs::rename(&copy, copy.with_extension("old"));
-            std::fs::copy(program, &copy)
-        });
-        copied.map_err(|error| Exit::at(&copy, error))?;
-        let _ = std::fs::remove_file(copy.with_extension("old"));
-        self.program = copy.to_string_lossy().into_owned();
-        Ok(())
+        let copy = ProgramCopy::make(program, data_dir.join("bin").join(name))?;
+        self.program = copy.path.to_string_lossy().into_owned();
+        Ok(Some(copy))
+    }
+}
+
+/// A copy of the program for a service to run. Unless it is kept, dropping it brings back the copy
+/// that it replaced.
+pub struct ProgramCopy {
+    path: PathBuf,
+    replaced: Option<PathBuf>,
+}
+
+impl ProgramCopy {
+    fn make(program: &Path, path: PathBuf) -> Result<Self, Exit> {
+        // A running program cannot be written to, but it can be moved aside.
+        let aside = path.with_extension("old");
+        let replaced = fs::rename(&path, &aside).is_ok().then_some(aside);
+        let copy = Self { path, replaced };
+        copy.path
+            .parent()
+            .map_or(Ok(()), create_folder)
+            .and_then(|()| fs::copy(program, &copy.path))
+            .map_err(|error| Exit::at(&copy.path, error))?;
+        Ok(copy)
+    }
+
+    pub fn keep(mut self) {
+        if let Some(replaced) = self.replaced.take() {
+            let _ = fs::remove_file(replaced);
+        }
+    }
+}
+
+impl Drop for ProgramCopy {
+    fn drop(&mut self) {
+        if let Some(replaced) = &self.replaced {
+            let _ = fs::rename(replaced, &self.path);
+        }
     }
 }

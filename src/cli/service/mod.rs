@@ -174,7 +174,7 @@ async fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> R
     let path = manager.path()?;
     require_a_free_port(&config, path.exists()).await?;
     let mut launch = Launch::of_the_service(sources)?;
-    launch.leave_the_cache(&config.data_dir)?;
+    let copy = launch.leave_the_cache(&config.data_dir)?;
     let file = manager.file(&launch, &config)?;
     let env_file = sources.dot_env();
     let shell_only = only_in_this_shell(&config, &sources.process_env, &sources.file_env()?);
@@ -202,7 +202,20 @@ async fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> R
             "{name} holds a password, so it stays out of the service file. Give it to the service manager yourself."
         ));
     }
-    write_and_start(manager, &path, &file)?;
+    let earlier = fs::read(&path).ok();
+    write(&path, file.as_bytes())?;
+    say(format!("Wrote {}", path.display()));
+    if let Err(why) = execute(&manager.start(&path.to_string_lossy())) {
+        drop(copy);
+        let undone = undo_the_install(sources, earlier).await?;
+        return Err(Exit::failure(format!(
+            "not started, {undone}: {why}. Its log says more: {}",
+            manager.log_hint()
+        )));
+    }
+    if let Some(copy) = copy {
+        copy.keep();
+    }
     say(format!(
         "standin now starts when you log in. See `standin status`, and its log with: {}",
         manager.log_hint()
@@ -210,39 +223,32 @@ async fn install(manager: &dyn Manager, sources: &Sources, copy_keys: bool) -> R
     Ok(())
 }
 
-/// Writes the service's file and starts it. If it does not start, what was there before comes back.
-fn write_and_start(manager: &dyn Manager, path: &Path, file: &str) -> Result<(), Exit> {
-    let earlier = fs::read(path).ok();
-    let write = |bytes: &[u8]| {
-        create_parent(path)
-            .and_then(|()| fs::write(path, bytes))
-            .map_err(|error| Exit::at(path, error))
-    };
-    let start = || execute(&manager.start(&path.to_string_lossy()));
-    write(file.as_bytes())?;
-    say(format!("Wrote {}", path.display()));
-    let Err(why) = start() else {
-        return Ok(());
-    };
-    let undone = match earlier {
-        Some(earlier) => {
-            write(&earlier)?;
-            match start() {
-                Ok(()) => "so the earlier service is back",
-                Err(_) => "and the earlier service, which was put back, does not start either",
-            }
-        }
+/// Puts back and starts the `earlier` service file, or removes the service if there was none.
+/// Returns what was done, in words.
+async fn undo_the_install(
+    sources: &Sources,
+    earlier: Option<Vec<u8>>,
+) -> Result<&'static str, Exit> {
+    // On Windows a manager holds the id of the daemon's process, which may have ended since.
+    let manager = manager(system::SERVICE_MANAGER, sources).await;
+    let path = manager.path()?;
+    let Some(earlier) = earlier else {
         // A service that has never started must not be left retrying.
-        None => {
-            let _ = execute(&manager.stop());
-            let _ = fs::remove_file(path);
-            "and removed again"
-        }
+        let _ = execute(&manager.stop());
+        let _ = fs::remove_file(path);
+        return Ok("and removed again");
     };
-    Err(Exit::failure(format!(
-        "not started, {undone}: {why}. Its log says more: {}",
-        manager.log_hint()
-    )))
+    write(&path, &earlier)?;
+    Ok(match execute(&manager.start(&path.to_string_lossy())) {
+        Ok(()) => "so the earlier service is back",
+        Err(_) => "and the earlier service, which was put back, does not start either",
+    })
+}
+
+fn write(path: &Path, bytes: &[u8]) -> Result<(), Exit> {
+    create_parent(path)
+        .and_then(|()| fs::write(path, bytes))
+        .map_err(|error| Exit::at(path, error))
 }
 
 /// The shell's variables that affect `config` and that the env files lack or set differently. A
