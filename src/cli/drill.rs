@@ -20,7 +20,7 @@ use crate::{
     protocol::{Endpoint, Protocol, Request, Usage},
     relay,
     routing::PROJECT,
-    server::{Client, REQUEST_PATH, format},
+    server::{Client, REQUEST_CLIENT, REQUEST_PATH, format},
     upstream::Fix,
 };
 
@@ -78,13 +78,12 @@ impl Args {
             None => next_request(&config).await?,
         };
         let direct = Direct::start(config, "drill")?;
-        let job = relay::accept(
-            &direct.engine,
-            direct.config(),
-            request,
-            &headers,
-            direct.caller.clone(),
-        );
+        // The copy is routed as the agent's, and the calls are booked as the drill's.
+        let mut agent = direct.caller.clone();
+        if let Some(label) = headers.get(REQUEST_CLIENT) {
+            agent.label = String::from_utf8_lossy(label.as_bytes()).into();
+        }
+        let job = relay::accept(&direct.engine, direct.config(), request, &headers, agent);
         let job = job.map_err(|error| Exit::failure(error.message))?;
         let fallbacks = job.choice.models.get(1..).unwrap_or_default();
         if fallbacks.is_empty() {

@@ -16,6 +16,8 @@ pub struct Tapped {
     pub body: Bytes,
     /// Only the headers that steer its routing.
     pub headers: HeaderMap,
+    /// The client's label, on which the arm of a split depends.
+    pub client: Name,
     pub projects: Vec<Name>,
 }
 

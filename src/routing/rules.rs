@@ -7,24 +7,20 @@
 use std::time::Duration;
 
 use hashlink::LruCache;
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderValue};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Signals, headers::TOOL_CALL_DEPTH};
+use super::{
+    Signals,
+    headers::{TOOL_CALL_DEPTH, session_of},
+};
 use crate::{
     config::{Config, Mode, Name, Rule},
     fingerprint::Fingerprint,
     protocol::Request,
 };
 
-static SESSION_HEADERS: [HeaderName; 5] = [
-    HeaderName::from_static("x-session-id"),
-    HeaderName::from_static("x-claude-code-session-id"),
-    HeaderName::from_static("x-conversation-id"),
-    HeaderName::from_static("session_id"),
-    HeaderName::from_static("session-id"),
-];
 /// How long a turn keeps its tier without a request. By then the prompt cache has expired, and the
 /// same words are more likely a new conversation.
 const TIER_TTL: Duration = Duration::from_secs(600);
@@ -44,11 +40,6 @@ impl Default for Tiers {
     fn default() -> Self {
         Self(Mutex::new(LruCache::new(10_000)))
     }
-}
-
-/// The session id that the client sent, in any of the known headers.
-pub fn session_of(headers: &HeaderMap) -> Option<&HeaderValue> {
-    SESSION_HEADERS.iter().find_map(|name| headers.get(name))
 }
 
 /// An id that is the same for every request of one client's conversation. `opening` hashes the

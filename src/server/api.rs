@@ -149,6 +149,7 @@ impl Arrival {
                 protocol,
                 body: job.request.body.to_bytes(),
                 headers: steering_headers(&job.config, &head.headers),
+                client: job.caller.label.clone(),
                 projects: job.choice.clearance.projects.clone(),
             })
         });

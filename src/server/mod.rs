@@ -50,7 +50,7 @@ pub use self::{
     reload::{Poll, Reloader},
     steer::UseRequest,
     story::Story,
-    tap::REQUEST_PATH,
+    tap::{REQUEST_CLIENT, REQUEST_PATH},
     usage::{Grouping, UsageReport, UsageRow},
 };
 use crate::{

@@ -181,3 +181,37 @@ async fn a_drill_follows_the_headers_that_route_an_agents_request() {
         assert_eq!(ran.expect(0, &[]).json()[0]["model"], fallback);
     }
 }
+
+#[tokio::test]
+async fn a_drill_takes_the_arm_of_a_split_that_the_conversation_is_on() {
+    let more = "[models.c]\nprovider = 'sim'\n[models.d]\nprovider = 'sim'\n\
+        [routes.other]\nmodels = ['c', 'd']\n[routes.trial]\nsplit = { default = 50, other = 50 }";
+    let (_provider, standin) = two_models(more).await;
+    let mut body = session(1, true);
+    body["model"] = "trial".into();
+    for number in 0..8 {
+        let ask = || {
+            let request = standin.post(Wire::Anthropic, &body);
+            send(
+                request
+                    .header("x-session-id", number)
+                    .header("x-client-source", "cline"),
+            )
+        };
+        let fallback = if ask().await.whole(true) == "a" {
+            "b"
+        } else {
+            "d"
+        };
+        let agent = async {
+            loop {
+                ask().await;
+            }
+        };
+        let ran = tokio::select! {
+            ran = standin.home.run(&["drill", "--yes", "--json"]) => ran,
+            never = agent => never,
+        };
+        assert_eq!(ran.expect(0, &[]).json()[0]["model"], fallback, "{number}");
+    }
+}
