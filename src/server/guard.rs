@@ -17,7 +17,7 @@ use http_body::Body as _;
 
 use super::{App, label, respond};
 use crate::{
-    config::{Config, Key, Settings, sha256_hex},
+    config::{ClientSettings, Config, Key, Name, Settings, sha256_hex},
     protocol::{ApiError, random_id},
     relay::Caller,
 };
@@ -173,13 +173,25 @@ pub fn presented_keys(headers: &HeaderMap) -> Vec<Cow<'_, [u8]>> {
 
 /// Whether `key` is the admin key or a client's key. No provider may see one of those.
 pub fn is_own_key(key: &Key, config: &Config) -> bool {
-    let hash = sha256_hex(key.expose().as_bytes());
-    let admins = config.admin_key.iter();
-    let admins = admins.map(|key| sha256_hex(key.expose().as_bytes()));
-    let clients = config.settings.clients.values();
-    admins
-        .chain(clients.map(|client| client.key_sha256.clone()))
-        .any(|own| own.eq_ignore_ascii_case(&hash))
+    holder(&[key.expose().as_bytes().into()], config).is_some()
+}
+
+/// Whose key a caller has shown.
+enum Holder<'a> {
+    Client(&'a Name, &'a ClientSettings),
+    Admin,
+}
+
+/// The holder of any of `keys`. A named client comes before the admin.
+fn holder<'a>(keys: &[Cow<'_, [u8]>], config: &'a Config) -> Option<Holder<'a>> {
+    let hashes: Vec<_> = keys.iter().map(|key| sha256_hex(key)).collect();
+    let was_shown = |hash: &str| hashes.iter().any(|shown| shown.eq_ignore_ascii_case(hash));
+    let mut clients = config.settings.clients.iter();
+    if let Some((name, client)) = clients.find(|(_, client)| was_shown(&client.key_sha256)) {
+        return Some(Holder::Client(name, client));
+    }
+    let admin_key = config.admin_key.as_ref()?;
+    was_shown(&sha256_hex(admin_key.expose().as_bytes())).then_some(Holder::Admin)
 }
 
 /// Authenticates the caller. If the config requires no key, every caller is an admin. Keys are
@@ -207,38 +219,20 @@ pub fn identify(headers: &HeaderMap, config: &Config) -> Result<Caller, ApiError
     if !config.requires_key() {
         return Ok(anonymous());
     }
-    let hashes: Vec<_> = presented_keys(headers)
-        .iter()
-        .map(|key| sha256_hex(key))
-        .collect();
-    let was_presented = |hash: &str| hashes.iter().any(|shown| shown.eq_ignore_ascii_case(hash));
-    if let Some((name, client)) = config
-        .settings
-        .clients
-        .iter()
-        .find(|(_, client)| was_presented(&client.key_sha256))
-    {
-        return Ok(Caller {
+    match holder(&presented_keys(headers), config) {
+        Some(Holder::Client(name, client)) => Ok(Caller {
             label: name.clone(),
             account: Some(name.clone()),
             is_admin: client.admin,
             ..Caller::default()
-        });
+        }),
+        Some(Holder::Admin) => Ok(anonymous()),
+        None => Err(ApiError::new(
+            StatusCode::UNAUTHORIZED,
+            "invalid_api_key",
+            "standin needs its own client key, as `Authorization: Bearer KEY` or `x-api-key: KEY`.",
+        )),
     }
-    if config
-        .admin_key
-        .as_ref()
-        .is_some_and(|key| was_presented(&sha256_hex(key.expose().as_bytes())))
-    {
-        return Ok(anonymous());
-    }
-    let message =
-        "standin needs its own client key, as `Authorization: Bearer KEY` or `x-api-key: KEY`.";
-    Err(ApiError::new(
-        StatusCode::UNAUTHORIZED,
-        "invalid_api_key",
-        message,
-    ))
 }
 
 impl FromRequestParts<Arc<App>> for Caller {
