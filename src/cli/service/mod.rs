@@ -246,7 +246,7 @@ async fn undo_the_install(
 }
 
 fn write(path: &Path, bytes: &[u8]) -> Result<(), Exit> {
-    create_parent(path)
+    fs::create_dir_all(path.parent().unwrap_or(path))
         .and_then(|()| fs::write(path, bytes))
         .map_err(|error| Exit::at(path, error))
 }
@@ -273,10 +273,6 @@ fn only_in_this_shell<'a>(config: &Config, shell: &'a Env, files: &Env) -> Vec<(
             matters(name) && files.get(name).map(str::trim) != Some(value.trim())
         })
         .collect()
-}
-
-fn create_parent(path: &std::path::Path) -> std::io::Result<()> {
-    fs::create_dir_all(path.parent().unwrap_or(path))
 }
 
 fn commands<const N: usize>(lines: [&[&str]; N]) -> Commands {
