@@ -16,31 +16,43 @@ fn a_dollar_a_call(model: &str, budget: &str) -> String {
     )
 }
 
-async fn ask(standin: &Standin) -> Reply {
+fn request(standin: &Standin) -> reqwest::RequestBuilder {
     let mut body = Wire::OpenAi.request("default", PROMPT, false, false);
     body["max_tokens"] = Wire::USAGE[2].into();
-    send(standin.post(Wire::OpenAi, &body)).await
+    standin.post(Wire::OpenAi, &body)
+}
+
+async fn ask(standin: &Standin) -> Reply {
+    send(request(standin)).await
 }
 
 /// Twenty requests that are all open before the first is answered.
-async fn crowd(provider: &Provider, standin: &Standin) -> Vec<Reply> {
+async fn crowd(provider: &Provider, standin: &Standin, key: Option<&str>) -> Vec<Reply> {
+    let send_with_the_key = |request: reqwest::RequestBuilder| {
+        send(
+            key.iter()
+                .fold(request, |request, key| request.bearer_auth(key)),
+        )
+    };
     let (act, gate) = held();
     provider.script("a", [act]);
     let open_the_gate = async {
         eventually(async || {
-            (standin.get("/health").await.json()["open_requests"] == 20).then_some(())
+            let health = send_with_the_key(standin.request(Method::GET, "/health")).await;
+            (health.json()["open_requests"] == 20).then_some(())
         })
         .await;
         gate.close();
     };
-    tokio::join!(join_all((0..20).map(|_| ask(standin))), open_the_gate).0
+    let requests = (0..20).map(|_| send_with_the_key(request(standin)));
+    tokio::join!(join_all(requests), open_the_gate).0
 }
 
 #[tokio::test]
 async fn requests_in_a_queue_or_side_by_side_stop_at_the_limit() {
     for limits in ["limits = { concurrency = 1 }", ""] {
         let (provider, standin) = start(&a_dollar_a_call(limits, "")).await;
-        let replies = crowd(&provider, &standin).await;
+        let replies = crowd(&provider, &standin, None).await;
         let refused = replies
             .iter()
             .filter(|reply| reply.refusal() == (402, "budget_exceeded"));
@@ -51,7 +63,7 @@ async fn requests_in_a_queue_or_side_by_side_stop_at_the_limit() {
 #[tokio::test]
 async fn a_request_that_was_waiting_takes_the_over_limit_route() {
     let (provider, standin) = start(&a_dollar_a_call("", "over_limit_route = 'cheap'")).await;
-    let replies = crowd(&provider, &standin).await;
+    let replies = crowd(&provider, &standin, None).await;
     let moved = replies.iter().filter(|reply| reply.whole(false) == "b");
     assert_eq!((provider.seen("a").len(), moved.count()), (5, 15));
 }
@@ -160,29 +172,12 @@ async fn a_limit_that_cannot_be_stored_stops_the_start() {
 
 #[tokio::test]
 async fn a_request_that_changes_route_counts_once_against_its_clients_limit() {
-    let (key, entry) = crate::guards::new_key(&["dev"]).await;
+    let (key, entry) = crate::guards::new_key(&["dev", "--admin"]).await;
     let config = a_dollar_a_call("", "over_limit_route = 'cheap'");
     let limit = "limits = { requests_per_minute = 20 }";
     let retry = "[retry]\nmax_wait = '30s'";
-    let provider = Provider::start().await.unwrap();
-    let home = Home::new(&format!("{config}\n{retry}\n{entry}\n{limit}"), &provider);
-    home.add_variable("STANDIN_API_KEY", "the-admins-key");
-    let standin = Standin::start(home).await;
-    let (act, gate) = held();
-    provider.script("a", [act]);
-    let mut body = Wire::OpenAi.request("default", PROMPT, false, false);
-    body["max_tokens"] = Wire::USAGE[2].into();
-    let requests = (0..20).map(|_| send(standin.post(Wire::OpenAi, &body).bearer_auth(&key)));
-    let open_the_gate = async {
-        eventually(async || {
-            let health = standin.request(Method::GET, "/health");
-            let health = send(health.bearer_auth("the-admins-key")).await.json();
-            (health["open_requests"] == 20).then_some(())
-        })
-        .await;
-        gate.close();
-    };
-    let (replies, ()) = tokio::join!(join_all(requests), open_the_gate);
+    let (provider, standin) = start(&format!("{config}\n{retry}\n{entry}\n{limit}")).await;
+    let replies = crowd(&provider, &standin, Some(&key)).await;
     let moved = replies.iter().filter(|reply| reply.whole(false) == "b");
     assert_eq!(moved.count(), 15);
 }

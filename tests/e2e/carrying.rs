@@ -106,6 +106,19 @@ async fn a_refusal_in_unknown_words_is_answered_in_plain_form_and_then_with_fewe
     assert_eq!(sent, [[true, true], [false, true], [false, false]]);
 }
 
+/// Runs a drill while an agent sends one request after another.
+async fn drill_beside(standin: &Standin, one_request: impl AsyncFn()) -> Ran {
+    let agent = async {
+        loop {
+            one_request().await;
+        }
+    };
+    tokio::select! {
+        ran = standin.home.run(&["drill", "--yes", "--json"]) => ran,
+        never = agent => never,
+    }
+}
+
 #[tokio::test]
 async fn a_drill_tries_each_fallback_on_an_agents_request_and_leaves_health_alone() {
     let more = "context_window = 16000\n[models.c]\nprovider = 'sim'\n[models.d]\nprovider = 'sim'";
@@ -113,20 +126,15 @@ async fn a_drill_tries_each_fallback_on_an_agents_request_and_leaves_health_alon
         start(&(TWO_MODELS.replace(r#""b"]"#, r#""b", "c", "d"]"#) + more)).await;
     provider.script("d", [Act::error(401, "invalid_api_key", "Who are you?")]);
     standin.home.run(&["drill"]).await.expect(2, &["--yes"]);
-    let agent = async {
-        loop {
-            assert_eq!(
-                send(standin.post(Wire::Anthropic, &session(30, true)))
-                    .await
-                    .whole(true),
-                "a"
-            );
-        }
+    let agent = async || {
+        assert_eq!(
+            send(standin.post(Wire::Anthropic, &session(30, true)))
+                .await
+                .whole(true),
+            "a"
+        );
     };
-    let ran = tokio::select! {
-        ran = standin.home.run(&["drill", "--yes", "--json"]) => ran,
-        never = agent => never,
-    };
+    let ran = drill_beside(&standin, agent).await;
     let trials = ran.expect(1, &["will cost about $", "Who are you?"]).json();
     let results: Vec<_> = trials
         .as_array()
@@ -169,15 +177,10 @@ async fn a_drill_follows_the_headers_that_route_an_agents_request() {
     let mut body = session(1, true);
     body["model"] = "auto".into();
     for (name, value, fallback) in [("x-tier", "gold", "c"), ("x-fallback-model", "d", "d")] {
-        let agent = async {
-            loop {
-                send(standin.post(Wire::Anthropic, &body).header(name, value)).await;
-            }
+        let agent = async || {
+            send(standin.post(Wire::Anthropic, &body).header(name, value)).await;
         };
-        let ran = tokio::select! {
-            ran = standin.home.run(&["drill", "--yes", "--json"]) => ran,
-            never = agent => never,
-        };
+        let ran = drill_beside(&standin, agent).await;
         assert_eq!(ran.expect(0, &[]).json()[0]["model"], fallback);
     }
 }
@@ -203,15 +206,10 @@ async fn a_drill_takes_the_arm_of_a_split_that_the_conversation_is_on() {
         } else {
             "d"
         };
-        let agent = async {
-            loop {
-                ask().await;
-            }
+        let agent = async || {
+            ask().await;
         };
-        let ran = tokio::select! {
-            ran = standin.home.run(&["drill", "--yes", "--json"]) => ran,
-            never = agent => never,
-        };
+        let ran = drill_beside(&standin, agent).await;
         assert_eq!(ran.expect(0, &[]).json()[0]["model"], fallback, "{number}");
     }
 }

@@ -22,7 +22,10 @@ use tokio::{
 
 #[cfg(unix)]
 pub use self::browser::Browser;
-pub use self::{home::Home, redis::Redis};
+pub use self::{
+    home::{Home, Ran},
+    redis::Redis,
+};
 
 pub const KEY: &str = "sk-provider-0123456789";
 pub const PROMPT: &str = "Count the words in my secret diary.";
