@@ -113,7 +113,7 @@ mod tests {
 
     fn config(folder: &str) -> Result<Config, String> {
         let text = format!(
-            "projects.work = {{ paths = [{}], providers = ['holysheep'] }}",
+            "projects.acme = {{ paths = [{}], providers = ['holysheep'] }}",
             json!(folder)
         );
         Config::from_text(&text).map_err(|error| error.to_string())
@@ -131,23 +131,23 @@ mod tests {
     fn a_folder_is_found_in_each_of_its_spellings() {
         let home = etcetera::home_dir().unwrap().display().to_string();
         for (folder, body) in [
-            ("/srv/work/", r#""cwd: /srv/work""#),
-            ("/srv/work", r#""/srv/work\nNext line""#),
-            ("/srv/work", "It is in /srv/work."),
-            ("/srv/Work", r"/SRV/w\u004fRK/a"),
-            ("/srv/x/../work/.", r#"{\"path\":\"\\/srv\\/work\\/a.py\"}"#),
-            ("/srv/work", r"\u002fsrv\u002Fwork"),
+            ("/srv/acme/", r#""cwd: /srv/acme""#),
+            ("/srv/acme", r#""/srv/acme\nNext line""#),
+            ("/srv/acme", "It is in /srv/acme."),
+            ("/srv/Acme", r"/SRV/a\u0043ME/a"),
+            ("/srv/x/../acme/.", r#"{\"path\":\"\\/srv\\/acme\\/a.py\"}"#),
+            ("/srv/acme", r"\u002fsrv\u002Facme"),
             ("/srv/작업", r"/srv/\\uc791\\uc5c5/a"),
             ("/srv/🦀", r"/srv/\ud83e\udd80/a"),
-            ("/srv/my work", r"cd /srv/my\\ work"),
-            ("/srv/my work", "file:///srv/my%20work/a"),
-            (r"C:\Users\dev\work\", r"c:\\users\\dev\\work\\a"),
-            (r"C:\Users\dev\work", "file:///c%3A/Users/dev/work"),
-            (r"C:\Users\dev\work", "/mnt/c/Users/dev/work"),
-            ("C:/Users/dev/work", r"C:\\\\Users\\\\dev\\\\work"),
-            ("~/work", &format!("{home}/work/a")),
-            (&format!("{home}/work"), "cat ~/work/a"),
-            ("~/work", "cat $HOME/work/a"),
+            ("/srv/my acme", r"cd /srv/my\\ acme"),
+            ("/srv/my acme", "file:///srv/my%20acme/a"),
+            (r"C:\Users\dev\acme\", r"c:\\users\\dev\\acme\\a"),
+            (r"C:\Users\dev\acme", "file:///c%3A/Users/dev/acme"),
+            (r"C:\Users\dev\acme", "/mnt/c/Users/dev/acme"),
+            ("C:/Users/dev/acme", r"C:\\\\Users\\\\dev\\\\acme"),
+            ("~/acme", &format!("{home}/acme/a")),
+            (&format!("{home}/acme"), "cat ~/acme/a"),
+            ("~/acme", "cat $HOME/acme/a"),
         ] {
             assert!(matches(folder, body), "{folder} in {body}");
         }
@@ -156,13 +156,13 @@ mod tests {
     #[test]
     fn a_folder_with_a_longer_name_is_another() {
         for body in [
-            "/srv/workshop",
-            "/srv/work-old/a",
-            "/srv/work_2",
-            "/srv/work.bak",
+            "/srv/acmeshop",
+            "/srv/acme-old/a",
+            "/srv/acme_2",
+            "/srv/acme.bak",
             "/srv/wor",
         ] {
-            assert!(!matches("/srv/work", body), "{body}");
+            assert!(!matches("/srv/acme", body), "{body}");
         }
     }
 
@@ -179,7 +179,7 @@ mod tests {
     #[test]
     fn a_path_that_cannot_be_matched_is_refused() {
         for (folder, words) in [
-            ("work", "full path"),
+            ("acme", "full path"),
             ("", "full path"),
             ("/", "root"),
             (r"C:\", "root"),

@@ -11,7 +11,7 @@ const TWO_PROVIDERS: &str = r#"
     routes.default.models = ["a", "b"]
     retry.max_wait = "0s"
 "#;
-const WORK: &str = "projects.work = { paths = ['/srv/work'], providers = ['firm'] }\n";
+const ACME: &str = "projects.acme = { paths = ['/srv/acme'], providers = ['firm'] }\n";
 
 fn asking(standin: &Standin, model: &str, words: &str) -> reqwest::RequestBuilder {
     standin.post(
@@ -22,13 +22,13 @@ fn asking(standin: &Standin, model: &str, words: &str) -> reqwest::RequestBuilde
 
 #[tokio::test]
 async fn a_project_keeps_its_conversation_from_other_providers_and_says_so() {
-    let (provider, standin) = start(&format!("{TWO_PROVIDERS}{WORK}")).await;
+    let (provider, standin) = start(&format!("{TWO_PROVIDERS}{ACME}")).await;
     provider.script("a", [Act::down()]);
-    let by_url = standin.request(Method::POST, "/project/work/v1/chat/completions");
+    let by_url = standin.request(Method::POST, "/project/acme/v1/chat/completions");
     for request in [
-        asking(&standin, "default", "Read /srv/work/a.py").header("x-session-id", "one"),
+        asking(&standin, "default", "Read /srv/acme/a.py").header("x-session-id", "one"),
         asking(&standin, "default", "Write a title.").header("x-session-id", "one"),
-        asking(&standin, "b", "Hello.").header("x-project", "work"),
+        asking(&standin, "b", "Hello.").header("x-project", "acme"),
         by_url.body(
             Wire::OpenAi
                 .request("default", "Hi.", false, false)
@@ -39,7 +39,7 @@ async fn a_project_keeps_its_conversation_from_other_providers_and_says_so() {
         assert!(
             reply
                 .body
-                .contains("(b) were not permitted for the project work"),
+                .contains("(b) were not permitted for the project acme"),
             "{reply:?}"
         );
     }
@@ -47,7 +47,7 @@ async fn a_project_keeps_its_conversation_from_other_providers_and_says_so() {
     assert_eq!(typo.refusal(), (403, "provider_not_permitted"));
     assert!(provider.seen("b").is_empty());
     assert_eq!(
-        send(asking(&standin, "default", "Read /srv/workshop"))
+        send(asking(&standin, "default", "Read /srv/acmeshop"))
             .await
             .whole(false),
         "b"
@@ -57,16 +57,16 @@ async fn a_project_keeps_its_conversation_from_other_providers_and_says_so() {
     let rows = standin.get("/usage?by=project").await.json()["rows"].take();
     assert_eq!(
         (&rows[0]["name"], &rows[0]["requests"]),
-        (&json!("work"), &json!(4))
+        (&json!("acme"), &json!(4))
     );
-    assert!(standin.get("/dashboard").await.body.contains("· work"));
+    assert!(standin.get("/dashboard").await.body.contains("· acme"));
 }
 
 #[tokio::test]
 async fn projects_that_share_no_provider_leave_none() {
     let own = "projects.own = { paths = ['/srv/own'], providers = ['hobby'] }";
-    let (provider, standin) = start(&format!("{TWO_PROVIDERS}{WORK}{own}")).await;
-    let reply = send(asking(&standin, "default", "Copy /srv/work/a to /srv/own")).await;
+    let (provider, standin) = start(&format!("{TWO_PROVIDERS}{ACME}{own}")).await;
+    let reply = send(asking(&standin, "default", "Copy /srv/acme/a to /srv/own")).await;
     assert_eq!(reply.refusal(), (403, "provider_not_permitted"));
     assert!(provider.seen("a").is_empty() && provider.seen("b").is_empty());
 }
@@ -74,8 +74,8 @@ async fn projects_that_share_no_provider_leave_none() {
 #[tokio::test]
 async fn the_caches_own_calls_stay_within_the_project() {
     let cache = "routes.default.cache = 'semantic'\ncache.embeddings_model = 'b'";
-    let (provider, standin) = start(&format!("{TWO_PROVIDERS}{WORK}{cache}")).await;
-    send(asking(&standin, "default", "What is in /srv/work?"))
+    let (provider, standin) = start(&format!("{TWO_PROVIDERS}{ACME}{cache}")).await;
+    send(asking(&standin, "default", "What is in /srv/acme?"))
         .await
         .whole(false);
     assert!(provider.seen("b").is_empty());
@@ -87,11 +87,11 @@ async fn the_caches_own_calls_stay_within_the_project() {
 
 #[tokio::test]
 async fn one_projects_missing_key_does_not_stop_the_rest() {
-    let config = TWO_PROVIDERS.replacen("SIM_KEY", "FIRM_KEY", 1) + WORK;
+    let config = TWO_PROVIDERS.replacen("SIM_KEY", "FIRM_KEY", 1) + ACME;
     let (provider, standin) = start(&config).await;
     assert_eq!(send(standin.chat()).await.whole(false), "b");
     assert!(
-        send(standin.chat().header("x-project", "work"))
+        send(standin.chat().header("x-project", "acme"))
             .await
             .body
             .contains("FIRM_KEY")
@@ -145,19 +145,19 @@ async fn a_folder_is_added_with_the_comments_kept_and_run_names_its_project() {
     home.run(&["projects", "add", "--providers", "frim"])
         .await
         .expect(2, &["firm"]);
-    home.run(&["projects", "add", "--name", "work", "--providers", "firm"])
+    home.run(&["projects", "add", "--name", "acme", "--providers", "firm"])
         .await
-        .expect(0, &["work (here)"]);
+        .expect(0, &["acme (here)"]);
     assert!(home.read(".config/standin/config.toml").contains("# Mine."));
     let path = home.install("claude", r#"echo "$ANTHROPIC_BASE_URL" "$3""#);
     let ran = home
         .run_with(&[("PATH", &path)], &["run", "claude", "--resume"])
         .await;
-    ran.expect(0, &["/project/work --resume"]);
+    ran.expect(0, &["/project/acme --resume"]);
     home.write("task", &format!("Read {}", home.path("a.py").display()));
     home.run(&["explain", "task"])
         .await
-        .expect(0, &["Project: work", "b: not permitted"]);
+        .expect(0, &["Project: acme", "b: not permitted"]);
 }
 
 #[tokio::test]

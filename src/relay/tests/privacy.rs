@@ -6,7 +6,7 @@ use super::*;
 use crate::{routing::Preference, testing};
 
 const MODELS: [&str; 4] = ["a", "b", "c", "d"];
-const SECRET: &str = "/srv/work/secret.py";
+const SECRET: &str = "/srv/acme/secret.py";
 
 fn fault() -> impl Strategy<Value = Act> {
     prop_oneof![
@@ -36,10 +36,10 @@ proptest! {
 
     #[test]
     fn code_goes_only_where_every_project_allows(
-        (default, other, work, inner) in (some_models(1), some_models(1), some_models(0), some_models(2)),
+        (default, other, acme, inner) in (some_models(1), some_models(1), some_models(0), some_models(2)),
         options in subsequence(&[
             "routes.default.hedge_after = '1s'",
-            "projects.work.route = 'other'",
+            "projects.acme.route = 'other'",
             "budget = { daily_limit_usd = 0.001, over_limit_route = 'other' }",
             "unknown_models = 'default'",
         ], 0..=4),
@@ -48,8 +48,8 @@ proptest! {
     ) {
         let mut config = options.join("\n") + &format!(
             "\nroutes.default.models = {default:?}\nroutes.other.models = {other:?}
-            projects.work.paths = ['/srv']\nprojects.work.providers = {work:?}
-            projects.inner = {{ paths = ['/srv/work'], providers = {inner:?} }}"
+            projects.acme.paths = ['/srv']\nprojects.acme.providers = {acme:?}
+            projects.inner = {{ paths = ['/srv/acme'], providers = {inner:?} }}"
         );
         for (name, vendor) in MODELS.into_iter().zip(["openai", "deepseek", "groq", "ollama"]) {
             config += &format!(
@@ -70,7 +70,7 @@ proptest! {
             with_code.map(|call| call.headers["x-provider"].to_str().unwrap().to_owned()).collect::<Vec<_>>()
         });
         for provider in reached {
-            prop_assert!(work.contains(&&*provider) && inner.contains(&&*provider), "{}", provider);
+            prop_assert!(acme.contains(&&*provider) && inner.contains(&&*provider), "{}", provider);
         }
     }
 }
