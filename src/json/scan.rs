@@ -189,9 +189,8 @@ fn is_valid_string(inside: &[u8]) -> bool {
             _ => return false,
         };
     }
+    // Unlike `all`, a fold has no early exit, so the compiler can check many bytes at once.
     inside
         .iter()
-        .copied()
-        .min()
-        .is_none_or(|lowest| lowest >= b' ')
+        .fold(true, |valid, &byte| valid & (byte >= b' '))
 }
